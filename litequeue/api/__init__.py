@@ -1,0 +1,1 @@
+"""What users hold: the queue, its tasks and their jobs."""

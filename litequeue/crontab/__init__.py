@@ -1,0 +1,1 @@
+"""Runs an unchanged crontab as schedules."""

@@ -1,0 +1,36 @@
+"""The two clocks: wall time, which is stored, and awake time, which measures waits."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+# Stored instants and durations are whole microseconds; instants count from 1970 in UTC.
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def now() -> int:
+    """Wall time. Built on `datetime`, the one clock that freezegun freezes in every thread."""
+    return round(datetime.now(UTC).timestamp() * SECOND)
+
+
+def _unfreezable(clock: Callable[[], float]) -> Callable[[], float]:
+    # freezegun swaps module attributes, but cannot see into a closure.
+    return lambda: clock()
+
+
+#: Seconds that ignore clock changes, suspend and freezegun. For deadlines and staleness.
+awake = _unfreezable(time.monotonic)
+
+
+def from_datetime(instant: datetime) -> int:
+    return (instant - _EPOCH) // _MICROSECOND
+
+
+def to_datetime(instant: int) -> datetime:
+    return _EPOCH + instant * _MICROSECOND

@@ -1,0 +1,79 @@
+"""Every error of ours, and the signals that a handler raises or receives."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from litequeue.model.values import JobInfo
+
+
+class LiteQueueError(Exception):
+    """The base of every error that litequeue raises."""
+
+
+class InvalidValue(LiteQueueError, ValueError):
+    """A value is out of range, or does not suit the call."""
+
+
+class InvalidType(LiteQueueError, TypeError):
+    """A value has the wrong type."""
+
+
+class InvalidArguments(LiteQueueError, TypeError, ValueError):
+    """A job's arguments do not fit the task's signature, or cannot be stored unchanged."""
+
+
+class Closed(LiteQueueError):
+    """The `LiteQueue` has no database: it was closed, or never opened."""
+
+
+class UnusableDatabase(LiteQueueError):
+    """The database cannot serve as a queue, and waiting will not help."""
+
+
+class DatabaseUnavailable(LiteQueueError):
+    """The database is locked, full, read-only or out of reach. Trying later may work."""
+
+
+class JobNotFound(LiteQueueError, LookupError):
+    """No job has this id."""
+
+
+class ScheduleNotFound(LiteQueueError, LookupError):
+    """No schedule has this name."""
+
+
+class ResultTimeout(LiteQueueError, TimeoutError):
+    """The job did not finish in the time given."""
+
+
+class ClaimLost(LiteQueueError):
+    """This attempt no longer owns its job, so it may not write to it."""
+
+
+class DuplicateJob(LiteQueueError):
+    """Another job, `job_id`, holds the key or the uniqueness window."""
+
+    def __init__(self, message: str, job_id: int) -> None:
+        super().__init__(message)
+        self.job_id = job_id
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.job_id)
+
+
+class JobFailed(LiteQueueError):
+    """The job is dead or cancelled. `info` tells why."""
+
+    def __init__(self, message: str, info: "JobInfo") -> None:
+        super().__init__(message)
+        self.info = info
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.info)
+
+
+class Interrupted(BaseException):
+    """Raised in a handler whose job was cancelled, timed out or told to stop.
+
+    It is a `BaseException`, so that `except Exception` does not swallow it.
+    """

@@ -1,0 +1,1 @@
+"""All SQL: a function per whole transition, over one dialect per database."""
