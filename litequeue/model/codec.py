@@ -1,0 +1,295 @@
+"""A function's arguments and result as JSON, rebuilt from its signature and type hints."""
+
+import functools
+import inspect
+import sys
+import typing
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import suppress
+from inspect import Parameter
+from types import GenericAlias, SimpleNamespace
+from typing import Any, get_args, get_origin
+
+import msgspec
+
+from litequeue.model.equality import digest
+from litequeue.model.errors import InvalidArguments, InvalidValue
+from litequeue.model.typed_json import BadHint, Misfit, TypedJson, printable, to_json
+
+_split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+# JSON this short holds no integer too long for Python to read back (4,300 digits).
+_SHORT = 4000
+
+_CHANGE_THE_CALL = "Pass what the function takes"
+_CHANGE_THE_CODE = "Make the function accept it again and retry the job, or enqueue a new one"
+
+
+def plain(text: str) -> Any:
+    """Stored JSON as JSON's own types, with no hint applied. Raises `InvalidValue`."""
+    try:
+        return msgspec.json.decode(text)
+    except _NOT_JSON as error:
+        raise InvalidValue(f"The stored text is not JSON: {printable(str(error))}.") from None
+
+
+class Codec:
+    """Stores calls of one function, and its results. Thread-safe.
+
+    Whatever it encodes decodes to an equal value of the hinted type; all else raises
+    `InvalidArguments`. Each hint is resolved when it is first needed, apart from the others.
+    """
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._function = function
+        self._name = name
+        self._signature: _Signature | None = None
+
+    def encode_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        """A JSON object of what was passed, by parameter name. Defaults are left out."""
+        signature = self._signature or self._inspect()
+        try:
+            named = signature.bind(args, kwargs)
+        except Misfit as misfit:
+            raise InvalidArguments(
+                f"The arguments do not fit {self._name!r}: {misfit}. {_CHANGE_THE_CALL}."
+            ) from None
+        if not named:
+            return "{}"
+        types = signature.types
+        for name, value in named.items():
+            if type(value) not in types[name].verbatim:
+                break
+        else:
+            try:
+                if len(data := to_json(named)) < _SHORT:
+                    return data.decode()
+            except ValueError:
+                pass  # The checks below find the parameter at fault.
+        for name, value in named.items():
+            try:
+                named[name] = msgspec.Raw(types[name].encode(value))
+            except Misfit as misfit:
+                raise self._unstorable(f"argument {name!r}", types[name], misfit) from None
+        return to_json(named).decode()
+
+    def decode_arguments(self, text: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Stored arguments, ready for `function(*args, **kwargs)`."""
+        signature = self._signature or self._inspect()
+        return signature.unbind(self._decode_named(signature, text))
+
+    def fingerprint(self, text: str) -> str:
+        """A hex digest of stored arguments, the same for equal values in any process."""
+        signature = self._signature or self._inspect()
+        named = self._decode_named(signature, text)
+        digests = {name: digest(value) for name, value in named.items()}
+        # Defaults are dropped and not filled in, so that a new parameter changes no digest.
+        for name in named.keys() & signature.defaults.keys():
+            typed = signature.types[name]
+            with suppress(Misfit):
+                if digests[name] == digest(typed.decode(typed.encode(signature.defaults[name]))):
+                    del digests[name]
+        return digest(digests)
+
+    def encode_result(self, value: Any) -> str:
+        """JSON of a result, typed by the return hint. `None` suits every hint."""
+        if value is None:
+            return "null"
+        typed = (self._signature or self._inspect()).result
+        try:
+            return typed.encode(value)
+        except Misfit as misfit:
+            raise self._unstorable("result", typed, misfit) from None
+
+    def decode_result(self, text: str) -> Any:
+        """A stored result, as a value of the return hint."""
+        if text == "null":
+            return None
+        typed = (self._signature or self._inspect()).result
+        try:
+            return typed.decode(text)
+        except Misfit as misfit:
+            way_out = "Restore the return hint that it was stored under"
+            raise self._unreadable("result", misfit, way_out) from None
+
+    def _inspect(self) -> "_Signature":
+        # No lock: racing threads build equal objects, and either will do.
+        self._signature = signature = _Signature(self._function)
+        return signature
+
+    def _decode_named(self, signature: "_Signature", text: str) -> dict[str, Any]:
+        try:
+            named: dict[str, Any] = _split_object(text)
+        except _NOT_JSON as error:
+            raise InvalidArguments(
+                f"The stored arguments of {self._name!r} are not a JSON object: "
+                f"{printable(str(error))}. Enqueue a new job."
+            ) from None
+        types = signature.types
+        name = ""
+        try:
+            for name, data in named.items():
+                if name not in types:
+                    raise Misfit("the function has no such parameter")
+                named[name] = types[name].decode(data)
+            for name in signature.required:
+                if name not in named:
+                    raise Misfit("it is missing, and the parameter has no default")
+            if signature.var_keyword in named:
+                for name in named[signature.var_keyword]:
+                    if name in signature.keywords:
+                        raise Misfit("it was an extra keyword, and is now a parameter")
+        except Misfit as misfit:
+            raise self._unreadable(f"argument {_quote([name])}", misfit, _CHANGE_THE_CODE) from None
+        return named
+
+    def _unstorable(self, what: str, typed: TypedJson, misfit: Misfit) -> InvalidArguments:
+        start = f"Cannot store the {what} of {self._name!r}"
+        if isinstance(misfit, BadHint):
+            return InvalidArguments(f"{start}: {misfit}.")
+        if typed.is_hinted:
+            return InvalidArguments(
+                f"{start} unchanged as `{typed.hint_name}`: {misfit}. "
+                "Use a value of exactly that type that JSON can hold, or change the hint."
+            )
+        return InvalidArguments(
+            f"{start} unchanged: {misfit}. Use JSON's own types (None, bool, int, finite float, "
+            "str, list, dict with str keys), or give it a type hint."
+        )
+
+    def _unreadable(self, what: str, misfit: Misfit, way_out: str) -> InvalidArguments:
+        start = f"Cannot read the stored {what} of {self._name!r}: {misfit}."
+        return InvalidArguments(start if isinstance(misfit, BadHint) else f"{start} {way_out}.")
+
+
+class _Signature:
+    """Maps a call to values by parameter name and back; `Signature.bind` is too slow for that."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        signature = _signature_of(function)
+        every = signature.parameters.values()
+        single = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self.positional = tuple(p.name for p in single if p.kind is not p.KEYWORD_ONLY)
+        self.keywords = frozenset(p.name for p in single if p.kind is not p.POSITIONAL_ONLY)
+        self.required = tuple(p.name for p in single if p.default is p.empty)
+        self.defaults = {p.name: p.default for p in single if p.default is not p.empty}
+        self.var_positional = next((p.name for p in every if p.kind is p.VAR_POSITIONAL), None)
+        self.var_keyword = next((p.name for p in every if p.kind is p.VAR_KEYWORD), None)
+        self._positional_only = [name for name in self.positional if name not in self.keywords]
+
+        source = _source_of(function)
+        self.types = {
+            p.name: TypedJson(functools.partial(_parameter_hint, source, p)) for p in every
+        }
+        self.result = TypedJson(lambda: _result_hint(source, signature.return_annotation))
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        positional = self.positional
+        named = {}
+        for index, value in enumerate(args):
+            if index < len(positional):
+                named[positional[index]] = value
+            elif self.var_positional:
+                named[self.var_positional] = tuple(args[index:])
+                break
+            else:
+                raise Misfit(
+                    f"got {len(args)} by position, but it takes {_quote(positional) or 'none'}"
+                )
+        for name, value in kwargs.items():
+            if name in self.keywords:
+                if name in named:
+                    raise Misfit(f"{name!r} was given twice")
+                named[name] = value
+            elif self.var_keyword:
+                named.setdefault(self.var_keyword, {})[name] = value
+            elif name in positional:
+                raise Misfit(f"{name!r} can only be given by position")
+            else:
+                raise Misfit(
+                    f"it has no parameter {_quote([name])} (options of a job go to `using`)"
+                )
+        for name in self.required:
+            if name not in named:
+                raise Misfit(f"missing {_quote(n for n in self.required if n not in named)}")
+        return named
+
+    def unbind(self, named: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Pass by position as far as possible, since a decorator's wrapper may rely on that."""
+        args = []
+        for name in self.positional:
+            if name in named:
+                args.append(named.pop(name))
+            elif self.var_positional in named or not named.keys().isdisjoint(self._positional_only):
+                args.append(self.defaults[name])  # A parameter added since the job was stored.
+            else:
+                break
+        if self.var_positional:
+            args += named.pop(self.var_positional, ())
+        if self.var_keyword:
+            named.update(named.pop(self.var_keyword, ()))
+        return tuple(args), named
+
+
+def _quote(names: Iterable[str]) -> str:
+    return ", ".join(printable(repr(name), 80) for name in names)
+
+
+def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        if sys.version_info >= (3, 14):
+            from annotationlib import Format
+
+            return inspect.signature(function, annotation_format=Format.FORWARDREF)
+        return inspect.signature(function)
+    except ValueError:  # Many builtins have none.
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+def _source_of(function: Any) -> Any:
+    """The function or class in which the hints of a callable were written."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return _source_of(function.func)
+    if inspect.isroutine(function) or inspect.isclass(function):
+        return function
+    return inspect.unwrap(type(function).__call__)
+
+
+def _resolve(source: Any, annotation: Any) -> Any:
+    if annotation is Parameter.empty:
+        return Any
+    written_in = source.__init__ if inspect.isclass(source) else source
+    # One at a time: on the whole function, one unknown name makes `get_type_hints` raise.
+    return typing.get_type_hints(
+        SimpleNamespace(__annotations__={"hint": annotation}),
+        getattr(written_in, "__globals__", {}),
+        {variable.__name__: variable for variable in getattr(source, "__type_params__", ())},
+        include_extras=True,
+    )["hint"]
+
+
+def _parameter_hint(source: Any, parameter: Parameter) -> Any:
+    hint = _resolve(source, parameter.annotation)
+    if isinstance(hint, typing.ParamSpecArgs | typing.ParamSpecKwargs):
+        hint = Any
+    if get_origin(hint) is typing.Unpack:
+        return get_args(hint)[0]
+    if parameter.kind is Parameter.VAR_POSITIONAL:
+        return GenericAlias(tuple, (hint, ...))
+    if parameter.kind is Parameter.VAR_KEYWORD:
+        return GenericAlias(dict, (str, hint))
+    return hint
+
+
+def _result_hint(source: Any, annotation: Any) -> Any:
+    if inspect.isclass(source):
+        return source
+    hint = _resolve(source, annotation)
+    if hint is typing.Self and inspect.ismethod(source):
+        owner = source.__self__
+        return owner if inspect.isclass(owner) else type(owner)
+    if get_origin(hint) in (Awaitable, Coroutine):
+        return (get_args(hint) or (Any,))[-1]
+    return hint
