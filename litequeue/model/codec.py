@@ -22,9 +22,6 @@ _NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 # JSON this short holds no integer too long for Python to read back (4,300 digits).
 _SHORT = 4000
 
-_CHANGE_THE_CALL = "Pass what the function takes"
-_CHANGE_THE_CODE = "Make the function accept it again and retry the job, or enqueue a new one"
-
 
 def plain(text: str) -> Any:
     """Stored JSON as JSON's own types, with no hint applied. Raises `InvalidValue`."""
@@ -53,7 +50,7 @@ class Codec:
             named = signature.bind(args, kwargs)
         except Misfit as misfit:
             raise InvalidArguments(
-                f"The arguments do not fit {self._name!r}: {misfit}. {_CHANGE_THE_CALL}."
+                f"The arguments do not fit {self._name!r}: {misfit}. Pass what the function takes."
             ) from None
         if not named:
             return "{}"
@@ -141,7 +138,8 @@ class Codec:
                     if name in signature.keywords:
                         raise Misfit("it was an extra keyword, and is now a parameter")
         except Misfit as misfit:
-            raise self._unreadable(f"argument {_quote([name])}", misfit, _CHANGE_THE_CODE) from None
+            way_out = "Make the function accept the job and retry it, or enqueue a new one"
+            raise self._unreadable(f"argument {_quote([name])}", misfit, way_out) from None
         return named
 
     def _unstorable(self, what: str, typed: TypedJson, misfit: Misfit) -> InvalidArguments:
@@ -151,7 +149,8 @@ class Codec:
         if typed.is_hinted:
             return InvalidArguments(
                 f"{start} unchanged as `{typed.hint_name}`: {misfit}. "
-                "Use a value of exactly that type that JSON can hold, or change the hint."
+                "Make the value and the hint agree on a type that can be stored: JSON's own, a "
+                "dataclass, enum, date, time, UUID, Decimal, Path, bytes, set or Pydantic model."
             )
         return InvalidArguments(
             f"{start} unchanged: {misfit}. Use JSON's own types (None, bool, int, finite float, "

@@ -123,8 +123,10 @@ def _spell(value: Any) -> str:
             return _spell(_comparable(value.value))
         case None | bool() | str():
             return json.dumps(value)
-        case int() | float() | Decimal():
-            return _spell_number(Decimal(value))
+        case int() | float():
+            return _spell_number(Decimal.from_float(value))
+        case Decimal():
+            return _spell_number(value)
         case _Record():
             # Without the module, which is `__main__` in one process and not in the next.
             return value.kind.__name__ + _spell(dict(value.fields))

@@ -1,7 +1,7 @@
 """One value to JSON and back under one type hint, or a refusal if that would change it."""
 
 import os
-import typing
+import re
 from collections.abc import Callable
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -20,10 +20,12 @@ from litequeue.model.equality import difference, is_pydantic_model
 MAX_DEPTH = 100
 
 _TOO_DEEP = f"it contains itself, or is nested more than {MAX_DEPTH} levels deep"
-_VERBATIM = frozenset({str, int, bool, NoneType})
+_VERBATIM: tuple[type, ...] = (str, int, bool, NoneType)
+_SUBCLASSED: tuple[type, ...] = (str, int, float, bytes)
 _UNIONS = (Union, UnionType)
 _PLAIN = (*_VERBATIM, Any, ..., float, bytes, Decimal, UUID, Path, *_UNIONS)
 _PLAIN += (list, tuple, dict, set, frozenset)
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _NOT_STRUCTURE = bytes(set(range(256)) - {*_STEPS, ord('"')})
 
@@ -115,6 +117,8 @@ def _explain(error: Exception) -> str:
     if isinstance(error, UnicodeEncodeError):
         return "it holds text with a lone surrogate, which only a `Path` or `bytes` can carry"
     text = printable(" ".join(str(error)[:1000].split()).rstrip("."))
+    if isinstance(error, msgspec.ValidationError) and "got `null`" in text:
+        return f"{text} (None, NaN and infinity all become `null`)"
     if isinstance(error, Misfit | msgspec.MsgspecError | TypeError | NameError):
         return text
     return f"{type(error).__name__}: {text}"
@@ -148,16 +152,14 @@ def _without_freezegun(hint: Any) -> Any:
     if all(old is new for old, new in zip(before, after, strict=True)):
         return _real_class(hint)
     origin: Any = get_origin(hint)
-    return (typing.Union if origin in _UNIONS else origin)[after]
+    return (Union if origin in _UNIONS else origin)[after]
 
 
 def _simplify(value: Any) -> Any:
     """Turn a value that msgspec does not know into one that it does."""
     if isinstance(value, PurePath):
-        try:
-            return str(value).encode().decode()
-        except UnicodeEncodeError:  # A file name in another encoding is no valid JSON text.
-            return {"bytes": os.fsencode(value)}
+        # An undecodable file name holds lone surrogates, which JSON text cannot.
+        return {"bytes": os.fsencode(value)} if _SURROGATE.search(str(value)) else str(value)
     if is_pydantic_model(type(value)):
         return msgspec.Raw(value.model_dump_json(by_alias=True, round_trip=True, warnings=False))
     # Subclasses of what msgspec knows only exactly, freezegun's among them.
@@ -166,8 +168,8 @@ def _simplify(value: Any) -> Any:
     if isinstance(value, timedelta):
         return timedelta(value.days, value.seconds, value.microseconds)
     if isinstance(value, str):
-        return str.__str__(value)
-    for base in (int, float, bytes):
+        return str.__str__(value)  # Its content, whatever its own `__str__` shows.
+    for base in _SUBCLASSED:
         if isinstance(value, base):
             return base(value)
     raise TypeError(f"`{type(value).__name__}` has no JSON form")
@@ -189,7 +191,7 @@ def _rebuild(kind: Any, stored: Any) -> Any:
             return kind.model_validate_json(to_json(stored))  # type: ignore[attr-defined]
         if (real := _real_class(kind)) is not kind:  # In the fields of a class.
             return msgspec.convert(stored, real)
-        for base in (str, int, float, bytes):
+        for base in _SUBCLASSED:
             if issubclass(kind, base):
                 return kind(msgspec.convert(stored, base))
     raise TypeError(f"the hint `{getattr(kind, '__name__', kind)}` cannot be rebuilt from JSON")
