@@ -1,0 +1,39 @@
+"""Durations as people type and read them: 90, 90s, 5m, 2h, 1d, 1h30m."""
+
+import re
+import reprlib
+from decimal import Decimal
+
+from litequeue.model import clock
+from litequeue.model.errors import InvalidValue
+
+_UNITS = {"d": clock.DAY, "h": clock.HOUR, "m": clock.MINUTE, "s": clock.SECOND}
+_NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
+_DURATION = re.compile("".join(rf"(?:({_NUMBER}) ?{unit} ?)?" for unit in _UNITS))
+_LONGEST = 36_500 * clock.DAY
+
+
+def parse_duration(text: str) -> int:
+    """Microseconds, zero or more, from a number of seconds or from numbers with units."""
+    plain = text.strip().lower()
+    match = _DURATION.fullmatch(plain + "s" if re.fullmatch(_NUMBER, plain) else plain)
+    if not plain or match is None:
+        raise InvalidValue(
+            f"{reprlib.repr(text)} is not a duration; write seconds, or a form like 90s, 5m, 2h, 1d"
+        )
+    counts = zip(match.groups("0"), _UNITS.values(), strict=True)
+    duration = round(sum(Decimal(count) * unit for count, unit in counts))
+    if duration > _LONGEST:
+        raise InvalidValue(f"{reprlib.repr(text)} is too long; write at most 100 years (36500d)")
+    return duration
+
+
+def format_duration(duration: int) -> str:
+    """A duration in microseconds, exactly, in the form that `parse_duration` reads."""
+    text = ""
+    for unit in "dhm":
+        count, duration = divmod(duration, _UNITS[unit])
+        text += f"{count}{unit}" if count else ""
+    if duration or not text:
+        text += f"{duration / clock.SECOND:.6f}".rstrip("0").rstrip(".") + "s"
+    return text
