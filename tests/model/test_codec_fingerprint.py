@@ -110,3 +110,10 @@ def test_the_digest_is_the_same_under_any_hash_seed():
     texts, digests = zip(*outputs, strict=True)
     assert texts[0] != texts[1]
     assert set(digests) == {fingerprint(taking(set[str]), set("abcdefgh"))}
+
+
+def test_a_digest_stored_by_an_earlier_release_still_matches():
+    def f(a: int, at: datetime, tags: set[str]): ...
+
+    stored = "3bb121f735ac037e079d5f70809df13e3c2b094de14389b125bcfef4935e1b83"
+    assert fingerprint(f, 10, NOON, {"a", "b"}) == stored
