@@ -10,6 +10,7 @@ from litequeue.model import clock, cron, durations, zones
 from litequeue.model.errors import InvalidValue
 
 _MAX_STEPS = 2000
+_LAST_INSTANT = clock.from_datetime(datetime.max.replace(tzinfo=UTC))
 _HORIZON = 100 * 365 * clock.DAY
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -31,8 +32,9 @@ class Search:
             )
         slot = rule.next_after(after, self)
         if slot is not None and slot <= after:
-            raise InvalidValue("it never advances; declare it again with a later start")
-        return slot
+            # Every caller loops on the answer, so a fault in a library must not get past here.
+            raise InvalidValue("it never advances; declare it in another form, or remove it")
+        return _until(slot, _LAST_INSTANT)
 
 
 class _Stored(
@@ -60,15 +62,10 @@ class IntervalRule(_Stored, frozen=True, tag="interval"):
     end: int | None = None
 
     def next_after(self, after: int, search: Search) -> int | None:
-        from apscheduler.triggers.interval import IntervalTrigger
-
+        # `IntervalTrigger` does this sum in float seconds, and its rounding can skip a slot.
         start = search.anchor + self.period if self.start is None else self.start
-        # The trigger works in float seconds. Counted from the start, they keep every microsecond.
-        trigger = IntervalTrigger(
-            seconds=self.period / clock.SECOND, start_date=clock.to_datetime(0), timezone=UTC
-        )
-        elapsed = trigger.get_next_fire_time(None, clock.to_datetime(after + 1 - start))
-        return _until(start + clock.from_datetime(elapsed), self.end)
+        passed = max(0, (after - start) // self.period + 1)
+        return _until(start + passed * self.period, self.end)
 
     def __str__(self) -> str:
         return f"every {durations.format_duration(self.period)}{_bounds(self.start, self.end)}"

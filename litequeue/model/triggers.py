@@ -1,6 +1,6 @@
 """Reading APScheduler's built-in triggers into rules."""
 
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -102,7 +102,7 @@ def _instant(moment: datetime | None) -> int | None:
 
 def _zone_name(own: tzinfo, zone: ZoneInfo | None) -> str:
     try:
-        name = _key(zones.find_zone("UTC" if own == UTC else own))
+        name = _key(zones.find_zone(own))
     except (InvalidType, InvalidValue):
         raise InvalidValue(
             f"the trigger's time zone ({own}) has no IANA name; "

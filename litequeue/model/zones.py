@@ -7,7 +7,7 @@ import os
 import reprlib
 from bisect import bisect_left
 from collections.abc import Callable
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 from litequeue.model import clock
@@ -25,6 +25,8 @@ def find_zone(tz: object) -> ZoneInfo:
     """The zone for an IANA name or a `ZoneInfo`, or the local zone for None."""
     if tz is None:
         return _local_zone()
+    if tz is UTC:
+        tz = "UTC"
     if isinstance(tz, ZoneInfo):
         if tz.key is None:
             raise InvalidValue(f"tz is a ZoneInfo without a name; use {_HINT}")
