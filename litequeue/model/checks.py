@@ -1,0 +1,135 @@
+"""Checks an option where it is given, and converts it to its stored form."""
+
+import reprlib
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime, timedelta
+from typing import TypeVar
+
+from litequeue.model import clock
+from litequeue.model.errors import InvalidArguments, InvalidType, InvalidValue
+
+T = TypeVar("T")
+
+LONGEST = 36_500 * clock.DAY
+INT32 = 2**31 - 1
+INT64 = 2**63 - 1
+# Both fit an index entry of either database, at four bytes a character.
+NAME_LENGTH = 200
+KEY_LENGTH = 500
+
+
+def wrong_type(option: str, wanted: str, value: object) -> InvalidType:
+    return InvalidType(
+        f"{option} must be {wanted}, not {type(value).__name__} ({reprlib.repr(value)})."
+    )
+
+
+def duration(option: str, value: object, *, zero: bool = True) -> int:
+    """Seconds or a timedelta, as microseconds."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise wrong_type(option, "seconds or a timedelta", value)
+    if not 0 <= value <= LONGEST / clock.SECOND or (value == 0 and not zero):
+        least = "from 0" if zero else "above 0 and up"
+        raise InvalidValue(f"{option} must be {least} to 100 years, not {reprlib.repr(value)} s.")
+    return max(round(value * clock.SECOND), 0 if zero else 1)
+
+
+def patience(option: str, value: object) -> float | None:
+    """How long a call may block, as seconds. None is for ever."""
+    return None if value is None else duration(option, value) / clock.SECOND
+
+
+def instant(option: str, value: object) -> int:
+    if not isinstance(value, datetime):
+        raise wrong_type(option, "an aware datetime", value)
+    if value.utcoffset() is None:
+        raise InvalidValue(
+            f"{option} is a naive datetime ({value}), which could mean any zone. "
+            "Give it a tzinfo, or call .astimezone() for local time."
+        )
+    try:
+        return clock.from_datetime(value.astimezone(UTC))
+    except OverflowError:
+        raise InvalidValue(f"{option} ({value}) is outside the years 1 to 9999 in UTC.") from None
+
+
+def integer(option: str, value: object, least: int, most: int = INT32) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise wrong_type(option, "an integer", value)
+    if not least <= value <= most:
+        raise InvalidValue(f"{option} must be from {least} to {most}, not {reprlib.repr(value)}.")
+    return int(value)
+
+
+def number(option: str, value: object, least: float, most: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise wrong_type(option, "a number", value)
+    if not least <= value <= most:
+        raise InvalidValue(f"{option} must be from {least:g} to {most:g}, not {value!r}.")
+    return value
+
+
+def flag(option: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise wrong_type(option, "True or False", value)
+    return value
+
+
+def name(option: str, value: object, longest: int = NAME_LENGTH) -> str:
+    if not isinstance(value, str):
+        raise wrong_type(option, "a string", value)
+    if not 0 < len(value) <= longest:
+        raise InvalidValue(f"{option} must have 1 to {longest} characters, not {len(value)}.")
+    # Encoding and decoding also turns a subclass, such as a StrEnum, into a plain string.
+    plain = value.encode(errors="replace").decode()
+    if plain != value or "\0" in plain:
+        raise InvalidValue(
+            f"{option} ({reprlib.repr(value)}) has a NUL or a lone surrogate, which a database "
+            "cannot store. Escape it first, with ascii() for example."
+        )
+    return plain
+
+
+def key(option: str, value: object) -> str:
+    return name(option, value, KEY_LENGTH)
+
+
+def names(option: str, value: object) -> tuple[str, ...]:
+    if isinstance(value, str | bytes) or not isinstance(value, Collection):
+        raise wrong_type(option, "a list of strings", value)
+    return tuple(name(option, each) for each in value)
+
+
+def choice(option: str, value: object, choices: Collection[T]) -> T:
+    for each in choices:
+        if each == value:
+            return each
+    wanted = "one of " + ", ".join(f"'{each}'" for each in choices)
+    if not isinstance(value, str):
+        raise wrong_type(option, wanted, value)
+    raise InvalidValue(f"{option} must be {wanted}, not {reprlib.repr(value)}.")
+
+
+def function(option: str, value: T) -> T:
+    if not callable(value):
+        raise wrong_type(option, "a function", value)
+    return value
+
+
+def payload(what: str, encoded: str, most: int) -> str:
+    # No character takes more than four bytes, so short texts need not be encoded to be measured.
+    if len(encoded) * 4 > most and (size := len(encoded.encode())) > most:
+        raise InvalidArguments(
+            f"{what} would take {size:,} bytes, and max_payload is {most:,}. Keep the data "
+            "elsewhere and pass its path or id, or raise max_payload."
+        )
+    return encoded
+
+
+def known(call: str, given: Iterable[str], options: Collection[str]) -> None:
+    """Refuses an unknown keyword argument just as Python would."""
+    for option in given:
+        if option not in options:
+            raise TypeError(f"{call}() got an unexpected keyword argument {option!r}")

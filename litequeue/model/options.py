@@ -1,0 +1,131 @@
+"""What is stored with a job, and how `using` changes it."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any, Literal, get_args
+
+import msgspec
+from msgspec import Struct
+
+from litequeue.model import checks
+from litequeue.model.errors import InvalidValue
+
+DEFAULT = "default"
+OnDuplicate = Literal["error", "keep", "replace"]
+
+
+class Lane(Struct, frozen=True, gc=False):
+    """The jobs of one task in one queue, which a worker serves or steps over as a whole.
+
+    Jobs with a `limit_key` have a lane of their own, so a full task-wide limit can close the
+    other lane without hiding them.
+    """
+
+    namespace: str
+    queue: str
+    task: str
+    keyed: int = 0
+
+
+class Scope(Struct, frozen=True):
+    """Picks lanes. None matches all."""
+
+    namespace: str | None = None
+    queue: str | None = None
+    task: str | None = None
+
+
+class Options(Struct, frozen=True, dict=True, omit_defaults=True):
+    """All that a new job needs but its arguments.
+
+    For `retries` and `timeout`, None follows the running code. A timeout of 0 is no timeout.
+    """
+
+    task: str
+    queue: str = DEFAULT
+    namespace: str = DEFAULT
+    priority: int = 0
+    delay: int | None = None
+    at: int | None = None
+    expires: int | None = None
+    retries: int | None = None
+    timeout: int | None = None
+    key: str | None = None
+    unique_for: int | None = None
+    on_duplicate: OnDuplicate = "error"
+    limit_key: str | None = None
+    after: tuple[int, ...] = ()
+    on_dead: "OnDead | None" = None
+    schedule: str | None = None
+
+    @cached_property
+    def lane(self) -> Lane:
+        return Lane(self.namespace, self.queue, self.task, int(self.limit_key is not None))
+
+    @cached_property
+    def unique(self) -> bool:
+        return self.key is not None or self.unique_for is not None
+
+    def due_at(self, now: int) -> int:
+        return now + (self.delay or 0) if self.at is None else self.at
+
+    def using(self, given: Mapping[str, Any]) -> "Options":
+        """These options with the `given` ones checked and laid over them."""
+        changes = {option: _CHECKS[option](option, value) for option, value in given.items()}
+        if changes.get("delay") is not None and changes.get("at") is not None:
+            raise InvalidValue("delay and at both say when the job is due. Give only one.")
+        if "delay" in changes or "at" in changes:
+            changes = {"delay": None, "at": None} | changes
+        options = msgspec.structs.replace(self, **changes)
+        if options.on_duplicate == "replace" and options.unique_for is not None:
+            raise InvalidValue(
+                'on_duplicate="replace" cannot go with unique_for, which also covers finished '
+                "jobs. Use key alone to debounce."
+            )
+        if options.on_duplicate != "error" and not options.unique:
+            raise InvalidValue("on_duplicate needs key or unique_for to tell what a duplicate is.")
+        return options
+
+
+class NewJob(Struct, frozen=True):
+    """`fingerprint` stands for the argument values, when `unique_for` needs it."""
+
+    options: Options
+    arguments: str
+    fingerprint: str | None = None
+
+
+class OnDead(Struct, frozen=True):
+    """The job that a death enqueues. Stored whole, as the recorder may lack the code."""
+
+    options: Options
+    parameter: str
+
+    def job_for(self, dead_id: int, namespace: str) -> NewJob:
+        arguments = msgspec.json.encode({self.parameter: dead_id}).decode()
+        return NewJob(msgspec.structs.replace(self.options, namespace=namespace), arguments)
+
+
+def check_timeout(option: str, value: object) -> int:
+    return 0 if value is None else checks.duration(option, value, zero=False)
+
+
+def _optional(check: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
+    return lambda option, value: None if value is None else check(option, value)
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "queue": checks.name,
+    "namespace": checks.name,
+    "priority": partial(checks.integer, least=-checks.INT32 - 1),
+    "delay": _optional(checks.duration),
+    "at": _optional(checks.instant),
+    "expires": _optional(partial(checks.duration, zero=False)),
+    "retries": partial(checks.integer, least=0),
+    "timeout": check_timeout,
+    "key": _optional(checks.key),
+    "unique_for": _optional(partial(checks.duration, zero=False)),
+    "on_duplicate": partial(checks.choice, choices=get_args(OnDuplicate)),
+    "limit_key": _optional(checks.key),
+    "after": lambda _, ids: tuple(sorted(set(ids))),
+}

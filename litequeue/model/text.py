@@ -1,0 +1,41 @@
+"""Makes users' text safe to store and to print."""
+
+import traceback
+
+from litequeue.model.values import ErrorInfo
+
+# Room for the 64 KiB of output that a crontab command's failure carries.
+MESSAGE_LENGTH = 66_000
+TRACEBACK_LENGTH = 20_000
+
+
+def storable(text: str, longest: int) -> str:
+    """Escapes what a database cannot hold, and cuts the middle out of what is too long."""
+    if len(text) > longest:
+        cut = len(text) - longest
+        text = f"{text[: longest // 2]} [... {cut:,} characters cut ...] {text[-longest // 2 :]}"
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spells out line breaks, terminal escapes and other control characters not in `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
+
+
+def describe(error: BaseException) -> ErrorInfo:
+    """Any exception as storable text, even one whose own methods raise."""
+    try:
+        message = str(error)
+    except BaseException:
+        message = "<the error's __str__ raised>"
+    try:
+        lines = traceback.format_exception(error)
+    except BaseException:
+        lines = traceback.format_tb(error.__traceback__)
+    return ErrorInfo(
+        storable(type(error).__name__, 200),
+        storable(message, MESSAGE_LENGTH),
+        storable("".join(lines), TRACEBACK_LENGTH),
+    )

@@ -1,0 +1,164 @@
+"""The values that the API returns."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import IntEnum, StrEnum
+from typing import Any, Literal
+
+
+class State(StrEnum):
+    """Where a job is in its life."""
+
+    SCHEDULED = "scheduled"
+    """Not yet due, between retries, or waiting for another job."""
+    READY = "ready"
+    """Due, whether or not a worker is up."""
+    RUNNING = "running"
+    """Claimed by a worker."""
+    SUCCEEDED = "succeeded"
+    DEAD = "dead"
+    """Out of retries. It stays until someone retries or deletes it."""
+    CANCELLED = "cancelled"
+
+
+class Priority(IntEnum):
+    """Names for common priorities. Any 32-bit integer works, and higher runs first."""
+
+    CRITICAL = 100
+    HIGH = 50
+    NORMAL = 0
+    LOW = -50
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorInfo:
+    """An exception, or a note on why a job is as it is. A note has an empty traceback."""
+
+    type: str
+    message: str
+    traceback: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """What a handler last reported."""
+
+    done: float
+    total: float | None = None
+    message: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """An attempt that did not succeed."""
+
+    number: int
+    started_at: datetime
+    finished_at: datetime
+    outcome: Literal["failed", "timed_out", "interrupted", "crashed"]
+    error: ErrorInfo | None
+
+
+@dataclass(frozen=True, slots=True)
+class JobInfo:
+    """A snapshot of one job. `arguments` and `result` are plain JSON values."""
+
+    id: int
+    task: str
+    queue: str
+    namespace: str
+    state: State
+    priority: int
+    key: str | None
+    schedule: str | None
+    arguments: dict[str, Any]
+    attempt: int
+    enqueued_at: datetime
+    due_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    progress: Progress | None
+    steps: tuple[str, ...]
+    result: Any
+    error: ErrorInfo | None
+    history: tuple[Attempt, ...]
+
+
+EventKind = Literal["started", "progress", "succeeded", "retrying", "dead", "cancelled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """A committed change to a job that this process ran."""
+
+    kind: EventKind
+    job: JobInfo
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """Jobs by state, and totals that survive pruning. `total_failed` counts attempts."""
+
+    scheduled: int = 0
+    ready: int = 0
+    running: int = 0
+    succeeded: int = 0
+    dead: int = 0
+    cancelled: int = 0
+    oldest_ready_age: float | None = None
+    total_enqueued: int = 0
+    total_succeeded: int = 0
+    total_failed: int = 0
+    total_dead: int = 0
+    total_cancelled: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """The attempts that ended in one minute. Times are seconds; wait is start minus due."""
+
+    minute: datetime
+    succeeded: int
+    failed: int
+    mean_wait: float
+    max_wait: float
+    mean_run: float
+    max_run: float
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerInfo:
+    """A live worker. `queues` is None if it serves them all."""
+
+    host: str
+    pid: int
+    threads: int
+    queues: tuple[str, ...] | None
+    started_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    """`ok` means that this process's worker is started and its loop makes progress."""
+
+    ok: bool
+    running: bool
+    last_error: str | None
+    workers: tuple[WorkerInfo, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ScheduleInfo:
+    """A snapshot of one schedule."""
+
+    name: str
+    namespace: str
+    task: str
+    when: str
+    tz: str | None
+    paused: bool
+    next_at: datetime | None
+    last_at: datetime | None
+    last_job_id: int | None
+    missed_count: int
+    skipped_count: int
