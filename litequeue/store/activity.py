@@ -1,0 +1,86 @@
+"""Per-minute figures on the attempts that ended."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import func, literal_column, select
+
+from litequeue.model import clock
+from litequeue.model.options import Scope
+from litequeue.model.transitions import Ending, Outcome
+from litequeue.model.values import Activity
+from litequeue.store import lanes
+from litequeue.store.schema import activity
+from litequeue.store.sql import SHARD, Statement, among, insert_rows, p, to_json
+from litequeue.store.transaction import Transaction
+
+KEPT = 7 * clock.DAY
+
+_SUMS = ("succeeded", "failed", "sum_wait", "sum_run")
+_PEAKS = ("max_wait", "max_run")
+_MERGES = [f"{name} = {activity.name}.{name} + excluded.{name}" for name in _SUMS] + [
+    f"{name} = CASE WHEN excluded.{name} > {activity.name}.{name} "
+    f"THEN excluded.{name} ELSE {activity.name}.{name} END"
+    for name in _PEAKS
+]
+_ADD = insert_rows(
+    activity,
+    ["minute", "lane", *_SUMS, *_PEAKS],
+    f"ON CONFLICT (minute, lane, shard) DO UPDATE SET {', '.join(_MERGES)}",
+    shard=SHARD,
+)
+_READ = Statement(
+    select(
+        activity.c.minute,
+        # As floats, because waits of years could overflow an integer sum.
+        *(func.sum(activity.c[name] * literal_column("1.0")) for name in _SUMS),
+        *(func.max(activity.c[name]) for name in _PEAKS),
+    )
+    # The addition keeps SQLite from seeking every lane in every minute.
+    .where(activity.c.minute >= p.since, among(activity.c.lane + 0))
+    .group_by(activity.c.minute)
+    .order_by(activity.c.minute)
+)
+# A job can be due in the year 1. Its wait is capped, so that the sums fit in 64 bits.
+_LONGEST_WAIT = 30 * clock.DAY
+
+
+def record(tx: Transaction, outcomes: Iterable[Outcome]) -> None:
+    """Adds attempts that succeeded or failed."""
+    minute, succeeded = clock.MINUTE, Ending.SUCCEEDED
+    groups: dict[tuple[int, int], list[Outcome]] = {}
+    for outcome in outcomes:
+        key = (outcome.finished_at // minute * minute, outcome.claim.lane_id)
+        groups.setdefault(key, []).append(outcome)
+    rows = []
+    for key, group in groups.items():
+        good = sum([each.ending is succeeded for each in group])
+        waits = _clamped([each.started_at - each.claim.due_at for each in group])
+        runs = _clamped([each.finished_at - each.started_at for each in group])
+        rows.append((*key, good, len(group) - good, sum(waits), sum(runs), max(waits), max(runs)))
+    tx.many(_ADD, rows)
+
+
+def _clamped(spans: list[int]) -> list[int]:
+    if min(spans) >= 0 and max(spans) <= _LONGEST_WAIT:
+        return spans
+    return [min(max(span, 0), _LONGEST_WAIT) for span in spans]
+
+
+def read(tx: Transaction, scope: Scope, since: int) -> list[Activity]:
+    ids = to_json(list(lanes.in_scope(tx, scope)))
+    entries = []
+    for minute, *figures in tx.all(_READ, ids=ids, since=since - since % clock.MINUTE):
+        succeeded, failed, sum_wait, sum_run, max_wait, max_run = map(float, figures)
+        per_attempt = (succeeded + failed) * clock.SECOND
+        entries.append(
+            Activity(
+                clock.to_datetime(minute),
+                int(succeeded),
+                int(failed),
+                sum_wait / per_attempt,
+                max_wait / clock.SECOND,
+                sum_run / per_attempt,
+                max_run / clock.SECOND,
+            )
+        )
+    return entries

@@ -1,0 +1,116 @@
+"""Holds connections, one thread at a time each, and closes them all before a fork.
+
+An SQLite connection that crosses a fork makes the child's later commits vanish without an error,
+even those on a new connection.
+"""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Generic, Protocol, TypeVar
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+C = TypeVar("C", bound=_Closable)
+
+
+class Seat(Generic[C]):
+    """Room for one connection. Hold `lock` to use it."""
+
+    def __init__(self, connect: Callable[[], C]) -> None:
+        self.lock = threading.Lock()
+        self._connect = connect
+        self._connection: C | None = None
+
+    def connection(self) -> C:
+        if self._connection is None:
+            self._connection = self._connect()
+        return self._connection
+
+    def discard(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
+
+
+class Connections(Generic[C]):
+    """A few seats. A thread that needs two takes them from sets made in that order."""
+
+    def __init__(self, connect: Callable[[], C], count: int) -> None:
+        self.all = [Seat(connect) for _ in range(count)]
+        self._next = 0
+        with _forking:
+            _sets[self] = None
+
+    def pick(self) -> Seat[C]:
+        """The first free seat, so that few connections open, or else each in turn."""
+        for seat in self.all:
+            if not seat.lock.locked():
+                return seat
+        self._next += 1
+        return self.all[self._next % len(self.all)]
+
+    def close(self) -> None:
+        for seat in self.all:
+            with seat.lock:
+                seat.discard()
+
+
+_forking = threading.Lock()
+_sets: weakref.WeakKeyDictionary[Connections[Any], None] = weakref.WeakKeyDictionary()
+_locked: list[Seat[_Closable]] = []
+# The files that this process had open at its birth, by descriptor.
+_inherited: dict[int, tuple[int, int]] = {}
+
+
+def _identity(file: int | os.PathLike[str]) -> tuple[int, int] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def inherited(path: os.PathLike[str]) -> bool:
+    """Whether this process still has the file open from before a fork."""
+    wanted = _identity(path)
+    for descriptor, identity in list(_inherited.items()):
+        if identity == wanted:
+            if _identity(descriptor) == wanted:
+                return True
+            # It was closed. Forget it, as our own connection may be given the same number.
+            _inherited.pop(descriptor, None)
+    return False
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for seats in list(_sets):
+        for seat in seats.all:
+            seat.lock.acquire()
+            _locked.append(seat)
+            seat.discard()
+
+
+def _after_fork() -> None:
+    while _locked:
+        _locked.pop().lock.release()
+    _forking.release()
+
+
+def _in_child() -> None:
+    _after_fork()
+    _inherited.clear()
+    with suppress(OSError):
+        for descriptor in map(int, os.listdir("/dev/fd")):
+            if identity := _identity(descriptor):
+                _inherited[descriptor] = identity
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

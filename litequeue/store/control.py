@@ -1,0 +1,179 @@
+"""The transitions that people ask for: cancel, retry and delete, singly or by the queue."""
+
+import time
+from collections.abc import Callable, Collection
+from functools import cache, partial
+
+from sqlalchemy import delete, func, select, update
+
+from litequeue.model import clock
+from litequeue.model.errors import DuplicateJob, InvalidValue, JobNotFound
+from litequeue.model.options import Lane, Scope
+from litequeue.model.transitions import Stage, cancellation
+from litequeue.model.values import State
+from litequeue.store import gates, lanes, moves, schema, unique
+from litequeue.store.database import Database
+from litequeue.store.moves import ROW, Row
+from litequeue.store.schema import attempts, jobs, payloads, steps, waits
+from litequeue.store.selection import PARTS, Part
+from litequeue.store.sql import Statement, among, p
+from litequeue.store.tally import Total
+from litequeue.store.transaction import Transaction
+
+_CHUNK = 1000
+
+_LANE = Statement(select(*lanes.NAMES).where(schema.lanes.c.id == p.id))
+_ASK_TO_CANCEL = Statement(update(jobs).where(jobs.c.id == p.id).values(cancel_requested=1))
+_MAKE_DUE = Statement(update(jobs).where(jobs.c.id == p.id).values(due_at=p.now))
+_REVIVE = Statement(
+    update(jobs)
+    .where(jobs.c.id == p.id)
+    .values(due_at=p.now, failures=0, crashes=0, cancel_requested=0, finished_at=None, error=None)
+)
+_DROP_STEPS = Statement(delete(steps).where(steps.c.job == p.id))
+_DELETE = [
+    Statement(delete(jobs).where(among(jobs.c.id))),
+    *(Statement(delete(t).where(among(t.c.job))) for t in (payloads, attempts, steps, waits)),
+]
+_NEWEST = Statement(select(func.max(jobs.c.id)))
+
+
+def not_found(job_id: int) -> JobNotFound:
+    return JobNotFound(f"There is no job {job_id}. It may have been deleted or pruned.")
+
+
+def _lock(tx: Transaction, job_id: int) -> Row:
+    for row in moves.lock(tx, [job_id]):
+        return row
+    raise not_found(job_id)
+
+
+def cancel(tx: Transaction, job_id: int) -> bool:
+    row = _lock(tx, job_id)
+    if Stage(row.stage).finished:
+        return False
+    if row.stage == Stage.RUNNING:
+        tx.run(_ASK_TO_CANCEL, id=job_id)
+        tx.news = True
+    else:
+        gates.cancel(tx, [row], cancellation())
+    return True
+
+
+def cancel_key(tx: Transaction, namespace: str, key: str) -> bool:
+    # The follow-up goes first, so that its leader's end does not set it free.
+    cancelled = [cancel(tx, row.id) for row, _ in reversed(unique.holders(tx, namespace, key))]
+    return any(cancelled)
+
+
+def retry(tx: Transaction, job_id: int, restart: bool) -> None:
+    row = _lock(tx, job_id)
+    stage = Stage(row.stage)
+    if stage in (Stage.RUNNING, Stage.SUCCEEDED):
+        raise InvalidValue(
+            f"Job {job_id} is {stage.state()}, and only a dead, cancelled or waiting job can be "
+            "retried. Enqueue it again for another run."
+        )
+    if stage.finished:
+        _revive(tx, row)
+    elif row.due_at > tx.now:
+        tx.run(_MAKE_DUE, id=job_id, now=tx.now)
+        if stage is Stage.SCHEDULED:
+            moves.move(tx, [row], Stage.READY)
+    if restart:
+        tx.run(_DROP_STEPS, id=job_id)
+
+
+def _revive(tx: Transaction, row: Row) -> None:
+    if row.key is not None:
+        namespace = Lane(*tx.first(_LANE, id=row.lane)).namespace
+        unique.lock(tx, [(namespace, row.key)])
+        for holder, task in unique.holders(tx, namespace, row.key):
+            raise unique.key_taken(row.key, holder.id, task)
+    blockers = gates.blockers(tx, row.id)
+    for blocker in moves.lock(tx, blockers) if blockers else ():
+        if blockers[blocker.id] and blocker.stage == Stage.CANCELLED:
+            raise InvalidValue(
+                f"Job {row.id} runs after job {blocker.id}, which is cancelled. Retry or delete "
+                "that one first."
+            )
+    tx.run(_REVIVE, id=row.id, now=tx.now)
+    moves.move(tx, [row], Stage.BLOCKED if blockers else Stage.READY)
+
+
+def delete_job(tx: Transaction, job_id: int) -> None:
+    row = _lock(tx, job_id)
+    if row.holder is not None:
+        raise InvalidValue(
+            f"Job {job_id} is held by a running handler. Cancel it, and delete it once it stops."
+        )
+    remove(tx, [row])
+
+
+def remove(tx: Transaction, rows: Collection[Row]) -> int:
+    """Deletes those of the jobs that no one holds, and cancels what was to run after them."""
+    if rows := [row for row in rows if row.holder is None]:
+        gates.step_out(tx, rows)
+        ids = moves.ids_of(rows)
+        for statement in _DELETE:
+            tx.run(statement, ids=ids)
+        for row in rows:
+            tx.count(row.lane, row.stage, Total.REMOVED)
+        gates.release(tx, [row.id for row in rows])
+    return len(rows)
+
+
+def purge(db: Database, scope: Scope, state: State | None) -> int:
+    states = (State.SCHEDULED, State.READY) if state is None else (state,)
+    return _in_chunks(db, scope, [part for part in PARTS if part.state in states], remove)
+
+
+def retry_dead(db: Database, scope: Scope) -> int:
+    """Revives the dead jobs, but not those whose key another job has taken since."""
+
+    def revive(tx: Transaction, rows: Collection[Row]) -> int:
+        revived = 0
+        for row in rows:
+            try:
+                _revive(tx, row)
+            except DuplicateJob:
+                continue
+            revived += 1
+        return revived
+
+    return _in_chunks(db, scope, [part for part in PARTS if part.state is State.DEAD], revive)
+
+
+@cache
+def _chunk_of(part: Part) -> Statement:
+    rows = ROW.where(part.test).limit(_CHUNK).with_for_update()
+    if not part.by_id:
+        # Only a purge comes here. It leaves nothing behind, so each chunk starts from the front.
+        return Statement(rows.where(jobs.c.holder.is_(None), jobs.c.id + 0 <= p.newest))
+    return Statement(rows.where(jobs.c.id <= p.below).order_by(jobs.c.id.desc()))
+
+
+def _in_chunks(
+    db: Database, scope: Scope, parts: list[Part], act: Callable[[Transaction, list[Row]], int]
+) -> int:
+    """Acts on the jobs that are there now, in small transactions that let other writers in."""
+    lane_ids, (newest,) = db.read(lambda tx: (lanes.in_scope(tx, scope), tx.first(_NEWEST)))
+
+    def chunk(tx: Transaction, part: Part, lane: int, below: int) -> tuple[list[Row], int]:
+        values = {"lane": lane, "now": tx.now, "newest": newest, "below": below}
+        rows = moves.find(tx, _chunk_of(part), **values)
+        return rows, act(tx, rows)
+
+    total = 0
+    for part in parts if newest else ():
+        for lane in lane_ids:
+            below = newest
+            while True:
+                began = clock.awake()
+                rows, count = db.write(partial(chunk, part=part, lane=lane, below=below))
+                total += count
+                if len(rows) < _CHUNK:
+                    break
+                below = rows[-1].id - 1
+                time.sleep(min((clock.awake() - began) / 4, 0.01))
+    return total

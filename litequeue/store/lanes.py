@@ -1,0 +1,67 @@
+"""Lanes, which give the job indexes a small integer prefix, and the pauses of their queues."""
+
+from functools import cache
+from typing import Any
+
+from msgspec.structs import asdict, astuple
+from sqlalchemy import ColumnElement, delete, exists, insert, select
+
+from litequeue.model.options import Lane, Scope
+from litequeue.store.schema import lanes, pauses
+from litequeue.store.sql import Statement, p
+from litequeue.store.transaction import Transaction
+
+NAMES = (lanes.c.namespace, lanes.c.queue, lanes.c.task, lanes.c.keyed)
+UNPAUSED = ~exists().where(pauses.c.namespace == lanes.c.namespace, pauses.c.queue == lanes.c.queue)
+
+_VALUES: dict[str, Any] = {column.name: getattr(p, column.name) for column in NAMES}
+_FIND = Statement(select(lanes.c.id).where(*(column == _VALUES[column.name] for column in NAMES)))
+_ADD = Statement(insert(lanes).values(_VALUES), tail="ON CONFLICT DO NOTHING")
+_PAUSE = Statement(
+    insert(pauses).values(namespace=p.namespace, queue=p.queue), tail="ON CONFLICT DO NOTHING"
+)
+_RESUME = Statement(
+    delete(pauses).where(pauses.c.namespace == p.namespace, pauses.c.queue == p.queue)
+)
+_PAUSED = Statement(select(pauses.c.namespace, pauses.c.queue))
+
+
+def lane_id(tx: Transaction, lane: Lane) -> int:
+    """Finds or makes the lane. It is remembered only once a commit of ours has made it real."""
+    found = tx.known_lanes.get(lane) or tx.new_lanes.get(lane)
+    if found is None:
+        names = asdict(lane)
+        if not (row := tx.first(_FIND, **names)):
+            tx.run(_ADD, **names)
+            row = tx.first(_FIND, **names)
+        found = tx.new_lanes[lane] = row[0]
+    return found
+
+
+@cache
+def _matching(given: tuple[bool, ...]) -> Statement:
+    tests: list[ColumnElement[bool]] = [
+        column == _VALUES[column.name] for column, used in zip(NAMES, given, strict=False) if used
+    ]
+    return Statement(select(lanes.c.id, *NAMES).where(*tests))
+
+
+def in_scope(tx: Transaction, scope: Scope) -> dict[int, Lane]:
+    statement = _matching(tuple(value is not None for value in astuple(scope)))
+    return {row[0]: Lane(*row[1:]) for row in tx.all(statement, **asdict(scope))}
+
+
+def set_paused(tx: Transaction, namespace: str, queue: str, paused: bool) -> None:
+    tx.run(_PAUSE if paused else _RESUME, namespace=namespace, queue=queue)
+    tx.news = True
+
+
+def paused_queues(tx: Transaction) -> set[tuple[str, str]]:
+    """As (namespace, queue)."""
+    return set(map(tuple, tx.all(_PAUSED)))
+
+
+def queues(tx: Transaction, namespace: str | None) -> list[tuple[str, str]]:
+    """Every queue that has had a job or is paused, as (namespace, queue)."""
+    used = {(lane.namespace, lane.queue) for lane in in_scope(tx, Scope(namespace)).values()}
+    return sorted(used | {each for each in paused_queues(tx) if namespace in (None, each[0])})

@@ -1,0 +1,51 @@
+"""Picks the dialect for a path or URL."""
+
+import os
+from pathlib import Path
+
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
+
+from litequeue.model import checks
+from litequeue.model.errors import InvalidValue
+from litequeue.store.database import Database
+from litequeue.store.sqlite import SQLite
+
+Location = str | os.PathLike[str] | URL
+
+
+def open_database(target: object, *, durable: bool, create: bool) -> Database:
+    """With `create`, makes whatever is missing. Without it, changes nothing."""
+    if isinstance(target, URL) or (isinstance(target, str) and "://" in target):
+        url = _parse(target)
+        if url.get_backend_name() != "sqlite":
+            raise InvalidValue(
+                f"database is a {url.get_backend_name()} URL, which litequeue does not support. "
+                "Give a file's path, or a sqlite:/// URL."
+            )
+        if url.host or url.query.get("uri"):
+            raise InvalidValue("database must name a plain file, as in sqlite:///jobs.db.")
+        target = url.database or ""
+    if not isinstance(target, str | os.PathLike):
+        raise checks.wrong_type("database", "a path or a URL", target)
+    return SQLite(_file(os.fsdecode(target)), durable=durable, create=create)
+
+
+def _parse(target: str | URL) -> URL:
+    try:
+        return make_url(target)
+    except (ArgumentError, ValueError):
+        # Neither the text nor the cause is shown, as either may hold a password.
+        raise InvalidValue("database is not a valid URL, such as sqlite:///jobs.db.") from None
+
+
+def _file(name: str) -> Path:
+    if name in ("", ":memory:") or name.startswith("file::memory:"):
+        raise InvalidValue(
+            "database cannot be in memory, because jobs must outlive the process. In a test, use "
+            "a temporary file, such as tmp_path / 'jobs.db'."
+        )
+    if "\0" in name:
+        raise InvalidValue("database has a NUL character, which no path can have.")
+    # The real path, so that processes which reach the file through links share their locks.
+    return Path(os.path.realpath(os.path.expanduser(name)))

@@ -1,0 +1,216 @@
+"""Stores schedules, and fires each slot once."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import delete, exists, func, insert, select, update
+
+from litequeue.model import clock
+from litequeue.model.errors import InvalidValue, ScheduleNotFound
+from litequeue.model.options import NewJob
+from litequeue.model.schedule import Schedule
+from litequeue.model.slots import Plan
+from litequeue.model.transitions import Stage
+from litequeue.model.values import ScheduleInfo
+from litequeue.model.when import When
+from litequeue.store import enqueue
+from litequeue.store.listing import optional_time
+from litequeue.store.schema import HELD, jobs, lanes, meta, schedules
+from litequeue.store.sql import Statement, p, to_json
+from litequeue.store.transaction import Transaction
+
+
+class Stored(Struct, frozen=True):
+    """A schedule's row."""
+
+    namespace: str
+    name: str
+    task: str
+    rule: str
+    rule_text: str
+    tz: str | None
+    job: str
+    missed: str
+    overlap: str
+    declared: int
+    paused: int
+    revision: int
+    anchor: int
+    position: int
+    next_at: int | None
+    last_at: int | None
+    last_job: int | None
+    missed_count: int
+    skipped_count: int
+
+    def new_job(self) -> NewJob:
+        try:
+            return msgspec.json.decode(self.job, type=NewJob)
+        except msgspec.DecodeError as error:
+            raise InvalidValue(
+                f"Schedule {self.name!r} is damaged ({error}). Add it again."
+            ) from error
+
+    def info(self) -> ScheduleInfo:
+        return ScheduleInfo(
+            name=self.name,
+            namespace=self.namespace,
+            task=self.task,
+            when=self.rule_text,
+            tz=self.tz,
+            paused=bool(self.paused),
+            next_at=None if self.paused else optional_time(self.next_at),
+            last_at=optional_time(self.last_at),
+            last_job_id=self.last_job,
+            missed_count=self.missed_count,
+            skipped_count=self.skipped_count,
+        )
+
+
+_FIELDS = Stored.__struct_fields__
+_ALL = select(*schedules.c[_FIELDS])
+_THIS = (schedules.c.namespace == p.namespace, schedules.c.name == p.name)
+_GET = Statement(_ALL.where(*_THIS))
+_CHANGED = Statement(_ALL.where(schedules.c.revision > p.revision))
+_PUT = Statement(
+    insert(schedules).values({name: getattr(p, name) for name in _FIELDS}),
+    tail="ON CONFLICT (namespace, name) DO UPDATE SET "
+    + ", ".join(f"{name} = excluded.{name}" for name in _FIELDS[2:]),
+)
+_DELETE = Statement(delete(schedules).where(*_THIS))
+_NEXT_REVISION = Statement(
+    update(meta)
+    .where(meta.c.name == "schedules")
+    .values(value=meta.c.value + 1)
+    .returning(meta.c.value)
+)
+_RUNS = select(func.max(jobs.c.id + 0)).where(
+    exists().where(lanes.c.id == jobs.c.lane, lanes.c.namespace == p.namespace)
+)
+_UNFINISHED = [stage for stage in Stage if not stage.finished]
+_LAST_OPEN_RUN = Statement(
+    select(
+        _RUNS.where(jobs.c.stage.in_(_UNFINISHED), jobs.c.schedule == p.name).scalar_subquery(),
+        _RUNS.where(HELD, func.coalesce(jobs.c.schedule, "") == p.name).scalar_subquery(),
+    )
+)
+
+
+def find(tx: Transaction, namespace: str, name: str) -> Stored | None:
+    row = tx.first(_GET, namespace=namespace, name=name)
+    return Stored(*row) if row else None
+
+
+def _get(tx: Transaction, namespace: str, name: str) -> Stored:
+    if stored := find(tx, namespace, name):
+        return stored
+    raise ScheduleNotFound(
+        f"Namespace {namespace!r} has no schedule {name!r}. List the schedules to see their names."
+    )
+
+
+def changed_since(tx: Transaction, revision: int) -> list[Stored]:
+    """The schedules that were added or edited after a revision. Firing one is no edit."""
+    return [Stored(*row) for row in tx.all(_CHANGED, revision=revision)]
+
+
+def _put(tx: Transaction, stored: Stored, **changes: Any) -> Stored:
+    stored = msgspec.structs.replace(stored, **changes)
+    tx.run(_PUT, **msgspec.structs.asdict(stored))
+    return stored
+
+
+def _edit(tx: Transaction, stored: Stored, **changes: Any) -> None:
+    tx.news = True
+    _put(tx, stored, revision=tx.column(_NEXT_REVISION)[0], **changes)
+
+
+def as_stored(schedule: Schedule, old: Stored | None, now: int) -> Stored:
+    """The row for a schedule. It keeps the old row's position, unless the rule has changed."""
+    when = schedule.when
+    fields: dict[str, Any] = dict.fromkeys(
+        ("paused", "revision", "missed_count", "skipped_count"), 0
+    )
+    fields |= msgspec.structs.asdict(old) if old else {"last_at": None, "last_job": None}
+    if old is None or old.rule != when.to_json():
+        fields |= {"anchor": now, "position": now, "next_at": when.next_after(now, now)}
+    fields |= {
+        "namespace": schedule.namespace,
+        "name": schedule.name,
+        "task": schedule.job.options.task,
+        "rule": when.to_json(),
+        "rule_text": when.text,
+        "tz": when.tz,
+        "job": to_json(schedule.job),
+        "missed": schedule.missed,
+        "overlap": schedule.overlap,
+        "declared": int(schedule.declared),
+    }
+    return Stored(**fields)
+
+
+def save(tx: Transaction, *defined: Schedule) -> None:
+    for schedule in defined:
+        old = find(tx, schedule.namespace, schedule.name)
+        if (new := as_stored(schedule, old, tx.now)) != old:
+            _edit(tx, new)
+
+
+def remove(tx: Transaction, namespace: str, name: str) -> None:
+    _get(tx, namespace, name)
+    tx.run(_DELETE, namespace=namespace, name=name)
+
+
+def pause(tx: Transaction, namespace: str, name: str) -> None:
+    _edit(tx, _get(tx, namespace, name), paused=1)
+
+
+def resume(tx: Transaction, namespace: str, name: str) -> None:
+    """Goes on from now. The slots of the pause were not missed, so none is caught up."""
+    stored = _get(tx, namespace, name)
+    if stored.paused:
+        position = max(stored.position, tx.now)
+        next_at = When.from_json(stored.rule).next_after(position, stored.anchor)
+        _edit(tx, stored, paused=0, position=position, next_at=next_at)
+
+
+def run_now(tx: Transaction, namespace: str, name: str) -> int:
+    """Enqueues an extra run. If runs may not overlap, it waits for the unfinished one."""
+    stored = _get(tx, namespace, name)
+    job_id = _add_run(tx, stored.new_job(), tx.now, _run_in_the_way(tx, stored))
+    _put(tx, stored, last_at=tx.now, last_job=job_id)
+    return job_id
+
+
+def fire(tx: Transaction, seen: Stored, plan: Plan) -> Stored | None:
+    """Carries out a plan, unless the schedule has moved since `seen`. Returns its row."""
+    stored = find(tx, seen.namespace, seen.name)
+    if stored is None or (stored.position, stored.revision) != (seen.position, seen.revision):
+        return stored
+    changes: dict[str, Any] = {"position": plan.last, "next_at": plan.next_at}
+    changes["missed_count"] = stored.missed_count + plan.missed_count
+    if plan.slots:
+        behind = _run_in_the_way(tx, stored)
+        # Whoever asked for every missed slot gets them, behind the run that the outage cut short.
+        catching_up = len(plan.slots) > 1 or tx.now - plan.slots[0] > clock.MINUTE
+        if behind is None or (stored.missed == "all" and catching_up):
+            job = stored.new_job()
+            for slot in plan.slots:
+                behind = _add_run(tx, job, slot, behind)
+            changes |= {"last_at": plan.slots[-1], "last_job": behind}
+        else:
+            changes["skipped_count"] = stored.skipped_count + len(plan.slots)
+    return _put(tx, stored, **changes)
+
+
+def _run_in_the_way(tx: Transaction, stored: Stored) -> int | None:
+    if stored.overlap == "allow":
+        return None
+    unfinished, held = tx.first(_LAST_OPEN_RUN, namespace=stored.namespace, name=stored.name)
+    return unfinished or held  # type: ignore[no-any-return]
+
+
+def _add_run(tx: Transaction, job: NewJob, slot: int, behind: int | None) -> int:
+    options = msgspec.structs.replace(job.options, at=slot)
+    return enqueue.add(tx, options, [job.arguments], behind)[0]

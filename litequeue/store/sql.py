@@ -1,0 +1,127 @@
+"""Turns SQLAlchemy Core statements into text for the driver, once each.
+
+Constants are written into the text, so that the planner can match partial indexes. Whatever comes
+from a user goes in through `p`, and never any other way.
+"""
+
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any, Literal
+
+import msgspec
+from sqlalchemy import (
+    ColumnClause,
+    ColumnElement,
+    FromClause,
+    Table,
+    column,
+    insert,
+    literal_column,
+    quoted_name,
+    select,
+    table,
+    true,
+)
+from sqlalchemy.dialects import registry
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql import ClauseElement
+
+#: A driver's placeholders. "qmark" is SQLite's; the others are PostgreSQL drivers'.
+Style = Literal["qmark", "format", "numeric_dollar"]
+
+
+class _Parameters:
+    def __getattr__(self, name: str) -> ColumnClause[Any]:
+        return literal_column(f"${name}")
+
+
+#: `p.name` is the value passed as `name=` when the statement runs.
+p = _Parameters()
+
+
+class _Either(ColumnElement[Any]):
+    inherit_cache = False
+
+    def __init__(self, sqlite: ColumnElement[Any], postgresql: ColumnElement[Any]) -> None:
+        self.forms = {"sqlite": sqlite, "postgresql": postgresql}
+
+
+@compiles(_Either)
+def _compile_either(element: _Either, compiler: Any, **options: Any) -> str:
+    return str(compiler.process(element.forms[compiler.dialect.name], **options))
+
+
+#: The counter shard of this connection.
+SHARD = _Either(literal_column("0"), literal_column("pg_backend_pid()"))
+
+
+def among(value: ColumnElement[Any], name: str = "ids") -> ColumnElement[bool]:
+    """Whether `value` is in a list of integers, which is passed as `name=to_json(ids)`."""
+    return _Either(
+        value.op("IN")(literal_column(f"(SELECT value FROM json_each(${name}))")),
+        value.op("=")(literal_column(f"ANY(CAST(translate(${name}, '[]', '{{}}') AS BIGINT[]))")),
+    )
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def given(width: int) -> FromClause:
+    """The rows passed to `Transaction.many`, as a table of `column1`, `column2` and so on."""
+    columns: list[ColumnClause[Any]] = [column(f"column{n + 1}") for n in range(width)]
+    return table(quoted_name("(VALUES $rows)", quote=False), *columns).alias("given")
+
+
+@cache
+def dialect_for(style: Style) -> Any:
+    return registry.load("sqlite" if style == "qmark" else "postgresql.psycopg")()
+
+
+class Statement:
+    """`row` names the columns whose types the `given` rows have. `tail` is appended as it is."""
+
+    def __init__(
+        self, clause: ClauseElement, *, row: Iterable[ColumnElement[Any]] = (), tail: str = ""
+    ) -> None:
+        self._clause, self._row, self._tail = clause, tuple(row), tail
+        self._texts: dict[Style, str] = {}
+        self._rendered: dict[tuple[Style, int], tuple[str, list[str]]] = {}
+
+    def render(self, style: Style, rows: int = 0) -> tuple[str, list[str]]:
+        """The text, and the names of its parameters in order."""
+        try:
+            return self._rendered[style, rows]
+        except KeyError:
+            return self._rendered.setdefault((style, rows), self._render(style, rows))
+
+    def _render(self, style: Style, rows: int) -> tuple[str, list[str]]:
+        dialect = dialect_for(style)
+        if style not in self._texts:
+            compiled = self._clause.compile(dialect=dialect, compile_kwargs={"literal_binds": True})
+            self._texts[style] = f"{compiled} {self._tail}"
+        text = self._texts[style]
+        names = re.findall(r"\$([a-z_]+)", text)
+        # PostgreSQL cannot tell the type of a placeholder in VALUES.
+        cells = [
+            "$cell" if style == "qmark" else f"CAST($cell AS {each.type.compile(dialect)})"
+            for each in self._row
+        ]
+        text = text.replace("$rows", ", ".join([f"({', '.join(cells)})"] * rows))
+        numbers = itertools.count(1)
+        mark = {"qmark": "?", "format": "%s", "numeric_dollar": "${}"}[style]
+        return re.sub(r"\$[a-z_]+", lambda _: mark.format(next(numbers)), text), names
+
+
+def insert_rows(
+    into: Table, names: Sequence[str], tail: str = "", **shared: ColumnElement[Any]
+) -> Statement:
+    """Inserts `given` rows of the columns `names`, each also with the `shared` values."""
+    rows = given(len(names))
+    # Without a WHERE, SQLite reads a following ON CONFLICT as part of a join.
+    source = select(*rows.c, *shared.values()).where(true())
+    return Statement(
+        insert(into).from_select([*names, *shared], source), row=into.c[*names], tail=tail
+    )

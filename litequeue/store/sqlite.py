@@ -1,0 +1,334 @@
+"""The SQLite dialect: one writing connection per process, a few readers, and the WAL's upkeep."""
+
+import os
+import sqlite3
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from litequeue.model import clock
+from litequeue.model.errors import DatabaseUnavailable, InvalidValue, UnusableDatabase
+from litequeue.store import connections, database, format
+from litequeue.store.borrowed import Borrowed, another_database
+from litequeue.store.connections import Connections, Seat
+from litequeue.store.database import Database, Presence, Work
+from litequeue.store.group_commit import GroupCommit, StillWaiting
+from litequeue.store.sqlite_workers import FilePresence, WorkerFolder
+from litequeue.store.transaction import Access, Transaction
+
+T = TypeVar("T")
+
+#: The WAL is checkpointed when it passes this size, and then cut back to it.
+WAL_LIMIT = 8 << 20
+_LOCKED = (
+    "another connection holds the write lock. If that is your own open transaction, pass it as "
+    "connection=; otherwise end the long write."
+)
+_CAUSES = {
+    sqlite3.SQLITE_BUSY: _LOCKED,
+    sqlite3.SQLITE_LOCKED: _LOCKED,
+    sqlite3.SQLITE_PROTOCOL: _LOCKED,
+    sqlite3.SQLITE_FULL: "the disk is full. Free some space.",
+    sqlite3.SQLITE_IOERR: "the disk gave an I/O error. It may be full or failing.",
+    sqlite3.SQLITE_READONLY: "it is read-only. Make the file and its folder writable.",
+    sqlite3.SQLITE_CANTOPEN: "it cannot be opened. Check that it exists, and its permissions.",
+}
+
+
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+class SQLite(Database):
+    single_writer = True
+    _driver_error = sqlite3.Error
+
+    def __init__(self, path: Path, *, durable: bool, create: bool) -> None:
+        super().__init__(str(path))
+        self.path = path
+        self._wal = f"{path}-wal"
+        self._durable, self._create = durable, create
+        self._folder = WorkerFolder(path)
+        self._writers = Connections(self._connect_writer, 1)
+        self._checkpointers = Connections(self._connect, 1)
+        self._readers = Connections(self._connect_reader, 4)
+        self._writer = self._writers.all[0]
+        self._line = GroupCommit(self._transact, self._retry, lambda e: _code(e) in _CAUSES)
+        # `data_version` is blind to the writer's own commits, so they are counted here.
+        self._news = 0
+        self._next_wal_check, self._checkpoint_at = 0.0, WAL_LIMIT
+        try:
+            self._open()
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self) -> None:
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise UnusableDatabase(
+                f"litequeue needs SQLite 3.35, and this Python has {sqlite3.sqlite_version}."
+            )
+        try:
+            _prepare(self.path, self._create)
+        except OSError as error:
+            raise UnusableDatabase(
+                f"Cannot open {self.path}: {error.strerror}. Choose a folder that you can write to."
+            ) from error
+        ours = self.read(lambda tx: format.check(tx, self.location))
+        if self._create:
+            # The switch ignores `busy_timeout` beside a writer, so it needs our own retries.
+            self._retry(self._switch_to_wal, clock.awake() + database.PATIENCE)
+            if not ours:
+                self.write(lambda tx: format.create(tx, self.location))
+        elif not ours:
+            raise format.not_ours(self.location)
+
+    def _switch_to_wal(self) -> None:
+        with self._writer.lock:
+            [(mode,)] = self._writer.connection().execute("PRAGMA journal_mode = WAL").fetchall()
+        if mode != "wal":
+            raise UnusableDatabase(f"{self.path} cannot use WAL mode. Move it to a local disk.")
+
+    def _connect(self, mode: str = "rw") -> sqlite3.Connection:
+        if connections.inherited(self.path):
+            raise UnusableDatabase(
+                f"This process was forked while another connection had {self.path} open, and "
+                "SQLite would lose its writes. Close the application's own connections to that "
+                "file before forking."
+            )
+        connection = sqlite3.connect(
+            f"{self.path.as_uri()}?mode={mode}",
+            uri=True,
+            timeout=0,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
+        )
+        try:
+            connection.executescript(
+                f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'};"
+                f"PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_LIMIT};"
+                "PRAGMA wal_autocheckpoint = 0; PRAGMA temp_store = MEMORY;"
+            )
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _connect_writer(self) -> sqlite3.Connection:
+        self._news += 1  # A new connection's `data_version` starts over.
+        return self._connect()
+
+    def _connect_reader(self) -> sqlite3.Connection:
+        # The last writable connection to close folds the WAL into the file, which an onlooker
+        # must not do. But with no WAL there, a read-only one would leave an empty one behind.
+        return self._connect("ro" if not self._create and os.path.exists(self._wal) else "rw")
+
+    def _read(self, work: Work[T]) -> T:
+        seat = self._readers.pick()
+        with seat.lock:
+            connection = seat.connection()
+            try:
+                return work(Transaction(connection.execute("BEGIN"), "qmark", self.now(), {}))
+            finally:
+                connection.rollback()
+
+    def _write(self, work: Work[T], access: Access, deadline: float) -> T:
+        try:
+            return self._line.submit(work, access is Access.APPEND, deadline)
+        except StillWaiting:
+            raise self._unavailable(self.trouble or _LOCKED) from None
+
+    def _transact(self, work: Work[None]) -> None:
+        with self._writer.lock:
+            connection, tx = self._writer.connection(), None
+            changes = connection.total_changes
+            try:
+                cursor = connection.execute("BEGIN IMMEDIATE")
+                tx = Transaction(cursor, "qmark", self.now(), self._lanes)
+                tx.read_version = self._version
+                work(tx)
+                tx.flush()
+                tx.committed = True
+                cursor.execute("COMMIT")
+            except BaseException as error:
+                if tx and (connection.in_transaction or isinstance(error, sqlite3.Error)):
+                    tx.committed = False
+                self._recover(self._writer, error)
+                raise
+            finally:
+                if tx and tx.committed and tx.news:
+                    self._news += 1
+            if connection.total_changes != changes:
+                self.trouble = None
+                self._tend_wal(connection)
+        self._lanes.update(tx.new_lanes)
+        if tx.news:
+            self._announce()
+
+    def _recover(self, seat: Seat[sqlite3.Connection], error: BaseException) -> None:
+        # The method, not the statement: on a full disk, SQLite has already rolled back.
+        seat.connection().rollback()
+        if _CAUSES.get(_code(error), _LOCKED) is not _LOCKED:
+            self.trouble = _CAUSES[_code(error)]
+            seat.discard()  # One that was opened read-only would stay so.
+
+    def _tend_wal(self, writer: sqlite3.Connection) -> None:
+        """Checkpoints while holding the write lock, in place of SQLite's automatic checkpoint.
+
+        That one races other processes' commits. Beside busy writers it never catches up, so the
+        WAL grows, and before SQLite 3.51.3 the race can corrupt the file.
+        """
+        now = clock.awake()
+        if now < self._next_wal_check:
+            return
+        self._next_wal_check = now + 0.005
+        # The commit stands whatever happens here, and a later one tries again.
+        with suppress(OSError, sqlite3.Error):
+            size = os.stat(self._wal).st_size
+            if size <= WAL_LIMIT:
+                self._checkpoint_at = WAL_LIMIT
+            if size <= self._checkpoint_at:
+                return
+            seat = self._checkpointers.all[0]
+            try:
+                writer.execute("BEGIN IMMEDIATE")
+                with seat.lock:
+                    seat.connection().execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+            finally:
+                writer.rollback()
+            # If a reader pins the WAL, do not pay for a futile checkpoint at every commit.
+            self._checkpoint_at = size + WAL_LIMIT // 16
+
+    def _announce(self) -> None:
+        super()._announce()
+        self._folder.hint()
+
+    @contextmanager
+    def _borrow(self, borrowed: Borrowed) -> Iterator[Transaction]:
+        driver, cursor = borrowed.driver, self._cursor_of(borrowed)
+        begins = not driver.in_transaction
+        # Without a BEGIN, releasing the savepoint would commit behind the caller's back.
+        cursor.execute("BEGIN IMMEDIATE" if begins else "SAVEPOINT litequeue")
+        try:
+            # A write first: SQLite does not wait for the lock when a read turns into a write.
+            cursor.execute("UPDATE litequeue_meta SET value = value WHERE 0")
+            yield Transaction(cursor, "qmark", self.now(), self._lanes)
+            if not begins:
+                cursor.execute("RELEASE litequeue")
+            elif _autocommits(driver):
+                cursor.execute("COMMIT")  # Our own transaction: the caller has none.
+        except BaseException:
+            if driver.in_transaction and begins:
+                cursor.execute("ROLLBACK")
+            elif driver.in_transaction:
+                cursor.execute("ROLLBACK TO litequeue")
+                cursor.execute("RELEASE litequeue")
+            raise
+        # We will not see the commit, but a hinted worker polls quickly for a while.
+        self._announce()
+
+    def _cursor_of(self, borrowed: Borrowed) -> Any:
+        if not hasattr(borrowed.driver, "isolation_level") or hasattr(borrowed.driver, "info"):
+            raise another_database(self.location, "not SQLite")
+        try:
+            cursor = borrowed.dbapi.cursor()
+        except sqlite3.ProgrammingError as error:
+            raise InvalidValue(f"connection cannot be used: {error}") from error
+        if isinstance(cursor, sqlite3.Cursor):
+            cursor.row_factory = None
+        cursor.execute("PRAGMA database_list")
+        file = cursor.fetchall()[0][2]
+        if not (file and os.path.exists(file) and self.path.samefile(file)):
+            raise another_database(self.location, file or "in memory")
+        return cursor
+
+    def _cause(self, error: Exception) -> str | None:
+        if _code(error) == sqlite3.SQLITE_NOTADB:
+            raise _not_a_database(self.path) from error
+        return _CAUSES.get(_code(error))
+
+    def version(self) -> Hashable:
+        with self._writer.lock:
+            try:
+                return self._version()
+            except sqlite3.Error:
+                return object()  # Unknown, so the worker tries a write, and reports that.
+
+    def _version(self) -> Hashable:
+        return self._writer.connection().execute("PRAGMA data_version").fetchall()[0], self._news
+
+    def attend(self, worker: int) -> Presence:
+        try:
+            return FilePresence(self._folder, worker)
+        except OSError as error:
+            raise DatabaseUnavailable(
+                f"Cannot take a worker's lock in {self._folder.path}: {error.strerror}. "
+                "Make that folder writable."
+            ) from error
+
+    def living(self, workers: Collection[int]) -> set[int]:
+        return set(filter(self._folder.alive, workers))
+
+    def forget(self, worker: int) -> None:
+        self._folder.forget(worker)
+
+    def backup(self, path: Path) -> None:
+        if path.exists():
+            raise InvalidValue(f"{path} exists already. Back up to a new file, or remove that one.")
+        # Under another name until it is whole, so that no one takes half a copy for a backup.
+        partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.partial")
+
+        def copy(tx: Transaction) -> None:
+            format.check(tx, self.location)  # A read, to fix the snapshot.
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with closing(sqlite3.connect(partial)) as target:
+                    tx.cursor.connection.backup(target)
+                partial.replace(path)
+            except (OSError, sqlite3.Error) as error:
+                with suppress(OSError):
+                    partial.unlink()
+                raise InvalidValue(f"Cannot write the backup {path}: {error}.") from error
+
+        self.read(copy)
+
+    def close(self) -> None:
+        for each in (self._readers, self._checkpointers, self._writers):
+            each.close()
+
+
+def _autocommits(driver: Any) -> bool:
+    explicit = getattr(driver, "autocommit", None)  # Python 3.12 and later.
+    return explicit if isinstance(explicit, bool) else driver.isolation_level is None
+
+
+def _not_a_database(path: Path) -> UnusableDatabase:
+    return UnusableDatabase(f"{path} is not an SQLite database. Check the path.")
+
+
+def _prepare(path: Path, create: bool) -> None:
+    """Makes sure that a file is there to open, without opening it.
+
+    Closing any descriptor of the file would drop the locks of this process's connections to it.
+    """
+    if not path.exists():
+        if not create:
+            raise UnusableDatabase(f"{path} does not exist. Check the path.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    # SQLite would take a file of one byte for an empty database, and overwrite it.
+    elif not path.is_file() or path.stat().st_size == 1:
+        raise _not_a_database(path)
+    if not create:
+        return
+    for each in (path.parent, path):
+        if each.exists() and not os.access(each, os.W_OK):
+            raise UnusableDatabase(
+                f"Cannot open {path}: {each} is read-only. Make it writable, or choose another "
+                "place for the database."
+            )
+    try:
+        sqlite3.connect(path).close()
+    except sqlite3.Error as error:
+        raise UnusableDatabase(f"Cannot create {path}: {error}. Choose another place.") from error

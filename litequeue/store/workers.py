@@ -1,0 +1,124 @@
+"""The register of workers, and the recovery of the jobs that a lost one held."""
+
+from dataclasses import dataclass
+
+import msgspec
+from sqlalchemy import delete, insert, select
+
+from litequeue.model import clock
+from litequeue.model.options import Lane
+from litequeue.model.transitions import Claim, Ending, Outcome
+from litequeue.model.values import ErrorInfo, WorkerInfo
+from litequeue.store.claim import claim_columns
+from litequeue.store.database import Database
+from litequeue.store.finish import Recorded, finish
+from litequeue.store.lanes import NAMES
+from litequeue.store.schema import HELD, jobs, lanes, workers
+from litequeue.store.sql import Statement, among, p, to_json
+from litequeue.store.transaction import Transaction
+
+_BEAT = Statement(
+    insert(workers).values(id=p.id, stall_timeout=p.stall_timeout, profile=p.profile),
+    tail="ON CONFLICT (id) DO UPDATE "
+    "SET beat = litequeue_workers.beat + 1, profile = excluded.profile",
+)
+_LEAVE = Statement(delete(workers).where(among(workers.c.id)))
+_PROFILES = Statement(select(workers.c.id, workers.c.profile))
+_holders = select(jobs.c.holder).where(HELD).distinct().subquery()
+_PULSES = Statement(
+    select(_holders.c.holder, workers.c.beat, workers.c.stall_timeout).outerjoin(
+        workers, workers.c.id == _holders.c.holder
+    )
+)
+_HOLDINGS = Statement(
+    select(jobs.c.id, jobs.c.token, jobs.c.cancel_requested).where(jobs.c.holder == p.worker)
+)
+_CLAIMS = Statement(
+    select(jobs.c.started_at, jobs.c.lane, jobs.c.token, *NAMES, *claim_columns(jobs.c.attempt))
+    .join_from(jobs, lanes, lanes.c.id == jobs.c.lane)
+    .where(jobs.c.holder == p.worker)
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """What a worker is and what it serves. None serves all."""
+
+    host: str
+    pid: int
+    threads: int
+    started_at: int
+    namespace: str | None
+    queues: tuple[str, ...] | None
+    tasks: frozenset[str]
+
+    def serves(self, lane: Lane) -> bool:
+        return (
+            lane.task in self.tasks
+            and self.namespace in (None, lane.namespace)
+            and (self.queues is None or lane.queue in self.queues)
+        )
+
+    def info(self) -> WorkerInfo:
+        started_at = clock.to_datetime(self.started_at)
+        return WorkerInfo(self.host, self.pid, self.threads, self.queues, started_at)
+
+
+@dataclass(frozen=True, slots=True)
+class Pulse:
+    """A worker that holds jobs. Without `stall_timeout`, only its lock can show it gone."""
+
+    worker: int
+    beat: int | None
+    stall_timeout: int | None
+
+
+def beat(tx: Transaction, worker: int, profile: Profile, stall_timeout: int | None) -> None:
+    """Registers a worker, or shows that it still makes progress."""
+    tx.run(_BEAT, id=worker, profile=to_json(profile), stall_timeout=stall_timeout)
+
+
+def leave(tx: Transaction, *ids: int) -> None:
+    tx.run(_LEAVE, ids=to_json(ids))
+
+
+def registered(tx: Transaction) -> list[int]:
+    return tx.column(_PROFILES)
+
+
+def live(db: Database, namespace: str | None, patience: float | None = None) -> list[Profile]:
+    """The living workers that serve a namespace, oldest first."""
+    stored = dict(db.read(lambda tx: tx.all(_PROFILES), patience))
+    profiles = [msgspec.json.decode(stored[worker], type=Profile) for worker in db.living(stored)]
+    serving = [
+        each for each in profiles if namespace is None or each.namespace in (None, namespace)
+    ]
+    return sorted(serving, key=lambda profile: profile.started_at)
+
+
+def pulses(tx: Transaction) -> list[Pulse]:
+    return [Pulse(*row) for row in tx.all(_PULSES)]
+
+
+def holdings(tx: Transaction, worker: int) -> dict[tuple[int, int], bool]:
+    """For each (job id, token) that a worker holds, whether someone asked to cancel it."""
+    return {(row[0], row[1]): bool(row[2]) for row in tx.all(_HOLDINGS, worker=worker)}
+
+
+def outcomes_for(
+    tx: Transaction, worker: int, ending: Ending, error: ErrorInfo | None = None
+) -> list[Outcome]:
+    """An outcome for every job that a worker holds."""
+    return [
+        Outcome(
+            Claim(lane, Lane(*row[:4]), token, *row[4:]), ending, started_at, tx.now, None, error
+        )
+        for started_at, lane, token, *row in tx.all(_CLAIMS, worker=worker)
+    ]
+
+
+def recover(tx: Transaction, seen: Pulse, reason: str) -> list[Recorded]:
+    """Takes back the jobs of a dead or frozen worker, unless it has stirred since `seen`."""
+    if seen not in pulses(tx):
+        return []
+    return finish(tx, outcomes_for(tx, seen.worker, Ending.CRASHED, ErrorInfo("Crash", reason)))
