@@ -1,0 +1,280 @@
+"""A worker's turn: one transaction that writes outcomes, promotes due jobs and claims the next."""
+
+import os
+import secrets
+import socket
+import sys
+import traceback
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from litequeue.model import clock, text
+from litequeue.model.errors import DatabaseUnavailable
+from litequeue.model.transitions import Ending, Outcome
+from litequeue.model.values import Event
+from litequeue.store import claim, due, gates, listing, workers
+from litequeue.store.database import Database
+from litequeue.store.due import Agenda
+from litequeue.store.finish import Recorded
+from litequeue.store.transaction import Access, Transaction
+from litequeue.store.workers import Profile
+from litequeue.worker import ahead
+from litequeue.worker.outbox import Outbox
+from litequeue.worker.picker import Picked, Picker
+from litequeue.worker.registry import Registry
+from litequeue.worker.report import Events, log_attempts
+from litequeue.worker.run import Run
+from litequeue.worker.runner import Runner
+
+#: Seconds after its timeout in which a handler may still stop by itself.
+GRACE = 0.2
+# After an outage, claims wait this many seconds at most for overdue jobs to be put in order.
+_SORTING = 0.5
+
+
+@dataclass(slots=True)
+class _Turn:
+    """What a turn's transaction did. None of it counts until the commit."""
+
+    version: Hashable
+    agenda: Agenda
+    recorded: list[Recorded]
+    events: list[Event]
+    picked: Picked = field(default_factory=Picked)
+    to_signal: list[Run] = field(default_factory=list)
+    orphans: list[Outcome] = field(default_factory=list)
+    behind: bool = False
+    beat: bool = False
+
+
+class Dispatcher:
+    """Only one thread uses it. With `inline`, that thread also runs the jobs."""
+
+    def __init__(
+        self,
+        db: Database,
+        registry: Registry,
+        threads: int,
+        queues: tuple[str, ...] | None,
+        *,
+        inline: bool = False,
+    ) -> None:
+        self.id = secrets.randbits(52) + 1
+        self._db, self._registry = db, registry
+        self._profile = Profile(
+            socket.gethostname(),
+            os.getpid(),
+            threads,
+            db.now(),
+            registry.namespace,
+            queues,
+            frozenset(),
+        )
+        # No heartbeat can be written while the only thread is in a handler.
+        self._stall_timeout = None if inline else registry.stall_timeout
+        self.runner = Runner(db, registry)
+        self.events = Events(registry, inline=inline)
+        self.outbox = Outbox(db, self.events, self.runner.progressed)
+        self._picker = Picker(registry, claims_ahead=not inline)
+        #: Claimed, and their outcomes not yet taken.
+        self.busy: set[Run] = set()
+        #: Recorded already, while their threads go on.
+        self.detached: set[Run] = set()
+        self._timed: set[Run] = set()
+        self.agenda = Agenda()
+        self._picked = Picked()
+        self._seen: Hashable = None
+        self._registered = self._claiming = False
+        self._next_beat = 0.0
+        self._behind_since: float | None = None
+        self._report: _Turn | None = None
+
+    @property
+    def free(self) -> int:
+        threads = self._profile.threads
+        return threads - len(self.busy) - max(len(self.detached) - threads, 0)
+
+    @property
+    def more(self) -> bool:
+        """Whether the last turn left work for the next."""
+        return self._picked.more or self._behind_since is not None
+
+    @property
+    def limited(self) -> bool:
+        return self._picked.limited
+
+    @property
+    def settled(self) -> bool:
+        return not (self.busy or self.outbox or self.outbox.stuck or self.more)
+
+    def next_at(self) -> int | None:
+        """When time alone will give a turn something to do."""
+        times = (self.agenda.due_at, self.agenda.expires_at, self._picked.retry_at)
+        return min((time for time in times if time is not None), default=None)
+
+    def collect(self, runs: list[Run]) -> None:
+        """Takes the outcomes of runs whose threads are done with them."""
+        self._picker.pace.measure(runs)
+        self.busy.difference_update(runs)
+        self._timed.difference_update(runs)
+        outcomes = self.outbox.outcomes
+        for run in runs:
+            if run.detached:
+                # Its late result is dropped, and all that is left is to let go of the job.
+                self.detached.remove(run)
+                outcomes.append(msgspec.structs.replace(run.detached, held=False))
+            else:
+                outcomes.append(run.outcome or run.unstarted(self._db.now()))
+
+    def enforce_timeouts(self) -> None:
+        for run in list(self._timed):
+            if run.deadline and clock.awake() > run.deadline + GRACE and not run.outcome:
+                frame = sys._current_frames().get(run.thread or 0)
+                where = "".join(traceback.format_stack(frame)) if frame else ""
+                self._detach(
+                    run, self.runner.timed_out(run, text.storable(where, text.TRACEBACK_LENGTH))
+                )
+
+    def abandon(self) -> None:
+        """Records the running jobs as interrupted, because the process is about to end."""
+        now = self._db.now()
+        for run in [run for run in self.busy if not run.outcome]:
+            self._detach(run, Outcome(run.claim, Ending.INTERRUPTED, run.started_at or now, now))
+
+    def _detach(self, run: Run, outcome: Outcome) -> None:
+        run.detached = msgspec.structs.replace(outcome, held=True)
+        self.outbox.outcomes.append(run.detached)
+        self.busy.remove(run)
+        self._timed.discard(run)
+        self.detached.add(run)
+
+    def look_again(self) -> None:
+        """Makes the next turn assume nothing."""
+        self._seen = None
+
+    def needs_turn(self, claiming: bool) -> bool:
+        self.outbox.take_notes()
+        next_at = self.next_at()
+        return (
+            bool(self.outbox)
+            or self.more
+            or claiming > self._claiming
+            or len(self._registry.handlers) != len(self._profile.tasks)
+            or self._beat_due(())
+            or (next_at is not None and next_at <= self._db.now())
+            or self._db.version() != self._seen
+        )
+
+    def _beat_due(self, claimed: Sequence[Run]) -> bool:
+        # While writes are failing, a beat is also how we learn that they work again.
+        if not self._registered or self._db.trouble:
+            return True
+        return bool(self.busy or self.detached or claimed) and clock.awake() >= self._next_beat
+
+    def turn(self, claiming: bool, patience: float | None = None) -> list[Run]:
+        """Returns the runs that it claimed."""
+        if len(self._registry.handlers) != len(self._profile.tasks):
+            self._profile = replace(self._profile, tasks=frozenset(self._registry.handlers.copy()))
+            self._registered, self._seen = False, None
+        self.outbox.take_notes()
+        try:
+            turn = self._db.write(lambda tx: self._turn(tx, claiming), Access.SHARED, patience)
+        except DatabaseUnavailable:
+            raise
+        except Exception:
+            if not self.outbox:
+                raise
+            self.outbox.isolate()
+            self.outbox.write_stuck(patience)
+            return self.turn(claiming, patience)
+        self.outbox.clear()
+        self._accept(turn, claiming)
+        return turn.picked.runs
+
+    def _turn(self, tx: Transaction, claiming: bool) -> _Turn:
+        # Forgotten until the commit, so that nothing learned in a rolled-back turn is trusted.
+        seen, self._seen = self._seen, None
+        if not self._registered:
+            gates.nudge_all(tx)
+        turn = _Turn(tx.read_version(), self.agenda, *self.outbox.write(tx))
+        if changed := turn.version != seen or tx.news:
+            turn.agenda = due.agenda(tx)
+            self._check_holdings(tx, turn)
+        self._keep_agenda(tx, turn)
+        if changed or tx.news:
+            self._picker.invalidate()
+        sorting = turn.behind and clock.awake() < (self._behind_since or clock.awake()) + _SORTING
+        if claiming and not sorting:
+            turn.picked = self._picker.pick(tx, self._profile, self.free, self.busy)
+            self._claim(tx, turn)
+        if self._beat_due(turn.picked.runs):
+            workers.beat(tx, self.id, self._profile, self._stall_timeout)
+            turn.beat = True
+        return turn
+
+    def _check_holdings(self, tx: Transaction, turn: _Turn) -> None:
+        held = workers.holdings(tx, self.id)
+        for run in (*self.busy, *self.detached):
+            if held.pop((run.claim.id, run.claim.token), True):  # Cancelled, or lost.
+                turn.to_signal.append(run)
+        for outcome in self.outbox.stuck:
+            held.pop((outcome.claim.id, outcome.claim.token), None)
+        if held:
+            # Claimed by a commit that went through although we were told that it had failed.
+            outcomes = workers.outcomes_for(tx, self.id, Ending.UNSTARTED)
+            turn.orphans = [each for each in outcomes if (each.claim.id, each.claim.token) in held]
+
+    def _keep_agenda(self, tx: Transaction, turn: _Turn) -> None:
+        agenda = turn.agenda
+        if agenda.unchecked_waits:
+            gates.recheck(tx)
+            tx.news = True
+        if agenda.expires_at is not None and agenda.expires_at <= tx.now:
+            expired = due.expire(tx)
+            turn.events += self.events.of(tx, "cancelled", expired)
+            turn.behind = len(expired) == due.CHUNK
+            turn.agenda = due.agenda(tx)
+        if agenda.due_at is not None and agenda.due_at <= tx.now:
+            turn.behind |= due.promote(tx) == due.CHUNK
+            turn.agenda = due.agenda(tx)
+
+    def _claim(self, tx: Transaction, turn: _Turn) -> None:
+        runs = turn.picked.runs
+        claim.grant(tx, self.id, [run.claim for run in runs])
+        if runs and (self._registry.arounds or self._registry.subscribers):
+            infos = listing.infos(tx, [run.claim.id for run in runs])
+            for run, info in zip(runs, infos, strict=True):
+                run.info = info
+            if self._registry.subscribers:
+                turn.events += [Event("started", info) for info in infos]
+
+    def _accept(self, turn: _Turn, claiming: bool) -> None:
+        now, runs = clock.awake(), turn.picked.runs
+        self._seen, self.agenda, self._picked = turn.version, turn.agenda, turn.picked
+        self._claiming = claiming
+        self._behind_since = (self._behind_since or now) if turn.behind else None
+        if turn.beat:
+            self._registered = True
+            self._next_beat = now + self._registry.stall_timeout / clock.SECOND / 4
+        self.outbox.outcomes += turn.orphans
+        start_by = now + ahead.PATIENCE
+        for run in runs[max(self.free, 0) :]:
+            run.start_by = start_by
+        self.busy.update(runs)
+        for run in runs:
+            if run.timeout:
+                self._timed.add(run)
+            if run.handler.limits and run.handler.limits.rate:
+                self.outbox.expect_start(run)
+        for run in turn.to_signal:
+            run.signal()
+        self._report = turn
+
+    def report(self) -> None:
+        """Logs and publishes the last turn. It comes apart, so that jobs need not wait for it."""
+        turn, self._report = self._report, None
+        if turn:
+            log_attempts(turn.recorded)
+            self.events.publish(turn.events)

@@ -1,0 +1,49 @@
+"""Runs whatever is due in the calling thread, by the same turns as a worker."""
+
+import time
+from contextlib import closing
+
+from litequeue.store import workers
+from litequeue.store.database import Database
+from litequeue.worker import liveness
+from litequeue.worker.dispatcher import Dispatcher
+from litequeue.worker.registry import Registry
+from litequeue.worker.scheduler import Scheduler
+
+
+def run_due(db: Database, registry: Registry, raise_errors: bool) -> int:
+    dispatcher = Dispatcher(db, registry, 1, None, inline=True)
+    with closing(db.attend(dispatcher.id)), closing(dispatcher.runner):
+        try:
+            return _run(db, registry, dispatcher, raise_errors)
+        finally:
+            db.write(lambda tx: workers.leave(tx, dispatcher.id))
+
+
+def _run(db: Database, registry: Registry, dispatcher: Dispatcher, raise_errors: bool) -> int:
+    scheduler = Scheduler(db, registry)
+    others = liveness.Liveness(db, dispatcher.id, dispatcher.events)
+    others.check()
+    while others.undecided:
+        time.sleep(liveness.INTERVAL)
+        others.check()
+
+    def slot_due() -> bool:
+        next_at = scheduler.next_at(dispatcher.agenda.schedules_revision)
+        return next_at is not None and next_at <= db.now()
+
+    count = 0
+    errors: list[BaseException] = []
+    while True:
+        scheduler.fire(dispatcher.agenda.schedules_revision)
+        dispatcher.look_again()
+        runs = dispatcher.turn(claiming=not errors)
+        dispatcher.report()
+        if errors:
+            raise errors[0]
+        if not (runs or slot_due() or dispatcher.more):
+            return count
+        for run in runs:
+            dispatcher.runner.run(run, errors if raise_errors else None)
+        dispatcher.collect(runs)
+        count += len(runs)

@@ -1,0 +1,34 @@
+"""Prunes in small transactions, when a worker starts and from then on."""
+
+from litequeue.model import clock
+from litequeue.store import prune, workers
+from litequeue.store.database import Database
+from litequeue.worker.registry import Registry
+
+
+class Janitor:
+    def __init__(self, db: Database, registry: Registry) -> None:
+        self._db, self._registry = db, registry
+        self._interval = min(max(registry.retention / clock.SECOND / 4, 0.25), 60)
+        self._next_at = 0.0
+        #: Whether a round is under way.
+        self.more = False
+
+    def tidy(self, patience: float) -> None:
+        """Does one chunk of work, if any is due."""
+        if not self.more and clock.awake() < self._next_at:
+            return
+        self.more, self._next_at = False, clock.awake() + self._interval
+        namespace, retention = self._registry.namespace, self._registry.retention
+        self.more = self._db.write(
+            lambda tx: prune.prune(tx, namespace, retention), patience=patience
+        )
+        if not self.more:
+            self._forget_dead_workers(patience)
+
+    def _forget_dead_workers(self, patience: float) -> None:
+        registered = set(self._db.read(workers.registered, patience))
+        if dead := registered - self._db.living(registered):
+            self._db.write(lambda tx: workers.leave(tx, *dead), patience=patience)
+            for each in dead:
+                self._db.forget(each)

@@ -1,0 +1,67 @@
+"""Watches the other workers that hold jobs, and takes those jobs back from the dead and frozen."""
+
+from litequeue.model import clock
+from litequeue.model.values import Event
+from litequeue.store import workers
+from litequeue.store.database import Database
+from litequeue.store.finish import Recorded
+from litequeue.store.transaction import Transaction
+from litequeue.store.workers import Pulse
+from litequeue.worker.report import Events, log_attempts
+
+#: Seconds between checks.
+INTERVAL = 0.25
+
+
+class Liveness:
+    """Time counts against a worker only while this one is awake and the database takes writes."""
+
+    def __init__(self, db: Database, own_id: int, events: Events) -> None:
+        self._db, self._own_id, self._events = db, own_id, events
+        self._checked_at = float("-inf")
+        self._silent: dict[Pulse, float] = {}
+        self._lockless: dict[int, float] = {}
+
+    @property
+    def due(self) -> bool:
+        return clock.awake() >= self._checked_at + INTERVAL
+
+    @property
+    def undecided(self) -> bool:
+        """Whether a worker has lost its lock, and still has time to win it back."""
+        return bool(self._lockless)
+
+    def check(self, patience: float | None = None) -> None:
+        now = clock.awake()
+        # A long gap means that we were frozen too, which says nothing about the others.
+        passed, self._checked_at = min(now - self._checked_at, 2 * INTERVAL), now
+        # Put back only at the end, so that any trouble with the database restarts every count.
+        silent, lockless, self._silent, self._lockless = self._silent, self._lockless, {}, {}
+        pulses = [p for p in self._db.read(workers.pulses, patience) if p.worker != self._own_id]
+        living = self._db.living([pulse.worker for pulse in pulses]) if pulses else set()
+        silent = {pulse: silent.get(pulse, -passed) + passed for pulse in pulses}
+        lockless = {
+            pulse.worker: lockless.get(pulse.worker, -passed) + passed
+            for pulse in pulses
+            if pulse.worker not in living
+        }
+        for pulse in pulses:
+            limit = (pulse.stall_timeout or float("inf")) / clock.SECOND
+            if lockless.get(pulse.worker, -1) >= self._db.grace:
+                self._recover(pulse, "Its worker's process ended while it ran.", patience)
+                del lockless[pulse.worker]
+            elif silent[pulse] > limit:
+                self._recover(pulse, f"Its worker gave no sign of life for {limit:g} s.", patience)
+            elif silent[pulse] > limit / 3:
+                # A beat is overdue. If we cannot write either, that is no fault of the worker's.
+                self._db.write(lambda tx: None, patience=patience)
+        self._silent, self._lockless = silent, lockless
+
+    def _recover(self, pulse: Pulse, reason: str, patience: float | None) -> None:
+        def recover(tx: Transaction) -> tuple[list[Recorded], list[Event]]:
+            recorded = workers.recover(tx, pulse, reason)
+            return recorded, self._events.of_outcomes(tx, recorded)
+
+        recorded, events = self._db.write(recover, patience=patience)
+        log_attempts(recorded)
+        self._events.publish(events)

@@ -1,0 +1,121 @@
+"""What a worker has to write about its jobs. It keeps each item until a commit has taken it."""
+
+import msgspec
+
+from litequeue.model import clock, text
+from litequeue.model.errors import DatabaseUnavailable
+from litequeue.model.transitions import Outcome
+from litequeue.model.values import ErrorInfo, Event, Progress
+from litequeue.store import limits, steps
+from litequeue.store.database import Database
+from litequeue.store.finish import Recorded, finish
+from litequeue.store.transaction import Transaction
+from litequeue.worker.report import Events, log, log_attempts
+from litequeue.worker.run import Run
+
+#: Seconds between writes of progress.
+THROTTLE = 0.1
+# A handler's first line runs a little after we note its start.
+_START_MARGIN = 20_000
+
+
+class Outbox:
+    def __init__(self, db: Database, events: Events, progressed: set[Run]) -> None:
+        self._db, self._events, self._progressed = db, events, progressed
+        self.outcomes: list[Outcome] = []
+        #: Outcomes that failed by themselves. They stay out of shared transactions.
+        self.stuck: list[Outcome] = []
+        self._progress: dict[Run, Progress] = {}
+        self._starts: dict[Run, int] = {}
+        self._unconfirmed: set[Run] = set()
+        self._next_notes = self._next_stuck = 0.0
+
+    def __bool__(self) -> bool:
+        return bool(self.outcomes or self._progress or self._starts)
+
+    @property
+    def pending(self) -> bool:
+        """Whether any outcome is still to be written."""
+        return bool(self.outcomes or self.stuck)
+
+    def expect_start(self, run: Run) -> None:
+        """Notes a rate-limited job, whose real start time is still to be written."""
+        self._unconfirmed.add(run)
+
+    def take_notes(self) -> None:
+        """Picks up progress and start times: now for runs that ended, and throttled for others."""
+        if not (self._progressed or self._unconfirmed):
+            return
+        if everyone := clock.awake() >= self._next_notes:
+            self._next_notes = clock.awake() + THROTTLE
+        for run in list(self._progressed):
+            if everyone or run.outcome:
+                self._progressed.discard(run)  # Before reading, so that no later report is missed.
+                assert run.progress is not None
+                self._progress[run] = run.progress
+        for run in list(self._unconfirmed):
+            if run.outcome:
+                self._starts[run] = min(
+                    run.outcome.finished_at, run.outcome.started_at + _START_MARGIN
+                )
+            elif everyone and run.started_at:
+                self._starts[run] = run.started_at + _START_MARGIN
+        self._unconfirmed.difference_update(self._starts)
+
+    def write(self, tx: Transaction) -> tuple[list[Recorded], list[Event]]:
+        """Writes everything. Call `clear` after the commit."""
+        for run, at in self._starts.items():
+            limits.confirm_start(tx, run.claim, at)
+        saved = [
+            run.claim.id
+            for run, progress in self._progress.items()
+            if steps.save_progress(tx, run.claim, progress)
+        ]
+        events = self._events.of(tx, "progress", saved)
+        recorded = finish(tx, self.outcomes)
+        return recorded, events + self._events.of_outcomes(tx, recorded)
+
+    def clear(self) -> None:
+        self.outcomes = []
+        self._progress.clear()
+        self._starts.clear()
+
+    def isolate(self) -> None:
+        """After a shared transaction failed, has each outcome written by itself."""
+        self.stuck += self.outcomes
+        self._next_stuck = 0.0
+        self.clear()
+
+    def write_stuck(self, patience: float | None) -> None:
+        if not self.stuck or clock.awake() < self._next_stuck:
+            return
+        failure = None
+        for outcome in list(self.stuck):
+            try:
+                self._write_singly(outcome, patience)
+            except DatabaseUnavailable:
+                raise
+            except Exception as error:
+                failure = error
+            else:
+                self.stuck.remove(outcome)
+        self._next_stuck = clock.awake() + 1
+        if failure:
+            raise failure
+
+    def _write_singly(self, outcome: Outcome, patience: float | None) -> None:
+        def write(tx: Transaction) -> tuple[list[Recorded], list[Event]]:
+            recorded = finish(tx, [outcome])
+            return recorded, self._events.of_outcomes(tx, recorded)
+
+        try:
+            recorded, events = self._db.write(write, patience=patience)
+        except DatabaseUnavailable:
+            raise
+        except Exception as error:
+            log.warning("The outcome of job %d is recorded without its details.", outcome.claim.id)
+            note = ErrorInfo("ResultNotStored", text.storable(str(error), 1000))
+            outcome = msgspec.structs.replace(outcome, result=None, error=note)
+            recorded, events = self._db.write(write, patience=patience)
+        log_attempts(recorded)
+        self._events.publish(events)

@@ -1,0 +1,44 @@
+"""What the application's code has declared, and its settings, as a worker sees them."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any
+
+from litequeue.model.backoff import BackoffRule
+from litequeue.model.codec import Codec
+from litequeue.model.limits import Limits
+from litequeue.model.schedule import Schedule
+from litequeue.model.values import Event, JobInfo
+
+Around = Callable[[JobInfo], AbstractContextManager[Any]]
+Subscriber = Callable[[Event], object]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Handler:
+    """A task's function, and the options that follow the running code. A timeout of 0 is none."""
+
+    name: str
+    function: Callable[..., Any]
+    codec: Codec
+    retries: int
+    backoff: BackoffRule
+    timeout: int
+    limits: Limits | None
+
+
+@dataclass(slots=True)
+class Registry:
+    """Workers read this without a lock, so its dicts only ever grow, and its tuples are swapped."""
+
+    namespace: str | None
+    retention: int
+    stall_timeout: int
+    max_payload: int
+    #: By name and by alias.
+    handlers: dict[str, Handler] = field(default_factory=dict)
+    #: By namespace and name.
+    schedules: dict[tuple[str, str], Schedule] = field(default_factory=dict)
+    arounds: tuple[Around, ...] = ()
+    subscribers: tuple[Subscriber, ...] = ()
