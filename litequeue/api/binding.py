@@ -1,0 +1,45 @@
+"""What a `LiteQueue` shares with the tasks, jobs and queues that it hands out."""
+
+from litequeue.model import checks
+from litequeue.model.errors import Closed, InvalidValue
+from litequeue.model.options import DEFAULT, Scope
+from litequeue.store.database import Database
+from litequeue.worker.registry import Registry
+
+
+class Binding:
+    """The declared code, and the database that it is bound to for now."""
+
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self.bound: Database | None = None
+
+    @property
+    def db(self) -> Database:
+        if (db := self.bound) is None:
+            raise Closed("This LiteQueue is closed or not yet opened. Call lq.open(database).")
+        return db
+
+    def visible(self, namespace: str | None) -> str | None:
+        """The namespace that a call may look at. None is all of them."""
+        own = self.registry.namespace
+        if namespace is None:
+            return own
+        namespace = checks.name("namespace", namespace)
+        if own not in (None, namespace):
+            raise InvalidValue(
+                f"namespace is {namespace!r}, but this LiteQueue is confined to {own!r}. Use one "
+                "that was made without a namespace to reach others."
+            )
+        return namespace
+
+    def namespace(self, namespace: str | None) -> str:
+        """The one namespace that a call acts on."""
+        return self.visible(namespace) or DEFAULT
+
+    def scope(self, namespace: str | None, queue: str | None, task: str | None) -> Scope:
+        return Scope(
+            self.visible(namespace),
+            None if queue is None else checks.name("queue", queue),
+            None if task is None else checks.name("task", task),
+        )

@@ -1,0 +1,165 @@
+"""Turns decorated functions into tasks, and checks their options."""
+
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any, TypedDict
+
+from litequeue.api.binding import Binding
+from litequeue.api.task import Task, own_task
+from litequeue.model import checks
+from litequeue.model.backoff import BackoffRule, Duration
+from litequeue.model.codec import Codec
+from litequeue.model.errors import InvalidArguments, InvalidType, InvalidValue
+from litequeue.model.limits import Limits, Rate
+from litequeue.model.options import OnDead, Options, check_timeout
+from litequeue.worker.registry import Handler
+
+
+class TaskOptions(TypedDict, total=False):
+    name: str | None
+    aliases: Collection[str]
+    queue: str
+    priority: int
+    retries: int
+    backoff: BackoffRule
+    timeout: Duration | None
+    expires: Duration | None
+    rate_limit: str | None
+    concurrency: int | None
+    on_dead: Task[[int], Any] | None
+
+
+class Declarations:
+    """The tasks of one `LiteQueue`."""
+
+    def __init__(self, binding: Binding, defaults: TaskOptions) -> None:
+        self._binding, self._defaults = binding, defaults
+        self._lock = threading.Lock()
+        self._tasks: dict[str, tuple[Task[..., Any], Mapping[str, Any]]] = {}
+        # By the function's identity, as not every callable can be hashed.
+        self._first: dict[int, Task[..., Any]] = {}
+        self.check("LiteQueue", defaults)
+
+    def check(self, call: str, given: Mapping[str, Any]) -> None:
+        """Raises for a bad option at once, before there is a function to decorate."""
+        checks.known(call, given, TaskOptions.__annotations__)
+        self._build(print, "task", given)
+
+    def declare(
+        self, function: object, given: Mapping[str, Any], defaults: Mapping[str, Any]
+    ) -> Task[..., Any]:
+        if isinstance(function, Task) and function._binding is self._binding and not given:
+            return function
+        if isinstance(function, Task):
+            function = function._handler.function
+        if not callable(function):
+            raise checks.wrong_type("A task", "a function, with its options as keywords", function)
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InvalidType(
+                f"{function!r} is a generator, whose body a call would not run. Make the "
+                "task a function that loops over it."
+            )
+        with self._lock:
+            if not given and id(function) in self._first:
+                return self._first[id(function)]
+            name = given.get("name") or _default_name(function)
+            if name in self._tasks:
+                task, options = self._tasks[name]
+                if task._handler.function == function and options == given:
+                    return task
+            task = self._build(function, name, {**defaults, **given})
+            self._register(task, given)
+            return task
+
+    def _register(self, task: Task[..., Any], given: Mapping[str, Any]) -> None:
+        handlers, handler = self._binding.registry.handlers, task._handler
+        names = (handler.name, *given.get("aliases", ()))
+        for name in names:
+            if name in handlers:
+                same = handlers[name].function == handler.function
+                raise InvalidValue(
+                    f"The task name {name!r} is already taken by "
+                    f"{'this function with other options' if same else 'another function'}. "
+                    "Give one of them its own name=."
+                )
+        handlers.update(dict.fromkeys(names, handler))
+        self._tasks[handler.name] = task, given
+        self._first.setdefault(id(handler.function), task)
+
+    def _build(
+        self, function: Callable[..., Any], name: str, given: Mapping[str, Any]
+    ) -> Task[..., Any]:
+        given = {**self._defaults, **given}
+        name = checks.name("name", name if given.get("name") is None else given["name"])
+        names = (name, *checks.names("aliases", given.get("aliases", ())))
+        rate, concurrency = given.get("rate_limit"), given.get("concurrency")
+        limits = Limits(
+            names,
+            None if concurrency is None else checks.integer("concurrency", concurrency, 1),
+            None if rate is None else Rate.parse(rate),
+        )
+        handler = Handler(
+            name,
+            function,
+            Codec(function, name),
+            checks.integer("retries", given["retries"], 0),
+            checks.function("backoff", given["backoff"]),
+            check_timeout("timeout", given["timeout"]),
+            limits if limits.concurrency or limits.rate else None,
+        )
+        on_dead = None if given.get("on_dead") is None else self._on_dead(given["on_dead"])
+        options = Options(name, namespace=self._binding.namespace(None), on_dead=on_dead)
+        stored: dict[str, Any] = {
+            key: given[key] for key in ("queue", "priority", "expires") if key in given
+        }
+        return Task(self._binding, handler, options.using(stored))
+
+    def _on_dead(self, given: object) -> OnDead:
+        task = repeatable(self._binding, "on_dead", given)
+        try:
+            task._handler.codec.encode_arguments((1,), {})
+        except InvalidArguments as error:
+            raise InvalidType(f"on_dead must take the dead job's id, an int. {error}") from error
+        first = next(iter(inspect.signature(task._handler.function).parameters.values()))
+        if first.kind is first.VAR_POSITIONAL:
+            raise InvalidType(f"on_dead ({task.name}) must take the job's id in a named parameter.")
+        return OnDead(task._options, first.name)
+
+
+def repeatable(binding: Binding, option: str, given: object) -> Task[..., Any]:
+    """A task that litequeue will enqueue by itself, any number of times."""
+    task = own_task(binding, option, given)
+    options = task._options
+    for name in ("key", "unique_for", "after", "at", "delay"):
+        if getattr(options, name):
+            raise InvalidValue(f"{option} is enqueued many times, so it cannot use {name}.")
+    if task._connection is not None:
+        raise InvalidValue(f"{option} is enqueued later, so it cannot use connection.")
+    return task
+
+
+def _default_name(function: Callable[..., Any]) -> str:
+    name = getattr(function, "__name__", "<lambda>")
+    if name == "<lambda>":
+        raise InvalidValue(f"{function!r} has no name to store its jobs under. Give it name=.")
+    module = function.__module__
+    return f"{_imported_name(module) if module in ('__main__', '__mp_main__') else module}.{name}"
+
+
+def _imported_name(main: str) -> str:
+    """The name that the running script has when it is imported instead."""
+    module = sys.modules[main]
+    if spec := getattr(module, "__spec__", None):
+        return str(spec.name)
+    if (file := getattr(module, "__file__", None)) is None:
+        return main
+    path = Path(file).absolute()
+    parts = [path.stem]
+    for folder in path.parents:
+        if not (folder / "__init__.py").exists():
+            break
+        parts.insert(0, folder.name)
+    return ".".join(parts)

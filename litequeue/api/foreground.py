@@ -1,0 +1,66 @@
+"""Blocks the main thread while a worker runs, and turns signals into a stop."""
+
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from queue import Empty, SimpleQueue
+
+from litequeue.worker.report import log
+from litequeue.worker.worker import Worker
+
+
+def log_to_stderr() -> None:
+    """Shows our log, unless the application has set up logging itself."""
+    if not logging.getLogger().handlers and len(log.handlers) <= 1:
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+        log.setLevel(log.level or logging.INFO)
+
+
+@contextmanager
+def _signals() -> Iterator[SimpleQueue[int]]:
+    # A SimpleQueue is the one primitive that a signal handler may safely touch.
+    received: SimpleQueue[int] = SimpleQueue()
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    previous = {each: signal.signal(each, lambda n, _: received.put(n)) for each in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _arrives(signals: SimpleQueue[int], timeout: float) -> bool:
+    try:
+        signals.get(timeout=timeout)
+    except Empty:
+        return False
+    return True
+
+
+def run(start: Callable[[], Worker], stop_timeout: float | None, *, burst: bool = False) -> None:
+    """Returns when the worker has stopped: on a signal, by `stop()`, or with `burst` when idle."""
+    with _signals() as signals:
+        worker = start()
+        if burst:
+            threading.Thread(target=_stop_when_idle, args=[worker], daemon=True).start()
+        while worker.started and not _arrives(signals, 0.05 if burst else 0.5):
+            pass
+        if worker.started:
+            log.info("Stopping once the running jobs finish. Signal again to stop now.")
+        stopper = threading.Thread(
+            target=worker.stop, kwargs={"timeout": stop_timeout}, daemon=True
+        )
+        stopper.start()
+        while stopper.is_alive():
+            stopper.join(0.05)
+            if _arrives(signals, 0):
+                worker.stop(interrupt=True, timeout=0.2)
+                break
+
+
+def _stop_when_idle(worker: Worker) -> None:
+    if worker.wait_idle(None):
+        worker.stop(timeout=0)

@@ -1,0 +1,235 @@
+"""`LiteQueue`, the front through which users reach everything else."""
+
+import os
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+from zoneinfo import ZoneInfo
+
+from litequeue.api import schedules
+from litequeue.api.batch import Batch
+from litequeue.api.binding import Binding
+from litequeue.api.declare import Declarations, TaskOptions
+from litequeue.api.job import Job
+from litequeue.api.lifecycle import Lifecycle
+from litequeue.api.queue import Queue
+from litequeue.api.task import Task
+from litequeue.model import checks, clock
+from litequeue.model.backoff import Backoff, BackoffRule, Duration
+from litequeue.model.errors import InvalidValue
+from litequeue.model.schedule import Missed, Overlap
+from litequeue.model.values import Activity, JobInfo, State, Stats
+from litequeue.model.when import When
+from litequeue.store import activity, control, lanes, listing, stats
+from litequeue.store.opening import Location
+from litequeue.worker.registry import Around, Registry, Subscriber
+
+P = ParamSpec("P")
+R = TypeVar("R")
+A = TypeVar("A", bound=Around)
+
+_BACKOFF = Backoff()
+
+
+class Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
+
+
+class LiteQueue(Lifecycle):
+    """A durable job queue in one database. Every call is thread-safe.
+
+    `database` is a path or an SQLAlchemy URL; without it, call `open` later. With `namespace`, the
+    object enqueues to, serves and sees that namespace alone. `durability="normal"` skips the sync
+    per commit, which is still safe from a crash of the process. Finished jobs are kept for
+    `retention`. The jobs of a worker that is frozen for `stall_timeout` go to another. `retries`,
+    `backoff` and `timeout` are the defaults of its tasks.
+    """
+
+    def __init__(
+        self,
+        database: Location | None = None,
+        *,
+        namespace: str | None = None,
+        durability: Literal["full", "normal"] = "full",
+        retention: Duration = timedelta(days=7),
+        stall_timeout: Duration = 60,
+        max_payload: int = 1 << 20,
+        retries: int = 25,
+        backoff: BackoffRule = _BACKOFF,
+        timeout: Duration | None = None,
+    ) -> None:
+        registry = Registry(
+            None if namespace is None else checks.name("namespace", namespace),
+            checks.duration("retention", retention),
+            checks.duration("stall_timeout", stall_timeout, zero=False),
+            checks.integer("max_payload", max_payload, 2, 1 << 29),
+        )
+        if registry.stall_timeout < clock.SECOND // 2:
+            raise InvalidValue(f"stall_timeout must be at least 0.5 s, not {stall_timeout}.")
+        durable = checks.choice("durability", durability, ["full", "normal"]) == "full"
+        super().__init__(Binding(registry), durable)
+        defaults = TaskOptions(retries=retries, backoff=backoff, timeout=timeout)
+        self._declarations = Declarations(self._binding, defaults)
+        self.schedules = schedules.Schedules(self._binding)
+        if database is not None:
+            self.open(database)
+
+    def __repr__(self) -> str:
+        db = self._binding.bound
+        return f"<LiteQueue {db.location if db else '(closed)'}>"
+
+    @overload
+    def task(self, function: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
+    @overload
+    def task(self, /, **options: Unpack[TaskOptions]) -> Decorator: ...
+    def task(self, function: object = None, /, **options: Unpack[TaskOptions]) -> Any:
+        """Makes a `def` or an `async def` a task: `@lq.task`, or `@lq.task(queue=..., ...)`."""
+        self._declarations.check("task", options)
+        if function is None:
+            return lambda function: self._declarations.declare(function, options, {})
+        return self._declarations.declare(function, options, {})
+
+    def cron(
+        self,
+        expr: str,
+        *,
+        tz: str | ZoneInfo | None = None,
+        missed: Missed = "once",
+        overlap: Overlap = "skip",
+        **options: Unpack[TaskOptions],
+    ) -> Decorator:
+        """Declares a task that runs on a cron expression, by default in the local zone."""
+        if not isinstance(expr, str):
+            raise checks.wrong_type("expr", 'a cron expression such as "30 2 * * *"', expr)
+        return self._scheduled("cron", When.parse(expr, tz), missed, overlap, options)
+
+    def every(
+        self,
+        duration: Duration,
+        *,
+        tz: str | ZoneInfo | None = None,
+        missed: Missed = "once",
+        overlap: Overlap = "skip",
+        **options: Unpack[TaskOptions],
+    ) -> Decorator:
+        """Declares a task that runs at a fixed interval, counted from when it is first started."""
+        checks.duration("duration", duration, zero=False)
+        return self._scheduled("every", When.parse(duration, tz), missed, overlap, options)
+
+    def _scheduled(
+        self, call: str, when: When, missed: Missed, overlap: Overlap, options: TaskOptions
+    ) -> Decorator:
+        policies = schedules.check_policies(missed, overlap)
+        self._declarations.check(call, options)
+
+        def decorate(function: Callable[..., Any], /) -> Any:
+            task = self._declarations.declare(function, options, {"retries": 0})
+            schedules.declare(self._binding, task, when, policies)
+            return task
+
+        return decorate
+
+    def batch(self, connection: object = None) -> Batch:
+        """`with lq.batch() as b: b.add(task, ...)` enqueues all of the jobs, or none."""
+        return Batch(self._binding, connection)
+
+    def job(self, id: int) -> Job[Any]:
+        """The job with this id. Raises `JobNotFound`."""
+        db = self._binding.db
+        job_id = checks.integer("id", id, -checks.INT64, checks.INT64)
+        brief = db.read(lambda tx: listing.brief(tx, job_id))
+        if brief is None or self._binding.visible(None) not in (None, brief.namespace):
+            raise control.not_found(job_id)
+        return Job(self._binding, db.location, job_id)
+
+    def jobs(
+        self,
+        *,
+        state: State | str | None = None,
+        queue: str | None = None,
+        task: str | None = None,
+        namespace: str | None = None,
+        key: str | None = None,
+        since: datetime | None = None,
+        before_id: int | None = None,
+        limit: int = 100,
+    ) -> list[JobInfo]:
+        """Jobs, newest first. `since` is on the time of enqueue; `before_id` turns the page."""
+        scope = self._binding.scope(namespace, queue, task)
+        filters: dict[str, Any] = {"limit": checks.integer("limit", limit, 1)}
+        if state is not None:
+            filters["state"] = checks.choice("state", state, list(State))
+        if key is not None:
+            filters["key"] = checks.key("key", key)
+        if since is not None:
+            filters["since"] = checks.instant("since", since)
+        if before_id is not None:
+            filters["before_id"] = checks.integer("before_id", before_id, 0, checks.INT64)
+        return self._binding.db.read(lambda tx: listing.newest(tx, scope, **filters))
+
+    def cancel(self, *, key: str, namespace: str | None = None) -> bool:
+        """Cancels the unfinished jobs that hold this key. Returns whether there were any."""
+        target = self._binding.namespace(namespace), checks.key("key", key)
+        return self._binding.db.write(lambda tx: control.cancel_key(tx, *target))
+
+    def stats(
+        self, *, queue: str | None = None, task: str | None = None, namespace: str | None = None
+    ) -> Stats:
+        """Counts of jobs, which are cheap at any size."""
+        scope = self._binding.scope(namespace, queue, task)
+        return self._binding.db.read(lambda tx: stats.total(tx, scope))
+
+    def activity(
+        self,
+        *,
+        since: datetime | None = None,
+        queue: str | None = None,
+        task: str | None = None,
+        namespace: str | None = None,
+    ) -> list[Activity]:
+        """An entry for each minute in which attempts ended: of the last hour, or up to a week."""
+        db, scope = self._binding.db, self._binding.scope(namespace, queue, task)
+        start = db.now() - clock.HOUR if since is None else checks.instant("since", since)
+        return db.read(lambda tx: activity.read(tx, scope, start))
+
+    def queue(self, name: str, *, namespace: str | None = None) -> Queue:
+        return Queue(self._binding, self._binding.namespace(namespace), checks.name("name", name))
+
+    def queues(self) -> list[Queue]:
+        """The queues that have had a job or are paused."""
+        found = self._binding.db.read(lambda tx: lanes.queues(tx, self._binding.visible(None)))
+        return [Queue(self._binding, namespace, name) for namespace, name in found]
+
+    def subscribe(self, callback: Subscriber) -> Callable[[], None]:
+        """Calls `callback` with an `Event` for each change to a job that this process runs.
+
+        Events come after the commit, in order, on one background thread. Errors are logged.
+        Returns a function that unsubscribes.
+        """
+        checks.function("callback", callback)
+        registry = self._binding.registry
+        subscription = partial(callback)  # Its own object, as one callback may subscribe twice.
+
+        def unsubscribe() -> None:
+            with self._lock:
+                registry.subscribers = tuple(
+                    s for s in registry.subscribers if s is not subscription
+                )
+
+        with self._lock:
+            registry.subscribers += (subscription,)
+        return unsubscribe
+
+    def around(self, factory: A) -> A:
+        """Wraps every attempt, in the job's thread, in the context manager `factory(job)`."""
+        with self._lock:
+            self._binding.registry.arounds += (checks.function("factory", factory),)
+        return factory
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        """Writes a consistent copy to a new file, while jobs go on."""
+        if not isinstance(path, str | os.PathLike):
+            raise checks.wrong_type("path", "a path", path)
+        self._binding.db.backup(Path(path).expanduser())

@@ -1,0 +1,120 @@
+"""A handle on one job."""
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from litequeue.model import checks, clock, codec
+from litequeue.model.backoff import Duration
+from litequeue.model.errors import Closed, JobFailed, ResultTimeout
+from litequeue.model.transitions import Stage
+from litequeue.model.values import JobInfo
+from litequeue.store import control, listing
+from litequeue.store.database import Database
+from litequeue.store.listing import Brief
+from litequeue.store.transaction import Transaction
+
+if TYPE_CHECKING:
+    from litequeue.api.binding import Binding
+
+R = TypeVar("R", covariant=True)
+
+
+class Job(Generic[R]):
+    """One call of a task. Every method raises `JobNotFound` once the job is deleted or pruned."""
+
+    __slots__ = ("_binding", "_location", "id")
+
+    def __init__(self, binding: "Binding", location: str, job_id: int) -> None:
+        self._binding, self._location = binding, location
+        self.id = job_id
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and (self.id, self._location) == (other.id, other._location)
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @property
+    def _db(self) -> Database:
+        db = self._binding.db
+        if db.location != self._location:
+            raise Closed(f"Job {self.id} is in {self._location}, which has since been closed.")
+        return db
+
+    def info(self) -> JobInfo:
+        """A snapshot of the job."""
+        return self._db.read(self._info)
+
+    def _info(self, tx: Transaction) -> JobInfo:
+        for info in listing.infos(tx, [self.id]):
+            return info
+        raise control.not_found(self.id)
+
+    def result(self, timeout: Duration | None = None) -> R:
+        """Waits for the job, from any process, and returns what its handler returned.
+
+        Raises `JobFailed` if it is dead or cancelled, and a `TimeoutError` after `timeout`.
+        """
+        naps = self._naps(checks.patience("timeout", timeout))
+        while (brief := self._db.read(self._succeeded)) is None:
+            time.sleep(next(naps))
+        return self._decode(brief)
+
+    async def aresult(self, timeout: Duration | None = None) -> R:
+        """`result`, without blocking the event loop."""
+        import asyncio
+
+        naps = self._naps(checks.patience("timeout", timeout))
+        while (brief := await asyncio.to_thread(self._db.read, self._succeeded)) is None:
+            await asyncio.sleep(next(naps))
+        return self._decode(brief)
+
+    def _naps(self, timeout: float | None) -> Iterator[float]:
+        """Pauses that grow with the wait so far, so that polling adds about a tenth to it."""
+        began = clock.awake()
+        limit = float("inf") if timeout is None else timeout
+        while (waited := clock.awake() - began) < limit:
+            yield min(0.001 + waited / 10, 0.1, limit - waited)
+        raise ResultTimeout(
+            f"Job {self.id} did not finish within {limit:g} s. Wait longer, or check that a "
+            "worker with its task is running."
+        )
+
+    def _succeeded(self, tx: Transaction) -> Brief | None:
+        brief = listing.brief(tx, self.id)
+        if brief is None:
+            raise control.not_found(self.id)
+        if brief.stage in (Stage.DEAD, Stage.CANCELLED):
+            info = self._info(tx)
+            reason = f": {info.error.type}: {info.error.message[:500]}" if info.error else "."
+            raise JobFailed(f"Job {self.id} ({info.task}) is {info.state}{reason}", info)
+        return brief if brief.stage == Stage.SUCCEEDED else None
+
+    def _decode(self, brief: Brief) -> R:
+        handler = self._binding.registry.handlers.get(brief.task)
+        decode = handler.codec.decode_result if handler else codec.plain
+        return decode(brief.result or "null")  # type: ignore[no-any-return]
+
+    def cancel(self) -> bool:
+        """Returns False if the job has already finished.
+
+        A waiting job never runs. A running one is signalled, and ends `succeeded` if its handler
+        still returns, and otherwise `cancelled`.
+        """
+        return self._db.write(lambda tx: control.cancel(tx, self.id))
+
+    def retry(self, *, restart: bool = False) -> None:
+        """Gives a dead or cancelled job fresh retries, or makes a scheduled one due now.
+
+        `restart` drops its stored steps. Raises `DuplicateJob` if another job has taken its key.
+        """
+        checks.flag("restart", restart)
+        self._db.write(lambda tx: control.retry(tx, self.id, restart))
+
+    def delete(self) -> None:
+        """Deletes the job, and cancels those that run `after` it. A held job is refused."""
+        self._db.write(lambda tx: control.delete_job(tx, self.id))

@@ -1,0 +1,176 @@
+"""The half of `LiteQueue` that opens its database and starts and stops its worker."""
+
+import os
+import threading
+import weakref
+from collections.abc import Collection
+from typing import Self
+
+from litequeue.api import foreground
+from litequeue.api.binding import Binding
+from litequeue.model import checks
+from litequeue.model.backoff import Duration
+from litequeue.model.errors import DatabaseUnavailable, InvalidValue
+from litequeue.model.values import Health
+from litequeue.store import stats, workers
+from litequeue.store.opening import Location, open_database
+from litequeue.worker import inline
+from litequeue.worker.worker import Worker
+
+_MOST_THREADS = 10_000
+
+
+class Lifecycle:
+    def __init__(self, binding: Binding, durable: bool) -> None:
+        self._binding, self._durable = binding, durable
+        self._forget_workers()
+        _instances.add(self)
+
+    def _forget_workers(self) -> None:
+        self._lock = threading.RLock()
+        # Oldest first. All but the last have been told to stop, and wait for their handlers.
+        self._workers: list[Worker] = []
+        if self._binding.bound:
+            self._binding.bound.listeners.clear()
+
+    @property
+    def _started(self) -> Worker | None:
+        return next((worker for worker in self._workers if worker.started), None)
+
+    def open(self, database: Location) -> Self:
+        """Binds a path or an SQLAlchemy URL, and creates or checks the schema."""
+        return self._open(database, create=True)
+
+    def _open(self, database: object, *, create: bool) -> Self:
+        with self._lock:
+            if db := self._binding.bound:
+                raise InvalidValue(f"This LiteQueue is open on {db.location}. Call close() first.")
+            self._binding.bound = open_database(database, durable=self._durable, create=create)
+        return self
+
+    def start(self, threads: int = 8, queues: Collection[str] | None = None) -> None:
+        """Runs jobs in the background, from all queues or just `queues`.
+
+        A second call changes nothing. A forked child is not started, and may start.
+        """
+        self._start(threads, queues)
+
+    def _start(self, threads: int, queues: Collection[str] | None) -> Worker:
+        threads = checks.integer("threads", threads, 1, _MOST_THREADS)
+        names = None if queues is None else checks.names("queues", queues)
+        if names == ():
+            raise InvalidValue("queues is empty, so nothing would run. Leave it out to serve all.")
+        with self._lock:
+            if (worker := self._started) is None:
+                worker = Worker(self._binding.db, self._binding.registry, threads, names)
+                self._workers = [*(each for each in self._workers if not each.ended), worker]
+        worker.wait_until_begun()
+        return worker
+
+    def stop(
+        self, *, drain: bool = False, interrupt: bool = False, timeout: Duration | None = 30
+    ) -> bool:
+        """Takes no more jobs, and waits for the running ones. Returns whether they all ended.
+
+        `drain` first finishes all jobs that are due, and `interrupt` signals the running ones
+        before waiting. At the `timeout` they are signalled in any case. An interrupted job runs
+        again later and spends no retry. From a handler or a subscriber, this does not wait.
+        """
+        checks.flag("drain", drain)
+        checks.flag("interrupt", interrupt)
+        seconds = checks.patience("timeout", timeout)
+        # Only the latest is waited for: the handlers of an earlier one have had their time.
+        if latest := self._workers[-1:]:
+            return latest[0].stop(drain=drain, interrupt=interrupt, timeout=seconds)
+        return True
+
+    def close(self, timeout: Duration | None = 30) -> None:
+        """Stops, and unbinds the database. Later use raises `Closed`, until `open`."""
+        checks.patience("timeout", timeout)
+        try:
+            # Handlers that an earlier `stop` gave up on are not waited for again.
+            if not any(worker.given_up for worker in self._workers[-1:]):
+                self.stop(timeout=timeout)
+        finally:
+            with self._lock:
+                db, self._binding.bound = self._binding.bound, None
+                late = self._started  # Another thread may have started one meanwhile.
+            if late:
+                late.stop(timeout=0)
+            if db:
+                db.wanted = False
+                db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def run(
+        self,
+        threads: int = 8,
+        queues: Collection[str] | None = None,
+        *,
+        stop_timeout: Duration | None = 30,
+    ) -> None:
+        """Starts, and blocks. SIGINT or SIGTERM stops gracefully, and a second one stops now.
+
+        It logs to standard error, unless the application has set up logging.
+        """
+        seconds = checks.patience("stop_timeout", stop_timeout)
+        foreground.log_to_stderr()
+        foreground.run(lambda: self._start(threads, queues), seconds)
+
+    def wait_idle(self, timeout: Duration | None = None) -> bool:
+        """Waits until nothing that this worker serves is running or able to start.
+
+        All outcomes are committed by then. Returns False at the `timeout`.
+        """
+        seconds, db = checks.patience("timeout", timeout), self._binding.db
+        if worker := self._started:
+            return worker.wait_idle(seconds)
+        lanes = db.read(lambda tx: stats.by_lane(tx, self._binding.scope(None, None, None)))
+        if any(
+            n.ready and lane.task in self._binding.registry.handlers for lane, n in lanes.items()
+        ):
+            raise InvalidValue(
+                "Jobs are ready, but no worker is started. Call start() or run_due()."
+            )
+        return all(worker.wait_ended(seconds) for worker in self._workers)
+
+    def run_due(self, *, raise_errors: bool = True) -> int:
+        """For tests: fires schedules and runs jobs in this thread until none is due.
+
+        Returns how many ran. A handler's error is recorded and then, by default, raised.
+        """
+        checks.flag("raise_errors", raise_errors)
+        return inline.run_due(self._binding.db, self._binding.registry, raise_errors)
+
+    def health(self) -> Health:
+        """Whether this process's worker makes progress, and which workers are alive."""
+        db, worker = self._binding.db, self._started
+        error = worker.error if worker else db.trouble
+        live = []
+        try:
+            live = workers.live(db, self._binding.visible(None), patience=1)
+        except DatabaseUnavailable as trouble:
+            error = error or str(trouble)
+        return Health(
+            ok=worker is not None and error is None,
+            running=worker is not None,
+            last_error=error,
+            workers=tuple(profile.info() for profile in live),
+        )
+
+
+_instances: weakref.WeakSet[Lifecycle] = weakref.WeakSet()
+
+
+def _in_child() -> None:
+    for instance in _instances:
+        instance._forget_workers()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)

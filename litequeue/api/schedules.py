@@ -1,0 +1,126 @@
+"""`lq.schedules`: declaring, storing and steering schedules."""
+
+import builtins
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, get_args
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from litequeue.api.binding import Binding
+from litequeue.api.declare import repeatable
+from litequeue.api.job import Job
+from litequeue.api.task import Task
+from litequeue.model import checks
+from litequeue.model.errors import InvalidValue
+from litequeue.model.options import NewJob
+from litequeue.model.schedule import Missed, Overlap, Schedule
+from litequeue.model.values import ScheduleInfo
+from litequeue.model.when import When
+from litequeue.store import schedules
+from litequeue.store.transaction import Transaction
+
+T = TypeVar("T")
+
+
+def check_policies(missed: object, overlap: object) -> tuple[Missed, Overlap]:
+    return (
+        checks.choice("missed", missed, get_args(Missed)),
+        checks.choice("overlap", overlap, get_args(Overlap)),
+    )
+
+
+def define(
+    name: str, job: NewJob, when: When, policies: tuple[Missed, Overlap], *, declared: bool
+) -> Schedule:
+    options = msgspec.structs.replace(job.options, schedule=name)
+    return Schedule(name, when, NewJob(options, job.arguments), *policies, declared)
+
+
+def declare(
+    binding: Binding, task: Task[..., Any], when: When, policies: tuple[Missed, Overlap]
+) -> None:
+    """Notes a schedule that code declares. A worker stores it when it starts."""
+    job = repeatable(binding, "A schedule's task", task)._new_job((), {})
+    schedule = define(task.name, job, when, policies, declared=True)
+    if binding.registry.schedules.setdefault((schedule.namespace, task.name), schedule) != schedule:
+        raise InvalidValue(
+            f"Task {task.name!r} already has a schedule. Add more with lq.schedules.add(name, ...)."
+        )
+
+
+class Schedules:
+    """Names are per namespace. An unknown one raises a `LookupError`."""
+
+    def __init__(self, binding: Binding) -> None:
+        self._binding = binding
+
+    def add(
+        self,
+        name: str,
+        task: Task[..., Any],
+        when: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        tz: str | ZoneInfo | None = None,
+        missed: Missed = "once",
+        overlap: Overlap = "skip",
+    ) -> None:
+        """Stores or updates a schedule, which any worker that has the task fires.
+
+        `when` is a cron expression, a duration or one of APScheduler's built-in triggers. If it is
+        unchanged, the schedule keeps its position. Options come from `task.using(...)`.
+        """
+        name = checks.name("name", name)
+        if not isinstance(args, tuple | list):
+            raise checks.wrong_type("args", "a tuple or a list", args)
+        if not isinstance(kwargs, Mapping | None):
+            raise checks.wrong_type("kwargs", "a dict", kwargs)
+        job = repeatable(self._binding, "task", task)._new_job(tuple(args), dict(kwargs or {}))
+        schedule = define(
+            name, job, When.parse(when, tz), check_policies(missed, overlap), declared=False
+        )
+        if (schedule.namespace, name) in self._binding.registry.schedules:
+            raise InvalidValue(f"name {name!r} is that of a schedule in the code. Choose another.")
+        self._binding.db.write(lambda tx: schedules.save(tx, schedule))
+
+    def remove(self, name: str, *, namespace: str | None = None) -> None:
+        """Ends a schedule. Its jobs stay. One that code declares is back at the next start."""
+        self._act(schedules.remove, name, namespace)
+
+    def pause(self, name: str, *, namespace: str | None = None) -> None:
+        self._act(schedules.pause, name, namespace)
+
+    def resume(self, name: str, *, namespace: str | None = None) -> None:
+        """Goes on with the next slot. Those of the pause are not caught up."""
+        self._act(schedules.resume, name, namespace)
+
+    def run_now(self, name: str, *, namespace: str | None = None) -> Job[Any]:
+        """Enqueues an extra run. Unless runs may overlap, it waits for an unfinished one."""
+        job_id = self._act(schedules.run_now, name, namespace)
+        return Job(self._binding, self._binding.db.location, job_id)
+
+    def _act(
+        self, action: Callable[[Transaction, str, str], T], name: str, namespace: str | None
+    ) -> T:
+        key = self._binding.namespace(namespace), checks.name("name", name)
+        declared = self._binding.registry.schedules.get(key)
+
+        def act(tx: Transaction) -> T:
+            if declared and schedules.find(tx, *key) is None:
+                schedules.save(tx, declared)  # No worker has started yet.
+            return action(tx, *key)
+
+        return self._binding.db.write(act)
+
+    def list(self) -> builtins.list[ScheduleInfo]:
+        """The stored schedules, and those that this process's code declares."""
+        db, namespace = self._binding.db, self._binding.visible(None)
+        found = {
+            (s.namespace, s.name): s for s in db.read(lambda tx: schedules.changed_since(tx, 0))
+        }
+        for key, declared in self._binding.registry.schedules.copy().items():
+            if key not in found:
+                found[key] = schedules.as_stored(declared, None, db.now())
+        return [found[key].info() for key in sorted(found) if namespace in (None, key[0])]

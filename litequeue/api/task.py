@@ -1,0 +1,147 @@
+"""A function that can be enqueued."""
+
+import functools
+from collections.abc import Coroutine, Iterable
+from datetime import datetime
+from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+
+from litequeue.api.binding import Binding
+from litequeue.api.job import Job
+from litequeue.model import checks
+from litequeue.model.backoff import Duration
+from litequeue.model.errors import InvalidValue
+from litequeue.model.options import NewJob, OnDuplicate, Options
+from litequeue.store import borrowed, enqueue
+from litequeue.worker.registry import Handler
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+class JobOptions(TypedDict, total=False):
+    priority: int
+    delay: Duration | None
+    at: datetime | None
+    expires: Duration | None
+    queue: str
+    namespace: str
+    retries: int
+    timeout: Duration | None
+    key: str | None
+    unique_for: Duration | None
+    on_duplicate: OnDuplicate
+    limit_key: str | None
+    after: Job[Any] | Iterable[Job[Any]] | None
+    connection: object
+
+
+class Task(Generic[P, R]):
+    """Made by `@lq.task`. Calling it calls the function, here and now."""
+
+    def __init__(
+        self, binding: Binding, handler: Handler, options: Options, connection: object = None
+    ) -> None:
+        self._binding, self._handler = binding, handler
+        self._options, self._connection = options, connection
+        self._what = f"The arguments of task {handler.name!r}"
+        functools.update_wrapper(self, handler.function, updated=())
+
+    @property
+    def name(self) -> str:
+        """The name under which its jobs are stored."""
+        return self._handler.name
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name}>"
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._handler.function(*args, **kwargs)  # type: ignore[no-any-return]
+
+    def using(self, **options: Unpack[JobOptions]) -> Self:
+        """The same task, with these options for the jobs that it enqueues."""
+        checks.known("using", options, JobOptions.__annotations__)
+        given: dict[str, Any] = dict(options)
+        connection = given.pop("connection", self._connection)
+        if connection is not None:
+            borrowed.check(connection)
+        if "namespace" in given:
+            self._binding.visible(given["namespace"])
+        if "after" in given:
+            given["after"] = self._ids_of(given["after"])
+        if given.get("limit_key") is not None and self._handler.limits is None:
+            raise InvalidValue(
+                f"limit_key has no effect, as task {self.name!r} has no limit. Give the task "
+                "concurrency or rate_limit."
+            )
+        task = object.__new__(type(self))
+        vars(task).update(vars(self), _options=self._options.using(given), _connection=connection)
+        return task
+
+    def _ids_of(self, after: object) -> list[int]:
+        if after is None:
+            return []
+        jobs: list[Any] = (
+            list(after) if isinstance(after, Iterable) and not isinstance(after, str) else [after]
+        )
+        for job in jobs:
+            if not isinstance(job, Job):
+                raise checks.wrong_type("after", "a Job or several, as from lq.job(id)", job)
+            if job._location != self._binding.db.location:
+                raise InvalidValue(
+                    f"after names job {job.id} of another database, {job._location}."
+                )
+        return [job.id for job in jobs]
+
+    @overload
+    def enqueue(
+        self: "Task[P, Coroutine[Any, Any, T]]", /, *args: P.args, **kwargs: P.kwargs
+    ) -> Job[T]: ...
+    @overload
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]: ...
+    def enqueue(self, /, *args: Any, **kwargs: Any) -> Job[Any]:
+        """Stores a job that calls the function with these arguments, and returns once committed.
+
+        Raises `InvalidArguments` if they do not fit the signature or cannot be stored unchanged,
+        `DuplicateJob` under `key` or `unique_for`, and `DatabaseUnavailable` after 30 s.
+        """
+        return self._submit(self._new_job(args, kwargs), self._connection)
+
+    @overload
+    async def aenqueue(
+        self: "Task[P, Coroutine[Any, Any, T]]", /, *args: P.args, **kwargs: P.kwargs
+    ) -> Job[T]: ...
+    @overload
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]: ...
+    async def aenqueue(self, /, *args: Any, **kwargs: Any) -> Job[Any]:
+        """`enqueue`, without blocking the event loop. It also takes an async `connection`."""
+        import asyncio
+
+        submit = functools.partial(self._submit, self._new_job(args, kwargs))
+        if self._connection is None:
+            return await asyncio.to_thread(submit, None)
+        if (connection := borrowed.asynchronous(self._connection)) is not None:
+            return await connection.run_sync(submit)  # type: ignore[no-any-return]
+        return submit(self._connection)  # A blocking connection belongs to this thread.
+
+    def _new_job(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:
+        codec, options = self._handler.codec, self._options
+        arguments = codec.encode_arguments(args, kwargs)
+        checks.payload(self._what, arguments, self._binding.registry.max_payload)
+        if options.unique_for is not None and options.key is None:
+            return NewJob(options, arguments, codec.fingerprint(arguments))
+        return NewJob(options, arguments)
+
+    def _submit(self, job: NewJob, connection: object) -> Job[Any]:
+        db = self._binding.db
+        return Job(self._binding, db.location, enqueue.submit(db, [job], connection)[0])
+
+
+def own_task(binding: Binding, option: str, task: object) -> Task[..., Any]:
+    if not isinstance(task, Task):
+        raise checks.wrong_type(option, "a function decorated with @lq.task", task)
+    if task._binding is not binding:
+        raise InvalidValue(
+            f"{option} ({task.name}) belongs to another LiteQueue. Use one of this one's."
+        )
+    return task

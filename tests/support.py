@@ -1,0 +1,91 @@
+"""What tests of every layer share: waiting on a condition, and real worker processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+
+from litequeue import LiteQueue
+
+WAIT = 30
+
+
+def until(condition, timeout=WAIT):
+    """Polls until `condition()` is true, and returns its value."""
+    deadline = time.clock_gettime(time.CLOCK_MONOTONIC) + timeout  # freezegun leaves this alone.
+    while not (value := condition()):
+        assert time.clock_gettime(time.CLOCK_MONOTONIC) < deadline, "The condition never held."
+        time.sleep(0.005)
+    return value
+
+
+_PRELUDE = '''
+import os, sys, time
+from pathlib import Path
+from litequeue import *
+
+DATABASE = {database!r}
+HERE = Path({folder!r})
+
+def note(*words):
+    """Adds a line to the ledger, in one write, so that it survives kill -9."""
+    descriptor = os.open(HERE / "ledger", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    os.write(descriptor, (" ".join(map(str, words)) + "\\n").encode())
+    os.close(descriptor)
+
+def wait_for(flag):
+    while not (HERE / flag).exists():
+        time.sleep(0.005)
+
+'''
+
+
+class App:
+    """An application, `app.py`, whose code runs in processes of its own.
+
+    Its source sees `DATABASE`, `HERE`, `note(...)`, `wait_for(flag)` and all of litequeue.
+    """
+
+    def __init__(self, folder, database):
+        self.folder, self.database = folder, database
+        self._processes = []
+        self.lq = LiteQueue(database)
+        """A view of the database from the test's process, without the application's tasks."""
+
+    def write(self, source):
+        prelude = _PRELUDE.format(database=self.database, folder=str(self.folder))
+        (self.folder / "app.py").write_text(prelude + textwrap.dedent(source))
+
+    def spawn(self, code, **options):
+        """Starts a process that runs `code` after `from app import *`."""
+        command = [sys.executable, "-B", "-c", "from app import *\n" + textwrap.dedent(code)]
+        process = subprocess.Popen(
+            command, cwd=self.folder, text=True, start_new_session=True, **options
+        )
+        self._processes.append(process)
+        return process
+
+    def run(self, code):
+        """Runs `code` to a successful end, and returns what it printed."""
+        process = self.spawn(code, stdout=subprocess.PIPE)
+        output, _ = process.communicate(timeout=2 * WAIT)
+        assert process.returncode == 0
+        return output
+
+    def raise_flag(self, flag):
+        (self.folder / flag).touch()
+
+    def ledger(self, first_word=None):
+        """The lines that `note` wrote, each as a list of words."""
+        path = self.folder / "ledger"
+        lines = [line.split() for line in path.read_text().splitlines()] if path.exists() else []
+        return [line for line in lines if first_word in (None, line[0])]
+
+    def close(self):
+        for process in self._processes:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()
+        self.lq.close()
