@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+from datetime import datetime
 from decimal import Decimal
 
 from litequeue.model import clock
@@ -37,3 +38,22 @@ def format_duration(duration: int) -> str:
     if duration or not text:
         text += f"{duration / clock.SECOND:.6f}".rstrip("0").rstrip(".") + "s"
     return text
+
+
+def roughly(seconds: float) -> str:
+    """A span for people to read at a glance, such as "340 ms", "12 s" or "3 h"."""
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    if seconds < 1:
+        return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"
+    return f"{seconds:.{0 if seconds >= 10 else 1}f} s"
+
+
+def relative(instant: datetime, now: datetime) -> str:
+    """An instant as "3 min ago" or "in 12 s"."""
+    ahead = (instant - now).total_seconds()
+    if abs(ahead) < 1:
+        return "now"
+    span = roughly(abs(ahead)) if abs(ahead) >= 10 else f"{abs(ahead) // 1:.0f} s"
+    return f"in {span}" if ahead > 0 else f"{span} ago"

@@ -50,14 +50,16 @@ class Profile:
     started_at: int
     namespace: str | None
     queues: tuple[str, ...] | None
-    tasks: frozenset[str]
+    tasks: frozenset[str] = frozenset()
+    #: Those of its tasks that have a limit.
+    limited: frozenset[str] = frozenset()
+
+    def watches(self, lane: Lane) -> bool:
+        in_queues = self.queues is None or lane.queue in self.queues
+        return in_queues and self.namespace in (None, lane.namespace)
 
     def serves(self, lane: Lane) -> bool:
-        return (
-            lane.task in self.tasks
-            and self.namespace in (None, lane.namespace)
-            and (self.queues is None or lane.queue in self.queues)
-        )
+        return lane.task in self.tasks and self.watches(lane)
 
     def info(self) -> WorkerInfo:
         started_at = clock.to_datetime(self.started_at)

@@ -70,7 +70,6 @@ class Dispatcher:
             db.now(),
             registry.namespace,
             queues,
-            frozenset(),
         )
         # No heartbeat can be written while the only thread is in a handler.
         self._stall_timeout = None if inline else registry.stall_timeout
@@ -176,7 +175,9 @@ class Dispatcher:
     def turn(self, claiming: bool, patience: float | None = None) -> list[Run]:
         """Returns the runs that it claimed."""
         if len(self._registry.handlers) != len(self._profile.tasks):
-            self._profile = replace(self._profile, tasks=frozenset(self._registry.handlers.copy()))
+            handlers = self._registry.handlers.copy()
+            limited = frozenset(name for name, handler in handlers.items() if handler.limits)
+            self._profile = replace(self._profile, tasks=frozenset(handlers), limited=limited)
             self._registered, self._seen = False, None
         self.outbox.take_notes()
         try:

@@ -1,0 +1,92 @@
+"""What the command line and the dashboard show, with none of the application's code."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+from litequeue.api.front import LiteQueue
+from litequeue.model.options import Lane
+from litequeue.model.values import Stats, WorkerInfo
+from litequeue.store import lanes, stats, workers
+from litequeue.store.workers import Profile
+
+Cause = Literal["paused", "no_worker", "unknown_task", "limit"]
+
+
+@dataclass(frozen=True, slots=True)
+class Holdup:
+    """Why the ready jobs of one task in one queue are not running."""
+
+    namespace: str
+    queue: str
+    task: str
+    ready: int
+    cause: Cause
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class QueueOverview:
+    namespace: str
+    name: str
+    paused: bool
+    stats: Stats
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    totals: Stats
+    queues: tuple[QueueOverview, ...]
+    tasks: tuple[str, ...]
+    holdups: tuple[Holdup, ...]
+    workers: tuple[WorkerInfo, ...]
+
+
+def open_existing(database: str) -> LiteQueue:
+    """Opens a queue's database as an onlooker, who never creates or converts one."""
+    return LiteQueue()._open(database, create=False)
+
+
+def overview(lq: LiteQueue, namespace: str | None = None) -> Overview:
+    db, scope = lq._binding.db, lq._binding.scope(namespace, None, None)
+    by_lane, names, paused = db.read(
+        lambda tx: (
+            stats.by_lane(tx, scope),
+            lanes.queues(tx, scope.namespace),
+            lanes.paused_queues(tx),
+        )
+    )
+    live = workers.live(db, scope.namespace)
+    by_queue: dict[tuple[str, str], list[Stats]] = defaultdict(list)
+    ready: dict[Lane, int] = defaultdict(int)
+    for lane, counts in by_lane.items():
+        by_queue[lane.namespace, lane.queue].append(counts)
+        if counts.ready:
+            ready[Lane(lane.namespace, lane.queue, lane.task)] += counts.ready
+    holdups = [
+        Holdup(lane.namespace, lane.queue, lane.task, count, *why)
+        for lane, count in ready.items()
+        if (why := _why(lane, (lane.namespace, lane.queue) in paused, live))
+    ]
+    return Overview(
+        stats.combine(by_lane.values()),
+        tuple(QueueOverview(*n, n in paused, stats.combine(by_queue[n])) for n in names),
+        tuple(sorted({lane.task for lane in by_lane})),
+        tuple(sorted(holdups, key=lambda holdup: -holdup.ready)),
+        tuple(profile.info() for profile in live),
+    )
+
+
+def _why(lane: Lane, paused: bool, live: list[Profile]) -> tuple[Cause, str] | None:
+    if paused:
+        return "paused", "The queue is paused. Resume it."
+    if not live:
+        return "no_worker", "No worker is alive. Start the application, or `litequeue worker`."
+    if not any(profile.watches(lane) for profile in live):
+        return "no_worker", "No live worker serves this queue. Start one that does."
+    serving = [profile for profile in live if profile.serves(lane)]
+    if not serving:
+        return "unknown_task", "No worker has this task. If it was renamed, add it to aliases=."
+    if any(lane.task in profile.limited for profile in serving):
+        return "limit", "The task has a concurrency or rate limit, so its jobs take turns."
+    return None
