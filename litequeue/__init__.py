@@ -3,9 +3,9 @@
 The names here and in `litequeue.dashboard` are the public API. The other modules are private.
 """
 
-from litequeue.api.front import LiteQueue
-from litequeue.api.job import Job
-from litequeue.api.task import Task
+import importlib
+import typing
+
 from litequeue.model.backoff import Backoff
 from litequeue.model.cron import Cron
 from litequeue.model.errors import (
@@ -33,6 +33,27 @@ from litequeue.model.values import (
     Stats,
 )
 from litequeue.worker.current import current_job
+
+if typing.TYPE_CHECKING:
+    from litequeue.api.front import LiteQueue
+    from litequeue.api.job import Job
+    from litequeue.api.task import Task
+else:
+    # These need SQLAlchemy, which takes longer to import than all the rest. A module that only
+    # uses `current_job` or an error, or a command that opens no database, never loads it.
+    _LAZY = {"LiteQueue": "front", "Job": "job", "Task": "task"}
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'litequeue' has no attribute {name!r}")
+        value = globals()[name] = getattr(
+            importlib.import_module(f"litequeue.api.{_LAZY[name]}"), name
+        )
+        return value
+
+    def __dir__():
+        return __all__
+
 
 __all__ = [
     "Abort",

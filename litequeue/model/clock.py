@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 # Stored instants and durations are whole microseconds; instants count from 1970 in UTC.
 SECOND = 1_000_000
@@ -16,16 +17,14 @@ _MICROSECOND = timedelta(microseconds=1)
 
 def now() -> int:
     """Wall time. Built on `datetime`, the one clock that freezegun freezes in every thread."""
-    return round(datetime.now(UTC).timestamp() * SECOND)
-
-
-def _unfreezable(clock: Callable[[], float]) -> Callable[[], float]:
-    # freezegun swaps module attributes, but cannot see into a closure.
-    return lambda: clock()
+    if type(datetime) is type:  # Not freezegun's class, so the quicker clock agrees with it.
+        return time.time_ns() // 1000
+    return from_datetime(datetime.now(UTC))
 
 
 #: Seconds that ignore clock changes, suspend and freezegun. For deadlines and staleness.
-awake = _unfreezable(time.monotonic)
+#: freezegun swaps module attributes, but does not look inside a partial.
+awake: Callable[[], float] = partial(time.monotonic)
 
 
 def from_datetime(instant: datetime) -> int:

@@ -10,7 +10,7 @@ from litequeue.model.transitions import Ending, Outcome
 from litequeue.model.values import Activity
 from litequeue.store import lanes
 from litequeue.store.schema import activity
-from litequeue.store.sql import SHARD, Statement, among, insert_rows, p, to_json
+from litequeue.store.sql import SHARD, InsertRows, Statement, among, p, to_json
 from litequeue.store.transaction import Transaction
 
 KEPT = 7 * clock.DAY
@@ -22,7 +22,7 @@ _MERGES = [f"{name} = {activity.name}.{name} + excluded.{name}" for name in _SUM
     f"THEN excluded.{name} ELSE {activity.name}.{name} END"
     for name in _PEAKS
 ]
-_ADD = insert_rows(
+_ADD = InsertRows(
     activity,
     ["minute", "lane", *_SUMS, *_PEAKS],
     f"ON CONFLICT (minute, lane, shard) DO UPDATE SET {', '.join(_MERGES)}",

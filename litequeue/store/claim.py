@@ -84,11 +84,7 @@ def grant(tx: Transaction, worker: int, claims: Sequence[Claim]) -> None:
     ids = to_json([claim.id for claim in claims])
     if tx.run(_GRANT, ids=ids, worker=worker, token=claims[0].token, now=tx.now) != len(claims):
         raise RuntimeError("A job changed between its selection and its claim.")
-    counts: dict[int, int] = {}
-    for claim in claims:
-        counts[claim.lane_id] = counts.get(claim.lane_id, 0) + 1
-    for lane_id, count in counts.items():
-        tx.count(lane_id, Stage.READY, Stage.RUNNING, count)
+    tx.count_all([claim.lane_id for claim in claims], Stage.READY, Stage.RUNNING)
     if large := {claim.id: claim for claim in claims if claim.payload_size}:
         for job_id, arguments in tx.all(_PAYLOADS, ids=to_json(list(large))):
             large[job_id].arguments = arguments

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from sqlalchemy import delete, select, update
@@ -15,13 +15,13 @@ from litequeue.store.database import Database
 from litequeue.store.lanes import lane_id
 from litequeue.store.moves import ROW, Row
 from litequeue.store.schema import attempts, jobs, payloads, steps, waits
-from litequeue.store.sql import Statement, among, insert_rows, p, to_json
+from litequeue.store.sql import InsertRows, Statement, among, p, to_json
 from litequeue.store.transaction import Access, Transaction
 
 #: Longer arguments go to a table of their own.
 INLINE = 500
 
-_ADD_PAYLOADS = insert_rows(payloads, ["job", "arguments"])
+_ADD_PAYLOADS = InsertRows(payloads, ["job", "arguments"])
 _STAGES = Statement(select(jobs.c.id, jobs.c.stage).where(among(jobs.c.id)))
 _LOCK_WAITING = Statement(
     ROW.where(
@@ -71,12 +71,11 @@ def add(
     after = _unfinished(tx, options.after) if options.after else {}
     columns = _columns(tx, options, blocked=bool(after) or behind is not None)
     if max(map(len, arguments)) <= INLINE:
-        statement = _insert(("arguments",), tuple(columns))
-        returned = tx.many(statement, [(text,) for text in arguments], **columns)
-        ids = sorted([row[0] for row in returned])  # RETURNING promises no order, but ids rise.
+        statement = _insert(("arguments",), tuple(columns), tx.concurrent)
+        ids = tx.insert(statement, [*zip(arguments, strict=True)], columns)
     else:
-        statement = _insert(("arguments", "payload_size"), tuple(columns))
-        ids = sorted([row[0] for row in tx.many(statement, [*map(_inline, arguments)], **columns)])
+        statement = _insert(("arguments", "payload_size"), tuple(columns), tx.concurrent)
+        ids = tx.insert(statement, [*map(_inline, arguments)], columns)
         _add_payloads(tx, ids, arguments)
     tx.count(columns["lane"], None, columns["stage"], len(ids))
     if after or behind is not None:
@@ -85,8 +84,9 @@ def add(
 
 
 @cache
-def _insert(own: tuple[str, ...], shared: tuple[str, ...]) -> Statement:
-    return insert_rows(jobs, own, "RETURNING id", **{name: getattr(p, name) for name in shared})
+def _insert(own: tuple[str, ...], shared: tuple[str, ...], returning: bool) -> Statement:
+    tail = "RETURNING id" if returning else ""
+    return InsertRows(jobs, own, tail, **{name: getattr(p, name) for name in shared})
 
 
 def _columns(tx: Transaction, options: Options, blocked: bool) -> dict[str, Any]:
@@ -95,10 +95,18 @@ def _columns(tx: Transaction, options: Options, blocked: bool) -> dict[str, Any]
     columns = {
         "lane": lane_id(tx, options.lane),
         "stage": int(Stage.BLOCKED if blocked else Stage.waiting(due_at, tx.now)),
-        "rank": -options.priority,
         "due_at": due_at,
         "enqueued_at": tx.now,
-        "expires_at": options.expires and due_at + options.expires,
+    }
+    if options.expires:
+        columns["expires_at"] = due_at + options.expires
+    return columns | _constant_columns(options)
+
+
+@lru_cache(maxsize=256)
+def _constant_columns(options: Options) -> dict[str, Any]:
+    columns = {
+        "rank": -options.priority or None,
         "key": options.key,
         "limit_key": options.limit_key,
         "schedule": options.schedule,

@@ -36,7 +36,6 @@ _SUCCEED = Statement(
         result=_result,
     ),
     row=jobs.c["id", "token", "started_at", "finished_at", "result"],
-    tail="RETURNING id, finished_at",
 )
 _LOCK = Statement(
     select(jobs.c.stage, jobs.c.cancel_requested, jobs.c.on_dead).where(*OURS).with_for_update()
@@ -99,26 +98,20 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[Recorded]:
 def _succeed(tx: Transaction, outcomes: Sequence[Outcome]) -> tuple[list[Recorded], list[Outcome]]:
     """Writes the plain successes in one statement, as nothing in a row can change their fate."""
     succeeded, stage = Ending.SUCCEEDED, Stage.SUCCEEDED
+    plain = [each for each in outcomes if each.ending is succeeded and each.error is None]
     rows = [
-        (each.claim.id, each.claim.token, each.started_at, each.finished_at, each.result)
-        for each in outcomes
-        if each.ending is succeeded and each.error is None
+        (each.claim.id, each.claim.token, each.started_at, each.finished_at, each.result or "null")
+        for each in plain
     ]
-    written = dict(tx.many(_SUCCEED, rows))
-    recorded, rest = [], []
-    counts: dict[int, int] = {}
-    for each in outcomes:
-        claim = each.claim
-        # The time tells apart two outcomes of one job, of which one has a lost claim.
-        if each.ending is succeeded and written.get(claim.id) == each.finished_at:
-            del written[claim.id]
-            recorded.append(Recorded(each, stage))
-            counts[claim.lane_id] = counts.get(claim.lane_id, 0) + 1
-        else:
-            rest.append(each)
-    for lane_id, count in counts.items():
-        tx.count(lane_id, Stage.RUNNING, stage, count)
-    return recorded, rest
+    written = tx.many(_SUCCEED, rows)
+    if not written:
+        return [], list(outcomes)
+    if written < len(rows):
+        # Too rare to pay for RETURNING in every turn. The worker redoes these one by one.
+        raise ClaimLost("Some of these jobs were given to another worker.")
+    tx.count_all([each.claim.lane_id for each in plain], Stage.RUNNING, stage)
+    rest = [each for each in outcomes if each.ending is not succeeded or each.error is not None]
+    return [Recorded(each, stage) for each in plain], rest
 
 
 def _apply(tx: Transaction, outcome: Outcome) -> Recorded | None:

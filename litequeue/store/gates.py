@@ -18,13 +18,13 @@ from litequeue.store import moves
 from litequeue.store.lanes import NAMES, UNPAUSED
 from litequeue.store.moves import ROW, Row
 from litequeue.store.schema import PARKED, gates, jobs, lanes, waits
-from litequeue.store.sql import Statement, among, insert_rows, p, to_json
+from litequeue.store.sql import InsertRows, Statement, among, p, to_json
 from litequeue.store.transaction import Transaction
 
 #: The most jobs that one turn parks at, or lets through, a gate.
 CHUNK = 2000
 
-_WAIT = insert_rows(waits, ["job", "blocker", "needs_success"], unchecked=p.unchecked)
+_WAIT = InsertRows(waits, ["job", "blocker", "needs_success"], unchecked=p.unchecked)
 _WAITERS = Statement(
     select(waits.c.job, waits.c.blocker, waits.c.needs_success, jobs.c.stage, jobs.c.holder)
     .outerjoin(jobs, jobs.c.id == waits.c.blocker)

@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from sqlalchemy import (
@@ -30,6 +30,8 @@ from sqlalchemy.sql import ClauseElement
 
 #: A driver's placeholders. "qmark" is SQLite's; the others are PostgreSQL drivers'.
 Style = Literal["qmark", "format", "numeric_dollar"]
+
+_PARAMETER = re.compile(r"\$([a-z_]+)")
 
 
 class _Parameters:
@@ -80,6 +82,14 @@ def dialect_for(style: Style) -> Any:
     return registry.load("sqlite" if style == "qmark" else "postgresql.psycopg")()
 
 
+class Rendered(NamedTuple):
+    """A statement's text, and the names of its parameters before and after any `given` rows."""
+
+    text: str
+    before: tuple[str, ...]
+    after: tuple[str, ...]
+
+
 class Statement:
     """`row` names the columns whose types the `given` rows have. `tail` is appended as it is."""
 
@@ -88,40 +98,52 @@ class Statement:
     ) -> None:
         self._clause, self._row, self._tail = clause, tuple(row), tail
         self._texts: dict[Style, str] = {}
-        self._rendered: dict[tuple[Style, int], tuple[str, list[str]]] = {}
+        self.render = cache(self._render)
 
-    def render(self, style: Style, rows: int = 0) -> tuple[str, list[str]]:
-        """The text, and the names of its parameters in order."""
-        try:
-            return self._rendered[style, rows]
-        except KeyError:
-            return self._rendered.setdefault((style, rows), self._render(style, rows))
-
-    def _render(self, style: Style, rows: int) -> tuple[str, list[str]]:
-        dialect = dialect_for(style)
+    def _text(self, style: Style, rows: int) -> str:
         if style not in self._texts:
-            compiled = self._clause.compile(dialect=dialect, compile_kwargs={"literal_binds": True})
-            self._texts[style] = f"{compiled} {self._tail}"
-        text = self._texts[style]
-        names = re.findall(r"\$([a-z_]+)", text)
+            self._texts[style] = f"{_compile(self._clause, style)} {self._tail}"
+        return self._texts[style]
+
+    def _render(self, style: Style, rows: int = 0) -> Rendered:
+        text = self._text(style, rows)
+        before, _, after = text.partition("$row")
         # PostgreSQL cannot tell the type of a placeholder in VALUES.
-        cells = [
-            "$cell" if style == "qmark" else f"CAST($cell AS {each.type.compile(dialect)})"
+        row = ", ".join(
+            "$cell" if style == "qmark" else f"CAST($cell AS {_compile(each.type, style)})"
             for each in self._row
-        ]
-        text = text.replace("$rows", ", ".join([f"({', '.join(cells)})"] * rows))
+        )
+        text = text.replace("$rows", ", ".join([f"({row})"] * rows)).replace("$row", row)
         numbers = itertools.count(1)
         mark = {"qmark": "?", "format": "%s", "numeric_dollar": "${}"}[style]
-        return re.sub(r"\$[a-z_]+", lambda _: mark.format(next(numbers)), text), names
+        text = _PARAMETER.sub(lambda _: mark.format(next(numbers)), text)
+        return Rendered(text, *(tuple(_PARAMETER.findall(part)) for part in (before, after)))
 
 
-def insert_rows(
-    into: Table, names: Sequence[str], tail: str = "", **shared: ColumnElement[Any]
-) -> Statement:
+class InsertRows(Statement):
     """Inserts `given` rows of the columns `names`, each also with the `shared` values."""
-    rows = given(len(names))
-    # Without a WHERE, SQLite reads a following ON CONFLICT as part of a join.
-    source = select(*rows.c, *shared.values()).where(true())
-    return Statement(
-        insert(into).from_select([*names, *shared], source), row=into.c[*names], tail=tail
-    )
+
+    def __init__(
+        self, into: Table, names: Sequence[str], tail: str = "", **shared: ColumnElement[Any]
+    ) -> None:
+        rows = given(len(names))
+        # Without a WHERE, SQLite reads a following ON CONFLICT as part of a join.
+        source = select(*rows.c, *shared.values()).where(true())
+        clause = insert(into).from_select([*names, *shared], source)
+        super().__init__(clause, row=into.c[*names], tail=tail)
+        self._shared = shared
+
+    def _text(self, style: Style, rows: int) -> str:
+        text = super()._text(style, rows)
+        if rows > 1:
+            return text
+        # SQLite runs a single row in plain VALUES a quarter faster.
+        values = ["$row", *(_compile(value, style) for value in self._shared.values())]
+        return f"{text.partition(' SELECT ')[0]} VALUES ({', '.join(values)}) {self._tail}"
+
+
+def _compile(element: Any, style: Style) -> str:
+    dialect = dialect_for(style)
+    if not isinstance(element, ClauseElement):
+        return str(element.compile(dialect))
+    return str(element.compile(dialect=dialect, compile_kwargs={"literal_binds": True}))

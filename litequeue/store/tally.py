@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from litequeue.model.transitions import Stage
 from litequeue.store.schema import counters
-from litequeue.store.sql import SHARD, insert_rows
+from litequeue.store.sql import SHARD, InsertRows
 
 
 class Total(IntEnum):
@@ -22,7 +22,7 @@ class Total(IntEnum):
 # Plain integers: the sqlite3 module binds their subclasses several times more slowly.
 _TOTALS = {int(Stage[name]): int(Total[name]) for name in ("DEAD", "SUCCEEDED", "CANCELLED")}
 
-ADD = insert_rows(
+ADD = InsertRows(
     counters,
     ["lane", "counter", "n"],
     "ON CONFLICT (lane, counter, shard) DO UPDATE SET n = litequeue_counters.n + excluded.n",

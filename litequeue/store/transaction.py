@@ -1,7 +1,9 @@
 """One open transaction, on our connection or a caller's. Every store function takes one."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
+from itertools import chain
 from typing import Any
 
 from litequeue.model.options import Lane
@@ -48,8 +50,8 @@ class Transaction:
 
     def run(self, statement: Statement, /, **values: Any) -> int:
         """Runs a statement, and returns how many rows it changed."""
-        text, names = statement.render(self.style)
-        self.cursor.execute(text, [values[name] for name in names])
+        text, names, _ = statement.render(self.style)
+        self.cursor.execute(text, [*map(values.__getitem__, names)])
         return self.cursor.rowcount  # type: ignore[no-any-return]
 
     def all(self, statement: Statement, /, **values: Any) -> list[Any]:
@@ -64,27 +66,39 @@ class Transaction:
     def column(self, statement: Statement, /, **values: Any) -> list[Any]:
         return [row[0] for row in self.all(statement, **values)]
 
-    def many(
-        self, statement: Statement, rows: Sequence[Sequence[Any]], /, **values: Any
-    ) -> list[Any]:
-        """Runs a statement over `given` rows, and returns the rows that it returned."""
-        cursor, returned, start = self.cursor, [], 0
+    def many(self, statement: Statement, rows: Sequence[Sequence[Any]], /, **values: Any) -> int:
+        """Runs a statement over `given` rows, and returns how many rows it changed."""
+        changed = start = 0
         while start < len(rows):
-            # Powers of two keep the number of texts small enough to stay prepared.
-            count = min(1 << (len(rows) - start).bit_length() - 1, _MOST_ROWS)
-            text, names = statement.render(self.style, count)
-            parameters: list[Any] = []
-            for name in names:
-                if name == "rows":
-                    for row in rows[start : start + count]:
-                        parameters += row
-                else:
-                    parameters.append(values[name])
-            cursor.execute(text, parameters)
-            if cursor.description:
-                returned += cursor.fetchall()
-            start += count
-        return returned
+            start += self._chunk(statement, rows, start, values)
+            changed += self.cursor.rowcount
+        return changed
+
+    def insert(
+        self, statement: Statement, rows: Sequence[Sequence[Any]], values: dict[str, Any]
+    ) -> list[int]:
+        """`many`, for the new rows' ids. Beside concurrent writers, it must return them."""
+        ids: list[int] = []
+        while len(ids) < len(rows):
+            count = self._chunk(statement, rows, len(ids), values)
+            if self.concurrent:
+                ids += sorted(row[0] for row in self.cursor.fetchall())
+            else:
+                # A lone writer's ids are consecutive, and RETURNING would cost a third more.
+                last = self.cursor.lastrowid
+                ids += range(last - count + 1, last + 1)
+        return ids
+
+    def _chunk(
+        self, statement: Statement, rows: Sequence[Any], start: int, values: dict[str, Any]
+    ) -> int:
+        # Powers of two keep the number of texts small enough to stay prepared.
+        count = min(1 << (len(rows) - start).bit_length() - 1, _MOST_ROWS)
+        text, before, after = statement.render(self.style, count)
+        get = values.__getitem__
+        cells = chain.from_iterable(rows[start : start + count])
+        self.cursor.execute(text, [*map(get, before), *cells, *map(get, after)])
+        return count
 
     def serialize(self) -> None:
         """Call before a decision that rests on rows other than the ones it changes."""
@@ -98,6 +112,11 @@ class Transaction:
         self.tally.enter(lane, new, jobs)
         if new in _WAITING:
             self.news = True
+
+    def count_all(self, lanes: list[int], old: int, new: int) -> None:
+        """`count`, for one job per item."""
+        for lane, jobs in Counter(lanes).items():
+            self.count(lane, old, new, jobs)
 
     def flush(self) -> None:
         """Writes the counters. The database calls this last."""
