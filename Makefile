@@ -1,28 +1,54 @@
+# Every target sets up what it needs, in $(VENV), at the versions in requirements.lock.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-READY := $(VENV)/.ready
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint lock
+.PHONY: demo test lint coverage torture soak bench lock runtime dev
 
-demo: $(READY)
+demo: runtime
 	$(BIN)/python examples/checksums.py $(FOLDER)
 
-test: $(READY)
+test: dev
 	$(BIN)/python -m pytest -q -n 4
 
-lint: $(READY)
+lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-cache
 
-lock: $(READY)
+coverage: dev
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest -q -n 4
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
+
+torture: dev
+	$(BIN)/python -m tests.torture --kills 1000 --jobs 1000000 $(ARGS)
+
+soak: dev
+	$(BIN)/python -m tests.torture.soak --minutes 10
+
+bench: dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lock: dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
 		--no-header --no-annotate pyproject.toml -o requirements.lock
 
-$(READY): pyproject.toml requirements.lock
+# Tests start hundreds of processes, and each would compile the package again wherever Python is
+# told not to write bytecode.
+runtime: $(VENV)/.runtime
+	@$(BIN)/python -m compileall -q litequeue
+
+dev: runtime $(VENV)/.dev
+
+$(VENV)/.runtime: pyproject.toml requirements.lock
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -r requirements.lock
-	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation -e .
-	touch $@
+	$(PIP) --constraint requirements.lock --editable .
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.runtime
+	$(PIP) --requirement requirements.lock
+	@touch $@
