@@ -1,0 +1,26 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+VISIT = """
+from web import create_app, lq
+
+client = create_app().test_client()
+first = client.post("/signup", data={"email": "reader@example.org"})
+second = client.post("/signup", data={"email": "reader@example.org"})
+lq.job(first.json["job"]).result(timeout=30)
+page = client.get("/jobs/")
+print(first.status_code, second.status_code, lq.stats().total_enqueued, page.status_code)
+print(page.text)
+"""
+
+
+def test_a_signup_sends_one_mail_which_shows_in_the_dashboard(tmp_path):
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2] / "examples")}
+    command = [sys.executable, "-c", VISIT]
+    output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    summary, _, page = output.partition("\n")
+    assert summary == "201 409 1 200"
+    assert "queue=mail" in page
+    assert "To: reader@example.org" in (tmp_path / "outbox" / "1.eml").read_text()
