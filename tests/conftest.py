@@ -5,7 +5,7 @@ import pytest
 from litequeue import LiteQueue
 from tests.support import App
 
-DIALECTS = ["sqlite"]
+DIALECTS = ["sqlite", "postgres"]
 
 
 def pytest_generate_tests(metafunc):
@@ -14,9 +14,30 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("dialect", [d for d in DIALECTS if not only or d in only.args])
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    """This process's own server. A test may stop or restart it."""
+    from tests.postgres_server import PostgresServer
+
+    with PostgresServer() as server:
+        yield server
+
+
 @pytest.fixture
-def database(dialect, tmp_path):
+def postgres_url(postgres):
+    """The URL of a new, empty PostgreSQL database."""
+    url = postgres.new_database()
+    yield url
+    if not postgres.running:
+        postgres.start()
+    postgres.drop_database(url)
+
+
+@pytest.fixture
+def database(dialect, tmp_path, request):
     """The path or URL of a new, empty database."""
+    if dialect == "postgres":
+        return request.getfixturevalue("postgres_url")
     return str(tmp_path / "jobs.db")
 
 

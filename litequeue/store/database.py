@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, Protocol, TypeVar
 
@@ -20,7 +21,14 @@ Work = Callable[[Transaction], T]
 #: Seconds that a call waits for an unavailable database.
 PATIENCE = 30.0
 
+#: This host's wall time, even under freezegun, which does not look inside a partial.
+real_now_ns: Callable[[], int] = partial(time.time_ns)
+
 _random = random.SystemRandom()
+
+
+class RowLocked(DatabaseUnavailable):
+    """Another transaction is in this write's way. Writes to other rows may well work."""
 
 
 class Presence(Protocol):
@@ -44,8 +52,6 @@ class Database(ABC):
 
     #: Whether one write excludes all others.
     single_writer: ClassVar[bool]
-    #: Seconds that a worker's lock must be missing before that proves its death.
-    grace: float = 0.0
     _driver_error: ClassVar[type[Exception]]
 
     def __init__(self, location: str) -> None:
@@ -59,6 +65,16 @@ class Database(ABC):
         self.wanted = True
         self.now: Callable[[], int] = clock.now
         self._lanes: dict[Lane, int] = {}
+
+    @property
+    def grace(self) -> float:
+        """Seconds that a worker's lock must be missing before that proves its death."""
+        return 0.0
+
+    @property
+    def present(self) -> bool:
+        """False while a worker of ours has lost its lock, so that its claims would not last."""
+        return True
 
     def read(self, work: Work[T], patience: float | None = None) -> T:
         """Runs `work` on one snapshot."""
@@ -79,6 +95,10 @@ class Database(ABC):
                 return result
         except self._driver_error as error:
             raise self._failure(error) from error
+
+    def compact(self, patience: float | None = None) -> None:
+        """Does the dialect's own housekeeping. Call it now and then."""
+        return
 
     def close_if_unwanted(self) -> None:
         if not self.wanted:

@@ -12,7 +12,8 @@ _FORMAT = Statement(select(meta.c.value).where(meta.c.name == "format"))
 _SET = Statement(insert(meta).values(name=p.name, value=p.value))
 _EXISTS = {
     "sqlite": "SELECT 1 FROM sqlite_master WHERE name = 'litequeue_meta'",
-    "postgresql": "SELECT 1 WHERE to_regclass('litequeue_meta') IS NOT NULL",
+    # Through pg_class, as the function alone also finds a table that is newer than our snapshot.
+    "postgresql": "SELECT 1 FROM pg_class WHERE oid = to_regclass('litequeue_meta')",
 }
 
 

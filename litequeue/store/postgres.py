@@ -1,0 +1,335 @@
+"""The PostgreSQL dialect: concurrent writers, kept in order by row locks and one advisory lock."""
+
+import os
+import secrets
+import time
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import psycopg
+from sqlalchemy import URL
+from sqlalchemy.exc import ArgumentError
+
+from litequeue.model import clock
+from litequeue.model.errors import InvalidValue, UnusableDatabase
+from litequeue.store import (
+    database,
+    format,
+    postgres_borrowed,
+    postgres_session,
+    postgres_shards,
+    postgres_workers,
+)
+from litequeue.store.borrowed import Borrowed
+from litequeue.store.connections import Connections
+from litequeue.store.database import Database, Presence, RowLocked, Work
+from litequeue.store.postgres_session import ROW_LOCKED, Session
+from litequeue.store.postgres_workers import CHANNEL, SessionPresence
+from litequeue.store.transaction import Access, NeedsExclusive, Transaction
+
+T = TypeVar("T")
+
+#: Seconds after a restart or an outage in which workers may still be finding their way back.
+SETTLING = 5.0
+#: Seconds between looks for news whose notification was lost.
+FALLBACK = 2.0
+#: Seconds after which the server ends a transaction that holds the lock and has gone silent.
+FROZEN = 5.0
+
+_LOCK = int.from_bytes(b"litequeu")
+_OLDEST_SERVER = 13
+# After a shared write had to run as exclusive, the next ones start so for this many seconds.
+_STAY_EXCLUSIVE = 0.05
+
+# All local to the transaction, so that none reaches another client of a pooler. A plan is made
+# once, often while the tables are tiny, so it must be the one that still suits them when large.
+_PLANNER = "".join(
+    f"SET LOCAL {setting};"
+    for setting in (
+        *(f"enable_{way} = off" for way in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")),
+        "jit = off",
+        "plan_cache_mode = force_generic_plan",
+    )
+)
+_MICROSECONDS = "(extract(epoch FROM {}) * 1000000)::bigint"
+_NOW = _MICROSECONDS.format("clock_timestamp()")
+# When one backend crashes, the server recovers without a new start time, but with new statistics.
+_UP_SINCE = _MICROSECONDS.format(
+    "greatest(pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time())"
+)
+_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_PLANNER} SELECT {_NOW}"
+# A crash forgets the ids of transactions that had not reached the disk, and gives them out again.
+# So after a restart, only an id from before the checkpoint that ended the recovery can be ours.
+_FATE = f"""
+SELECT CASE WHEN {_UP_SINCE} > $2 AND $1 >= (
+    SELECT split_part(next_xid, ':', 1)::bigint << 32 | split_part(next_xid, ':', 2)::bigint
+    FROM pg_control_checkpoint()
+) THEN 'aborted' ELSE pg_xact_status($1::text::xid8) END
+"""
+_JUST_RESTARTED = f"""
+SELECT {_NOW} - {_UP_SINCE} < $1
+    AND EXISTS (SELECT FROM litequeue_jobs WHERE holder IS NOT NULL AND started_at < {_UP_SINCE})
+"""
+
+
+def _begin_write(access: Access, durable: bool) -> str:
+    script = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_PLANNER} SET LOCAL lock_timeout = 250;"
+    if not durable:
+        script += "SET LOCAL synchronous_commit = off;"
+    if access is Access.APPEND:
+        return f"{script} SELECT {_NOW}, pg_current_xact_id()"
+    return (
+        f"{script} SET LOCAL idle_in_transaction_session_timeout = {int(FROZEN * 1000)};"
+        f"SELECT pg_advisory_xact_lock{'_shared' if access is Access.SHARED else ''}({_LOCK});"
+        # From here on, others wait while we do.
+        f"SET LOCAL lock_timeout = 50; SELECT {_NOW}, NULL"
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Sent(Generic[T]):
+    """A write whose commit has been asked for. Without `xid`, it changed nothing."""
+
+    tx: Transaction
+    result: T
+    xid: int | None
+    began: int
+
+
+class Postgres(Database):
+    single_writer = False
+    _driver_error = psycopg.Error
+
+    def __init__(self, url: URL, *, durable: bool, create: bool) -> None:
+        super().__init__(postgres_session.without_secrets(url))
+        self._connect = lambda: Session(url)
+        self._begin = {access: _begin_write(access, durable) for access in Access}
+        # Apart, so that enqueues which wait for a key cannot keep a worker from its turn.
+        self._appenders = Connections(self._connect, 4)
+        self._writers = Connections(self._connect, 2)
+        self._readers = Connections(self._connect, 2)
+        self._presences: list[SessionPresence] = []
+        self._name, self._pid = secrets.token_hex(8), os.getpid()
+        self._news = self._offset = 0
+        self._exclusive_until = 0.0
+        self._just_restarted = False
+        self.now = lambda: clock.now() + self._offset
+        try:
+            self._open(create)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, create: bool) -> None:
+        try:
+            # One try only: at the start, a server out of reach is most likely a mistake.
+            ours = self._read(self._check)
+        except (psycopg.Error, ArgumentError) as error:
+            # No chain, because the driver's error carries the password in an attribute.
+            raise postgres_session.cannot_open(self.location, error) from None
+        if not ours and not create:
+            raise format.not_ours(self.location)
+        if not ours:
+            self.write(lambda tx: format.create(tx, self.location))
+        self._identity: tuple[Any, ...] = self.read(
+            lambda tx: tx.cursor.execute(postgres_borrowed.IDENTITY).fetchone()
+        )
+
+    def _check(self, tx: Transaction) -> bool:
+        info = tx.cursor.connection.info
+        if (release := info.server_version // 10_000) < _OLDEST_SERVER:
+            raise UnusableDatabase(
+                f"{self.location} is PostgreSQL {release}. Upgrade it to {_OLDEST_SERVER} or later."
+            )
+        if (encoding := info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
+            raise UnusableDatabase(
+                f"{self.location} has the encoding {encoding}, which cannot hold all text. Use a "
+                "database that was created with ENCODING 'UTF8'."
+            )
+        return format.check(tx, self.location)
+
+    @contextmanager
+    def _session(self, seats: Connections[Session]) -> Iterator[Session]:
+        seat = seats.pick()
+        with seat.lock:
+            session = seat.connection()
+            try:
+                yield session
+            except BaseException as error:
+                # After a failover, the old primary may still answer, but only to reads.
+                demoted = isinstance(error, psycopg.errors.ReadOnlySqlTransaction)
+                if demoted or not session.roll_back():
+                    seat.discard()
+                raise
+
+    def _start(self, session: Session, script: str) -> Any:
+        """Begins a transaction, and sets our clock by the server's time, which comes back."""
+        before = database.real_now_ns() // 1000
+        row = session.script(script)
+        least, most = row[0] - database.real_now_ns() // 1000, row[0] - before
+        if not least <= self._offset <= most:
+            # The least, so that no job runs early. None at all, if the clocks may well agree.
+            self._offset = 0 if least <= 0 <= most else least
+        return row
+
+    def _read(self, work: Work[T]) -> T:
+        with self._session(self._readers) as session:
+            self._start(session, _BEGIN_READ)
+            result = work(Transaction(session.cursor, "numeric_dollar", self.now(), {}))
+            session.script("COMMIT")
+            return result
+
+    def _write(self, work: Work[T], access: Access, deadline: float) -> T:
+        if access is Access.SHARED and clock.awake() < self._exclusive_until:
+            access = Access.EXCLUSIVE
+        try:
+            sent = self._retry(lambda: self._attempt(work, access, deadline), deadline)
+        except NeedsExclusive:
+            sent = self._retry(lambda: self._attempt(work, Access.EXCLUSIVE, deadline), deadline)
+            self._exclusive_until = clock.awake() + _STAY_EXCLUSIVE
+        sent.tx.committed, self.trouble = True, None
+        self._lanes.update(sent.tx.new_lanes)
+        if sent.tx.news:
+            self._hear()
+            self._announce()
+        return sent.result
+
+    def _attempt(self, work: Work[T], access: Access, deadline: float) -> _Sent[T]:
+        sent = None
+        try:
+            seats = self._appenders if access is Access.APPEND else self._writers
+            with self._session(seats) as session:
+                sent = self._prepare(session, work, access)
+                # Notifying takes a lock of the server's own, which is always worth the wait.
+                notify = f"SET LOCAL lock_timeout = 0; NOTIFY {CHANNEL}, '{self._sender}';"
+                session.script(f"{notify if sent.tx.news else ''} COMMIT")
+                return sent
+        except psycopg.errors.LockNotAvailable:
+            if access is not Access.APPEND:
+                time.sleep(0.1)  # We held the others up, so let them have their turn.
+            raise
+        except psycopg.Error as error:
+            if not isinstance(error, psycopg.errors.DeadlockDetected):
+                self.trouble = self._cause(error) or self.trouble
+            if sent and postgres_session.dropped(error) and self._went_through(sent, deadline):
+                return sent
+            raise
+
+    def _prepare(self, session: Session, work: Work[T], access: Access) -> _Sent[T]:
+        began, xid = self._start(session, self._begin[access])
+        tx = Transaction(session.cursor, "numeric_dollar", self.now(), self._lanes)
+        tx.concurrent, tx.shared, tx.read_version = True, access is Access.SHARED, self.version
+        result = work(tx)
+        tx.flush()
+        if xid is None:
+            # Not asked for at the start, which would make an idle worker's look a write.
+            (xid,) = session.script("SELECT pg_current_xact_id_if_assigned()")
+        return _Sent(tx, result, xid and int(xid), began)
+
+    def _went_through(self, sent: _Sent[Any], deadline: float) -> bool:
+        """Asks the server about a commit whose answer was lost. To guess would lose or repeat."""
+        while sent.xid is not None:
+            try:
+                [(fate,)] = self._read(
+                    lambda tx: tx.cursor.execute(_FATE, [sent.xid, sent.began]).fetchall()
+                )
+                if fate != "in progress":
+                    return bool(fate == "committed")
+            except psycopg.errors.InvalidParameterValue:
+                break  # This server has never heard of it.
+            except psycopg.Error:
+                pass
+            if clock.awake() >= deadline:
+                raise self._unavailable(
+                    "the connection was lost during a commit, which may have gone through. Look "
+                    "before you repeat it, or enqueue with a key, which makes a repeat safe."
+                )
+            time.sleep(0.02)
+        return False
+
+    @contextmanager
+    def _borrow(self, borrowed: Borrowed) -> Iterator[Transaction]:
+        with postgres_borrowed.savepoint(borrowed, self.location, self._identity) as (
+            cursor,
+            style,
+        ):
+            tx = Transaction(cursor, style, self.now(), self._lanes)
+            tx.concurrent = True
+            yield tx
+            if tx.news:
+                cursor.execute(f"NOTIFY {CHANNEL}")  # The server sends it at the caller's commit.
+
+    def _cause(self, error: Exception) -> str | None:
+        return postgres_session.cause(error)
+
+    def _failure(self, error: Exception) -> Any:
+        if isinstance(error, psycopg.errors.InsufficientPrivilege):
+            return postgres_session.cannot_open(self.location, error)
+        if self._cause(error) is ROW_LOCKED:
+            return RowLocked(*self._unavailable(ROW_LOCKED).args)
+        return super()._failure(error)
+
+    @property
+    def _sender(self) -> str:
+        """Marks our own notifications, which we have counted already. A forked child's differ."""
+        return f"{self._name}-{os.getpid()}"
+
+    def _hear(self) -> None:
+        self._news += 1
+
+    def version(self) -> Hashable:
+        return self._news, clock.awake() // FALLBACK
+
+    def attend(self, worker: int) -> Presence:
+        presence = self._retry(
+            lambda: SessionPresence(self._connect, worker, self._sender, self._hear),
+            clock.awake() + min(database.PATIENCE, 2),
+        )
+        self._presences = [*self._attending(), presence]
+        return presence
+
+    def _attending(self) -> list[SessionPresence]:
+        if self._pid != os.getpid():
+            self._pid, self._presences = os.getpid(), []
+        return [each for each in self._presences if not each.ended]
+
+    @property
+    def present(self) -> bool:
+        return all(each.held for each in self._attending())
+
+    @property
+    def grace(self) -> float:
+        # What took our own lock has probably taken everyone's.
+        since = clock.awake() - SETTLING
+        shaken = any(not each.held or each.returned_at > since for each in self._attending())
+        return SETTLING if shaken or self._just_restarted else 1.0
+
+    def living(self, workers: Collection[int]) -> set[int]:
+        def look(tx: Transaction) -> set[int]:
+            found = postgres_workers.living(tx, workers)
+            if len(found) < len(workers):
+                tx.cursor.execute(_JUST_RESTARTED, [int(SETTLING * clock.SECOND)])
+                (self._just_restarted,) = tx.cursor.fetchone()
+            return found
+
+        # Every caller has just read the workers, so the server was there a moment ago.
+        return self.read(look, patience=1) if workers else set()
+
+    def forget(self, worker: int) -> None:
+        """The server has freed the lock, and there is nothing else."""
+
+    def compact(self, patience: float | None = None) -> None:
+        self.write(postgres_shards.fold, Access.SHARED, patience)
+
+    def backup(self, path: Path) -> None:
+        raise InvalidValue(
+            f"{self.location} is a PostgreSQL database. Back it up with `pg_dump`, adding "
+            "--table='litequeue_*' for the queue alone."
+        )
+
+    def close(self) -> None:
+        for each in (self._readers, self._writers, self._appenders):
+            each.close()

@@ -1,0 +1,128 @@
+"""One connection to PostgreSQL: how it is made, and what its errors mean."""
+
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from psycopg.pq import TransactionStatus
+from psycopg.types.numeric import Int8BinaryDumper
+from sqlalchemy import URL
+
+from litequeue.model.errors import DatabaseUnavailable, LiteQueueError, UnusableDatabase
+from litequeue.store.sql import dialect_for
+
+# A URL's own parameters outrank these. Without them, a lost host would block a call for hours.
+_DEFAULTS = {
+    "fallback_application_name": "litequeue",
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 2,
+    "keepalives_count": 5,
+    "tcp_user_timeout": 20_000,
+}
+
+# Or an INSERT would name its id, for SQLAlchemy's engine to fill in, and we use no engine.
+dialect_for("format").preexecute_autoincrement_sequences = False
+dialect_for("numeric_dollar").preexecute_autoincrement_sequences = False
+
+ROW_LOCKED = (
+    "another transaction holds a row that this call needs. If that is your own open transaction, "
+    "pass it as connection=; otherwise end it."
+)
+_CONFLICT = "the transaction conflicted with another. Run it again."
+# By SQLSTATE, or by its class.
+_CAUSES = {
+    "55P03": ROW_LOCKED,
+    "40": _CONFLICT,
+    "25006": "it is read-only. Connect to the primary server.",
+    "53100": "the server's disk is full. Free some space.",
+    "53": "the server is short of memory or connections. See its log.",
+    "57014": "the server cancelled a statement. Check its statement_timeout.",
+}
+_DROPPED = ("08", "57", "58", "25P03", "25P04")
+# A refusal to connect carries no SQLSTATE, so its words are all there is.
+_REFUSALS = {
+    "authentication failed": "Check the user and the password.",
+    "no password supplied": "Give the password in the URL, in PGPASSWORD or in ~/.pgpass.",
+    "pg_hba.conf": "Allow this host and user in the server's pg_hba.conf.",
+    "does not exist": "Check the name, or create it first: litequeue only creates its tables.",
+    "permission denied for": "Grant this user CONNECT on the database.",
+}
+
+
+def without_secrets(url: URL) -> str:
+    query = {name: value for name, value in url.query.items() if not _is_secret(name)}
+    shown = URL.create("postgresql", url.username, None, url.host, url.port, url.database, query)
+    return shown.render_as_string().replace("%2F", "/")
+
+
+def _is_secret(parameter: str) -> bool:
+    return any(word in parameter.lower() for word in ("pass", "pwd", "secret", "scram"))
+
+
+class Session:
+    """It begins and ends its transactions in SQL, so that other statements can share the trip."""
+
+    def __init__(self, url: URL) -> None:
+        _, given = dialect_for("format").create_connect_args(url)
+        self.connection = psycopg.connect(
+            **_DEFAULTS | given | {"client_encoding": "UTF8"}, autocommit=True, prepare_threshold=1
+        )
+        self.connection.prepared_max = 512
+        # By default an integer's type follows its size, and each mix is prepared anew.
+        self.connection.adapters.register_dumper(int, Int8BinaryDumper)
+        # The plain cursor would parse a statement of many rows again at every use.
+        self.cursor = psycopg.RawCursor(self.connection)
+
+    def script(self, statements: str) -> Any:
+        """Runs several statements in one trip. Returns the first row of the last, if any."""
+        cursor = self.cursor.execute(statements.encode(), prepare=False)
+        while cursor.nextset():
+            pass
+        return cursor.fetchone() if cursor.rownumber is not None else None
+
+    def roll_back(self) -> bool:
+        """Returns whether the connection is fit for further use."""
+        raw = self.connection.pgconn
+        if raw.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+            with suppress(psycopg.Error):
+                # Past psycopg, which drops every prepared statement when it sees a rollback.
+                raw.exec_(b"ROLLBACK")
+        return raw.transaction_status == TransactionStatus.IDLE
+
+    def close(self) -> None:
+        self.connection.close()
+
+
+def dropped(error: BaseException) -> bool:
+    """Whether the error means that there is no connection."""
+    if not isinstance(error, psycopg.Error) or error.sqlstate in _CAUSES:
+        return False
+    if error.sqlstate is None:
+        return isinstance(error, psycopg.OperationalError)
+    return error.sqlstate.startswith(_DROPPED)
+
+
+def cause(error: Exception) -> str | None:
+    if dropped(error):
+        return f"the server cannot be reached ({_words(error)}). Check that it runs, and the URL."
+    state = getattr(error, "sqlstate", None) or ""
+    return _CAUSES.get(state) or _CAUSES.get(state[:2])
+
+
+def cannot_open(location: str, error: Exception) -> LiteQueueError:
+    words = _words(error)
+    for sign, way_out in _REFUSALS.items():
+        if sign in words:
+            return UnusableDatabase(f"Cannot open {location}: {words}. {way_out}")
+    if reason := cause(error):
+        return DatabaseUnavailable(f"{location} is unavailable: {reason}")
+    return UnusableDatabase(
+        f"Cannot open {location}: {words}. Check the URL and the user's rights."
+    )
+
+
+def _words(error: Exception) -> str:
+    return (
+        str(error).partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip(" .")
+    )
