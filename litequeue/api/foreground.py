@@ -1,14 +1,18 @@
 """Blocks the main thread while a worker runs, and turns signals into a stop."""
 
 import logging
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
+from typing import Any
 
 from litequeue.worker.report import log
 from litequeue.worker.worker import Worker
+
+_replaced: dict[int, Any] = {}
 
 
 def log_to_stderr() -> None:
@@ -24,12 +28,24 @@ def _signals() -> Iterator[SimpleQueue[int]]:
     received: SimpleQueue[int] = SimpleQueue()
     in_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    previous = {each: signal.signal(each, lambda n, _: received.put(n)) for each in numbers}
+    for number in numbers:
+        _replaced[number] = signal.signal(number, lambda n, _: received.put(n))
     try:
         yield received
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        if in_main:
+            _restore_signals()
+
+
+def _restore_signals() -> None:
+    while _replaced:
+        number, handler = _replaced.popitem()
+        signal.signal(number, handler or signal.SIG_DFL)
+
+
+if hasattr(os, "register_at_fork"):
+    # Or a process that a handler forks would ignore `terminate()`.
+    os.register_at_fork(after_in_child=_restore_signals)
 
 
 def _arrives(signals: SimpleQueue[int], timeout: float) -> bool:

@@ -137,7 +137,7 @@ class Lifecycle:
             raise InvalidValue(
                 "Jobs are ready, but no worker is started. Call start() or run_due()."
             )
-        return all(worker.wait_ended(seconds) for worker in self._workers)
+        return all(worker.wait_idle(seconds) for worker in self._workers)
 
     def run_due(self, *, raise_errors: bool = True) -> int:
         """For tests: fires schedules and runs jobs in this thread until none is due.

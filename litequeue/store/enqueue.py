@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import delete, select, update
@@ -55,8 +56,10 @@ def enqueue(tx: Transaction, new: Sequence[NewJob]) -> list[int]:
     """Returns the id of each job, or of the job that it duplicates."""
     if tx.concurrent:
         unique.lock(tx, [(j.options.namespace, j.options.key) for j in new if j.options.key], new)
+    if len(new) == 1 and not new[0].options.unique:
+        return add(tx, new[0].options, [new[0].arguments])
     ids: list[int] = []
-    for options, run in itertools.groupby(new, lambda job: job.options):
+    for options, run in itertools.groupby(new, attrgetter("options")):
         if options.unique:
             ids += [_enqueue_unique(tx, job) for job in run]
         else:

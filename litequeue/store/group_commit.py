@@ -5,6 +5,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from litequeue.model import clock
@@ -35,8 +36,8 @@ class GroupCommit:
 
     def __init__(
         self,
-        transact: Callable[[Work[None]], None],
-        retry: Callable[[Callable[[], None], float], None],
+        transact: Callable[[Work[Any]], Any],
+        retry: Callable[[Callable[[], Any], float], Any],
         transient: Callable[[Exception], bool],
     ) -> None:
         self._transact, self._retry, self._transient = transact, retry, transient
@@ -57,9 +58,12 @@ class GroupCommit:
                     request.called = threading.Lock()
                     request.called.acquire()
                 self._line.append(request)
+                alone = len(self._line) == 1
+            if alone:
+                return self._retry(partial(self._transact, work), deadline)  # type: ignore[no-any-return]
             self._wait(request, deadline)
             while not request.done:
-                self._retry(lambda: self._lead(request), deadline)
+                self._retry(partial(self._lead, request), deadline)
             return request.result  # type: ignore[no-any-return]
         finally:
             self._leave(request)

@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -86,7 +87,10 @@ class SQLite(Database):
 
     def _switch_to_wal(self) -> None:
         with self._writer.lock:
-            [(mode,)] = self._writer.connection().execute("PRAGMA journal_mode = WAL").fetchall()
+            connection = self._writer.connection()
+            # It only affects a new file. A commit writes whole pages, and ours change few bytes.
+            connection.execute("PRAGMA page_size = 2048")
+            [(mode,)] = connection.execute("PRAGMA journal_mode = WAL").fetchall()
         if mode != "wal":
             raise UnusableDatabase(f"{self.path} cannot use WAL mode. Move it to a local disk.")
 
@@ -105,6 +109,8 @@ class SQLite(Database):
             check_same_thread=False,
             cached_statements=512,
         )
+        # By default one damaged value would fail every query that meets it, and stop its lane.
+        connection.text_factory = partial(str, encoding="utf-8", errors="backslashreplace")
         try:
             connection.executescript(
                 f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'};"
@@ -140,7 +146,7 @@ class SQLite(Database):
         except StillWaiting:
             raise self._unavailable(self.trouble or _LOCKED) from None
 
-    def _transact(self, work: Work[None]) -> None:
+    def _transact(self, work: Work[T]) -> T:
         with self._writer.lock:
             connection, tx = self._writer.connection(), None
             changes = connection.total_changes
@@ -148,7 +154,7 @@ class SQLite(Database):
                 cursor = connection.execute("BEGIN IMMEDIATE")
                 tx = Transaction(cursor, "qmark", self.now(), self._lanes)
                 tx.read_version = self._version
-                work(tx)
+                result = work(tx)
                 tx.flush()
                 tx.committed = True
                 cursor.execute("COMMIT")
@@ -166,6 +172,7 @@ class SQLite(Database):
         self._lanes.update(tx.new_lanes)
         if tx.news:
             self._announce()
+        return result
 
     def _recover(self, seat: Seat[sqlite3.Connection], error: BaseException) -> None:
         # The method, not the statement: on a full disk, SQLite has already rolled back.
@@ -270,6 +277,9 @@ class SQLite(Database):
 
     def living(self, workers: Collection[int]) -> set[int]:
         return set(filter(self._folder.alive, workers))
+
+    def grace_of(self, worker: int) -> float:
+        return self._folder.grace(worker)
 
     def forget(self, worker: int) -> None:
         self._folder.forget(worker)

@@ -1,6 +1,8 @@
 """The folder beside an SQLite file, where each worker keeps a lock file and a named pipe."""
 
 import os
+import select
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,6 +10,8 @@ from litequeue.model import clock
 
 # A hinted worker polls quickly for a while, and so finds what follows without another hint.
 _HINT_GAP = 0.002
+# Seconds between a worker's checks that its lock file is still there.
+_RENEWAL = 0.5
 
 
 class WorkerFolder:
@@ -30,6 +34,10 @@ class WorkerFolder:
         except OSError:
             # Locked, or another user's file that we cannot try. Its heartbeats still tell.
             return True
+
+    def grace(self, worker: int) -> float:
+        """A free lock proves death at once. A deleted one may yet be renewed."""
+        return 0.0 if os.path.exists(self.files(worker)[0]) else 2 * _RENEWAL
 
     def forget(self, worker: int) -> None:
         for path in self.files(worker):
@@ -62,31 +70,45 @@ class FilePresence:
     """The operating system frees the lock when the process ends, however it ends."""
 
     def __init__(self, folder: WorkerFolder, worker: int) -> None:
-        from filelock import FileLock
-
         self._folder, self._worker = folder, worker
-        lock, pipe = folder.files(worker)
-        folder.path.mkdir(exist_ok=True)
-        self._lock = FileLock(lock, thread_local=False)
-        self._lock.acquire()
+        self._lock_path, self._pipe_path = folder.files(worker)
+        self._stopped = threading.Event()
         self._pipe: int | None = None
-        self._listening = False
+        self._take_lock()
         # Windows and some file systems have no named pipes. There, polling does it all.
         with suppress(AttributeError, OSError):
-            os.mkfifo(pipe)
-            self._pipe = os.open(pipe, os.O_RDWR)
-            self._listening = True
+            os.mkfifo(self._pipe_path)
+            self._pipe = os.open(self._pipe_path, os.O_RDWR | os.O_NONBLOCK)
+            self._poll = select.poll()
+            self._poll.register(self._pipe, select.POLLIN)
+
+    def _take_lock(self) -> None:
+        from filelock import FileLock
+
+        self._folder.path.mkdir(exist_ok=True)
+        self._lock = FileLock(self._lock_path, thread_local=False)
+        self._lock.acquire()
 
     def wait(self) -> bool:
-        if self._listening and self._pipe is not None:
-            with suppress(BlockingIOError):
+        while not self._stopped.is_set():
+            self._renew()
+            if self._pipe is None:
+                self._stopped.wait(_RENEWAL)
+            elif self._poll.poll(_RENEWAL * 1000):
                 os.read(self._pipe, 65536)
-        return self._listening
+                return True
+        return False
+
+    def _renew(self) -> None:
+        """Takes the lock again if something, such as a cleaner of old files, has deleted it."""
+        with suppress(OSError):
+            if not os.path.exists(self._lock_path):
+                self._lock.release()
+                self._take_lock()
 
     def stop_waiting(self) -> None:
-        self._listening = False
+        self._stopped.set()
         if self._pipe is not None:
-            os.set_blocking(self._pipe, False)
             with suppress(BlockingIOError):
                 os.write(self._pipe, b".")
 

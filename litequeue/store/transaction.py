@@ -92,11 +92,14 @@ class Transaction:
     def _chunk(
         self, statement: Statement, rows: Sequence[Any], start: int, values: dict[str, Any]
     ) -> int:
-        # Powers of two keep the number of texts small enough to stay prepared.
-        count = min(1 << (len(rows) - start).bit_length() - 1, _MOST_ROWS)
+        """Runs it on a power of two of the rows, so that its few texts all stay prepared."""
+        if len(rows) - start == 1:
+            count, cells = 1, rows[start]
+        else:
+            count = min(1 << (len(rows) - start).bit_length() - 1, _MOST_ROWS)
+            cells = chain.from_iterable(rows[start : start + count])
         text, before, after = statement.render(self.style, count)
         get = values.__getitem__
-        cells = chain.from_iterable(rows[start : start + count])
         self.cursor.execute(text, [*map(get, before), *cells, *map(get, after)])
         return count
 

@@ -119,8 +119,9 @@ def outcomes_for(
     ]
 
 
-def recover(tx: Transaction, seen: Pulse, reason: str) -> list[Recorded]:
+def recover(tx: Transaction, seen: Pulse, reason: str, only: int | None = None) -> list[Recorded]:
     """Takes back the jobs of a dead or frozen worker, unless it has stirred since `seen`."""
     if seen not in pulses(tx):
         return []
-    return finish(tx, outcomes_for(tx, seen.worker, Ending.CRASHED, ErrorInfo("Crash", reason)))
+    outcomes = outcomes_for(tx, seen.worker, Ending.CRASHED, ErrorInfo("Crash", reason))
+    return finish(tx, [outcome for outcome in outcomes if only in (None, outcome.claim.id)])

@@ -188,8 +188,8 @@ class Dispatcher:
             if not self.outbox:
                 raise
             self.outbox.isolate()
-            self.outbox.write_stuck(patience)
-            return self.turn(claiming, patience)
+            self._picked.more = True
+            return []  # The caller writes those singly, and then takes another turn.
         self.outbox.clear()
         self._accept(turn, claiming)
         return turn.picked.runs

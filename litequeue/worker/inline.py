@@ -39,6 +39,9 @@ def _run(db: Database, registry: Registry, dispatcher: Dispatcher, raise_errors:
         dispatcher.look_again()
         runs = dispatcher.turn(claiming=not errors)
         dispatcher.report()
+        if dispatcher.outbox.stuck:
+            dispatcher.outbox.write_stuck(None)
+            continue
         if errors:
             raise errors[0]
         if not (runs or slot_due() or dispatcher.more):

@@ -14,17 +14,20 @@ class Janitor:
         #: Whether a round is under way.
         self.more = False
 
+    @property
+    def due(self) -> bool:
+        return self.more or clock.awake() >= self._next_at
+
     def tidy(self, patience: float) -> None:
-        """Does one chunk of work, if any is due."""
-        if not self.more and clock.awake() < self._next_at:
-            return
-        self.more, self._next_at = False, clock.awake() + self._interval
+        """Does one chunk of work."""
+        self.more, self._next_at = False, clock.awake() + 0.25  # In case it fails.
         namespace, retention = self._registry.namespace, self._registry.retention
         self.more = self._db.write(
             lambda tx: prune.prune(tx, namespace, retention), patience=patience
         )
         if not self.more:
             self._forget_dead_workers(patience)
+            self._next_at = clock.awake() + self._interval
 
     def _forget_dead_workers(self, patience: float) -> None:
         registered = set(self._db.read(workers.registered, patience))

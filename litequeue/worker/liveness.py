@@ -1,13 +1,13 @@
 """Watches the other workers that hold jobs, and takes those jobs back from the dead and frozen."""
 
+from contextlib import suppress
+
 from litequeue.model import clock
-from litequeue.model.values import Event
+from litequeue.model.errors import UnusableDatabase
 from litequeue.store import workers
 from litequeue.store.database import Database
-from litequeue.store.finish import Recorded
-from litequeue.store.transaction import Transaction
 from litequeue.store.workers import Pulse
-from litequeue.worker.report import Events, log_attempts
+from litequeue.worker.report import Events
 
 #: Seconds between checks.
 INTERVAL = 0.25
@@ -21,10 +21,16 @@ class Liveness:
         self._checked_at = float("-inf")
         self._silent: dict[Pulse, float] = {}
         self._lockless: dict[int, float] = {}
+        self._unsure = True
 
     @property
     def due(self) -> bool:
-        return clock.awake() >= self._checked_at + INTERVAL
+        # With one writer, a claim by anyone else makes us take a turn, and so `expect_change`.
+        quiet = self._db.single_writer and not (self._silent or self._unsure)
+        return not quiet and clock.awake() >= self._checked_at + INTERVAL
+
+    def expect_change(self) -> None:
+        self._unsure = True
 
     @property
     def undecided(self) -> bool:
@@ -35,6 +41,7 @@ class Liveness:
         now = clock.awake()
         # A long gap means that we were frozen too, which says nothing about the others.
         passed, self._checked_at = min(now - self._checked_at, 2 * INTERVAL), now
+        self._unsure = True
         # Put back only at the end, so that any trouble with the database restarts every count.
         silent, lockless, self._silent, self._lockless = self._silent, self._lockless, {}, {}
         pulses = [p for p in self._db.read(workers.pulses, patience) if p.worker != self._own_id]
@@ -47,21 +54,29 @@ class Liveness:
         }
         for pulse in pulses:
             limit = (pulse.stall_timeout or float("inf")) / clock.SECOND
-            if lockless.get(pulse.worker, -1) >= self._db.grace:
+            if pulse.worker in lockless and lockless[pulse.worker] >= self._db.grace_of(
+                pulse.worker
+            ):
                 self._recover(pulse, "Its worker's process ended while it ran.", patience)
                 del lockless[pulse.worker]
-            elif silent[pulse] > limit:
+            elif silent[pulse] > limit * 1.25:  # No beat is due in the first quarter.
                 self._recover(pulse, f"Its worker gave no sign of life for {limit:g} s.", patience)
             elif silent[pulse] > limit / 3:
                 # A beat is overdue. If we cannot write either, that is no fault of the worker's.
                 self._db.write(lambda tx: None, patience=patience)
-        self._silent, self._lockless = silent, lockless
+        self._silent, self._lockless, self._unsure = silent, lockless, False
 
     def _recover(self, pulse: Pulse, reason: str, patience: float | None) -> None:
-        def recover(tx: Transaction) -> tuple[list[Recorded], list[Event]]:
-            recorded = workers.recover(tx, pulse, reason)
-            return recorded, self._events.of_outcomes(tx, recorded)
+        def recover(only: int | None = None) -> None:
+            self._events.commit(
+                self._db, lambda tx: workers.recover(tx, pulse, reason, only), patience
+            )
 
-        recorded, events = self._db.write(recover, patience=patience)
-        log_attempts(recorded)
-        self._events.publish(events)
+        try:
+            recover()
+        except UnusableDatabase:
+            # One bad row must not keep its neighbours waiting.
+            for job_id, _ in self._db.read(lambda tx: workers.holdings(tx, pulse.worker), patience):
+                with suppress(UnusableDatabase):
+                    recover(job_id)
+            recover()  # Whatever is left, to raise its error.

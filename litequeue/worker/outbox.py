@@ -10,7 +10,7 @@ from litequeue.store import limits, steps
 from litequeue.store.database import Database
 from litequeue.store.finish import Recorded, finish
 from litequeue.store.transaction import Transaction
-from litequeue.worker.report import Events, log, log_attempts
+from litequeue.worker.report import Events, log
 from litequeue.worker.run import Run
 
 #: Seconds between writes of progress.
@@ -86,9 +86,11 @@ class Outbox:
         self._next_stuck = 0.0
         self.clear()
 
+    @property
+    def stuck_due(self) -> bool:
+        return bool(self.stuck) and clock.awake() >= self._next_stuck
+
     def write_stuck(self, patience: float | None) -> None:
-        if not self.stuck or clock.awake() < self._next_stuck:
-            return
         failure = None
         for outcome in list(self.stuck):
             try:
@@ -104,18 +106,12 @@ class Outbox:
             raise failure
 
     def _write_singly(self, outcome: Outcome, patience: float | None) -> None:
-        def write(tx: Transaction) -> tuple[list[Recorded], list[Event]]:
-            recorded = finish(tx, [outcome])
-            return recorded, self._events.of_outcomes(tx, recorded)
-
         try:
-            recorded, events = self._db.write(write, patience=patience)
+            self._events.commit(self._db, lambda tx: finish(tx, [outcome]), patience)
         except DatabaseUnavailable:
             raise
         except Exception as error:
-            log.warning("The outcome of job %d is recorded without its details.", outcome.claim.id)
             note = ErrorInfo("ResultNotStored", text.storable(str(error), 1000))
-            outcome = msgspec.structs.replace(outcome, result=None, error=note)
-            recorded, events = self._db.write(write, patience=patience)
-        log_attempts(recorded)
-        self._events.publish(events)
+            bare = msgspec.structs.replace(outcome, result=None, error=note)
+            self._events.commit(self._db, lambda tx: finish(tx, [bare]), patience)
+            log.warning("The outcome of job %d was recorded without its details.", bare.claim.id)

@@ -10,6 +10,7 @@ from litequeue.model.text import printable, storable
 from litequeue.model.transitions import Ending, Stage
 from litequeue.model.values import Event, EventKind
 from litequeue.store import listing
+from litequeue.store.database import Database, Work
 from litequeue.store.finish import Recorded
 from litequeue.store.transaction import Transaction
 from litequeue.worker.registry import Registry
@@ -100,6 +101,17 @@ class Events:
         return [
             Event(_KINDS.get(stages[job.id], "retrying"), job) for job in listing.infos(tx, stages)
         ]
+
+    def commit(self, db: Database, work: Work[list[Recorded]], patience: float | None) -> None:
+        """Records outcomes outside a turn, and reports them as a turn would."""
+
+        def write(tx: Transaction) -> tuple[list[Recorded], list[Event]]:
+            recorded = work(tx)
+            return recorded, self.of_outcomes(tx, recorded)
+
+        recorded, events = db.write(write, patience=patience)
+        log_attempts(recorded)
+        self.publish(events)
 
     def publish(self, events: Iterable[Event]) -> None:
         for event in events:

@@ -1,5 +1,6 @@
 """Runs one attempt in the calling thread, and turns its end into an outcome."""
 
+import os
 import threading
 import traceback
 from contextlib import ExitStack
@@ -35,7 +36,7 @@ class _Unfit(Abort):
 
 class Runner:
     def __init__(self, db: Database, registry: Registry) -> None:
-        self._db, self._registry = db, registry
+        self._db, self._registry, self._pid = db, registry, os.getpid()
         #: Runs with progress that the dispatcher has not yet taken.
         self.progressed: set[Run] = set()
         self._loop: EventLoop | None = None
@@ -66,7 +67,12 @@ class Runner:
                 result, note = (None, None) if value is None else self._encode(run, value)
                 run.outcome = Outcome(run.claim, Ending.SUCCEEDED, started_at, now(), result, note)
         except BaseException as error:
-            run.outcome = self._raised(run, error)
+            if os.getpid() != self._pid:
+                raise  # The handler forked, and this is its child on the way out.
+            try:
+                run.outcome = self._raised(run, error)
+            except BaseException as second:
+                run.outcome = self._failed(run, Ending.FAILED, text.describe(second))
             if errors is None:
                 traceback.clear_frames(error.__traceback__)
             elif isinstance(error, _Unfit):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from litequeue.model import clock
-from litequeue.model.errors import DatabaseUnavailable, InvalidValue, LiteQueueError
+from litequeue.model.errors import InvalidValue, LiteQueueError
 from litequeue.model.text import printable
 from litequeue.store import workers
 from litequeue.store.database import Database
@@ -71,9 +71,6 @@ class Worker:
 
     def wait_until_begun(self) -> None:
         self._begun.wait(2)
-
-    def wait_ended(self, timeout: float | None) -> bool:
-        return self._ended.wait(timeout)
 
     @property
     def started(self) -> bool:
@@ -141,10 +138,11 @@ class Worker:
             if not self._draining:
                 revision = dispatcher.agenda.schedules_revision
                 self._guard("schedules", lambda: self._scheduler.fire(revision, _PATIENCE))
+        if dispatcher.outbox.stuck_due:
+            self._guard("outcomes", lambda: dispatcher.outbox.write_stuck(_PATIENCE))
         if dispatcher.needs_turn(self._claiming):
             self._turn()
-        self._guard("outcomes", lambda: dispatcher.outbox.write_stuck(_PATIENCE))
-        if not self._stopping:
+        if self._janitor.due and not self._stopping:
             began = clock.awake()
             self._guard("janitor", lambda: self._janitor.tidy(_PATIENCE))
             if self._janitor.more:
@@ -180,6 +178,7 @@ class Worker:
         if (rest := self._rest_until - clock.awake()) > 0.0001:
             time.sleep(rest)
             dispatcher.collect(self._pool.finished())
+        self._liveness.expect_change()
         began = clock.awake()
         runs = dispatcher.turn(self._claiming, _PATIENCE)
         self._rest_after(began)
@@ -202,7 +201,7 @@ class Worker:
     def _pause(self) -> float:
         """How long the loop may sleep. It is capped, as a sleeping laptop's clock moves on."""
         dispatcher = self._dispatcher
-        if dispatcher.outbox or dispatcher.more or self._janitor.more:
+        if dispatcher.outbox or dispatcher.more or (self._janitor.more and not self._stopping):
             return max(self._rest_until - clock.awake(), 0)
         pause, self._poll = self._poll, min(self._poll * 2, liveness.INTERVAL)
         if dispatcher.free <= 0:
@@ -243,7 +242,7 @@ class Worker:
         dispatcher = self._dispatcher
         try:
             self._db.listeners.discard(self._hint)
-            with suppress(DatabaseUnavailable):  # Then another worker's janitor does it.
+            with suppress(LiteQueueError):  # Then another worker's janitor does it.
                 self._db.write(lambda tx: workers.leave(tx, dispatcher.id), patience=_PATIENCE)
         finally:
             self._presence.stop_waiting()
@@ -264,15 +263,19 @@ class Worker:
             run.signal()
 
     def _called_from_inside(self) -> bool:
-        running = current.get()
         own_threads = (self._thread, self._dispatcher.events.thread)
-        in_handler = running is not None and running[1] is self._dispatcher.runner
-        return in_handler or threading.current_thread() in own_threads
+        return self._in_handler() or threading.current_thread() in own_threads
+
+    def _in_handler(self) -> bool:
+        running = current.get()
+        return running is not None and running[1] is self._dispatcher.runner
 
     def wait_idle(self, timeout: float | None, *, draining: bool = False) -> bool:
-        running = current.get()
-        if running is not None and running[1] is self._dispatcher.runner:
+        """Once told to stop, a worker is idle when it has ended."""
+        if self._in_handler():
             raise InvalidValue("wait_idle() in a handler would wait for itself. Call it outside.")
+        if self._stopping:
+            return self._ended.wait(timeout)
         waiter = _IdleWaiter(draining)
         self._waiters.append(waiter)
         try:
