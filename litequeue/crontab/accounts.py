@@ -1,0 +1,57 @@
+"""Whom a command runs as, in which folder and with which environment."""
+
+import os
+import pwd
+import subprocess
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from litequeue.crontab.entry import Entry
+from litequeue.model.errors import InvalidValue
+
+SH = "/bin/sh"
+
+
+def surroundings(user: str | None, variables: Mapping[str, str]) -> dict[str, Any]:
+    """The options of `Popen` for a command of this user, or else of the runner's own."""
+    # As in cron, a crontab is written for /bin/sh, whatever its owner's login shell is.
+    env = {**os.environ, "SHELL": SH, "HOME": os.path.expanduser("~")}
+    options: dict[str, Any] = {}
+    if user is not None:
+        try:
+            account = pwd.getpwnam(user)
+        except (KeyError, UnicodeError):
+            raise InvalidValue(f"there is no user {user!r}; create it, or name another") from None
+        env |= {"HOME": account.pw_dir, "LOGNAME": user, "USER": user}
+        if account.pw_uid != os.geteuid():
+            groups = os.getgrouplist(user, account.pw_gid)
+            options = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
+    env |= variables
+    # Service accounts often have a home that does not exist.
+    return {**options, "env": env, "cwd": env["HOME"] if os.path.isdir(env["HOME"]) else "/"}
+
+
+def check_users(source: str, entries: Iterable[Entry]) -> None:
+    """Raises `InvalidValue`, listing each user that the runner cannot become."""
+    first_lines: dict[str, int] = {}
+    for entry in entries:
+        if entry.user is not None:
+            first_lines.setdefault(entry.user, entry.line)
+    errors = [
+        f"{source}, line {line}: {obstacle}"
+        for user, line in first_lines.items()
+        if (obstacle := _obstacle(user))
+    ]
+    if errors:
+        raise InvalidValue("\n".join(errors))
+
+
+def _obstacle(user: str) -> str | None:
+    # Only trying tells: root may lack the right in a container, and another user may have it.
+    try:
+        subprocess.run([SH, "-c", ":"], **surroundings(user, {"HOME": "/"}))
+    except InvalidValue as error:
+        return str(error)
+    except OSError as error:
+        return f"cannot become the user {user!r} ({error.strerror}); start the runner as root"
+    return None

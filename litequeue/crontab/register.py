@@ -1,0 +1,85 @@
+"""A file for each running command, by which a later runner finds what a killed one left behind.
+
+It is not kept with the job, as a job can be cancelled, die or be deleted after a crash without
+another attempt, and the entry's next run must still find the command. Nothing is synced: what
+loses the files also ends the commands.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from litequeue.crontab import processes
+from litequeue.worker.report import log
+
+
+class Register:
+    """A file is named `ENTRY.JOB.PID.IDENTITY`, after its runner, and holds the shell's two."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._runner = f"{os.getpid()}.{processes.identity(os.getpid())}"
+
+    @contextmanager
+    def record(self, entry: str, job_id: int | None) -> Iterator["Record"]:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = self._folder / f"{processes.digest(entry)}.{job_id}.{self._runner}"
+        path.touch()
+        try:
+            yield Record(path)
+        finally:
+            path.unlink(missing_ok=True)
+
+    def end_leftovers(self, entry: str | None = None, job_id: int | None = None) -> None:
+        """Ends the commands of dead runners, of one entry or all, and earlier ones of this job."""
+        prefix = "*" if entry is None else processes.digest(entry)
+        left = [path for path in self._folder.glob(f"{prefix}.*.*.*") if _left(path, job_id)]
+        groups = [group for path in left if (group := Record(path).group())]
+        for group in groups:
+            log.warning("Ending process group %d, which an earlier runner left behind.", group)
+        processes.end_groups(groups)
+        for path in left:
+            path.unlink(missing_ok=True)
+
+
+def _left(path: Path, job_id: int | None) -> bool:
+    _, job, pid, identity = path.name.split(".", 3)
+    # A runner that was frozen for long is alive, but its job is now ours.
+    return job == str(job_id) or not pid.isdigit() or processes.identity(int(pid)) != identity
+
+
+class Record:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @contextmanager
+    def lock(self) -> Iterator[int]:
+        """A descriptor for the command to inherit, which keeps the file locked while it lives."""
+        with self._path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield file.fileno()
+
+    def write(self, pid: int) -> None:
+        self._path.write_text(f"{pid} {processes.identity(pid)}")
+
+    def group(self) -> int | None:
+        """The command's process group, unless its number may be another's by now."""
+        # Another runner has just dealt with it, or the shell was never let through its gate.
+        with suppress(FileNotFoundError, ValueError), self._path.open() as file:
+            pid, recorded = file.read().split()
+            found = processes.identity(int(pid))
+            # The shell may have died with the runner, of SIGPIPE, in the midst of its children.
+            if found == recorded or (found is None and _locked(file)):
+                return int(pid)
+        return None
+
+
+def _locked(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False

@@ -1,0 +1,140 @@
+"""The two tasks of a crontab, and keeping its schedules in step with its entries."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+
+from litequeue.api import schedules
+from litequeue.api.front import LiteQueue
+from litequeue.api.task import Task
+from litequeue.crontab import places, processes, shell
+from litequeue.crontab.entry import REBOOT, Entry
+from litequeue.crontab.register import Register
+from litequeue.crontab.shell import Command
+from litequeue.model import clock
+from litequeue.model.errors import DuplicateJob
+from litequeue.model.options import DEFAULT
+from litequeue.model.schedule import Schedule
+from litequeue.model.values import JobInfo
+from litequeue.model.when import When
+from litequeue.store import schedules as stored
+from litequeue.store.transaction import Transaction
+from litequeue.worker.current import current_job
+from litequeue.worker.report import log
+
+QUEUE = "crontab"
+_LONGER_THAN_A_BOOT = timedelta(days=3650)
+
+
+class CrontabTasks:
+    """The tasks are named after the file, so only its runners fire its schedules or edit them."""
+
+    def __init__(self, lq: LiteQueue, path: str) -> None:
+        self._lq, self._db, self._label = lq, lq._binding.db, places.label(path)
+        self.register = Register(places.register_folder(path, self._db.location))
+        self._at_boot: list[Entry] = []
+        name = f"crontab.{self._label}"
+        alert = lq.task(self._alert, name=f"{name}.on_dead", queue=QUEUE)
+        self._task = lq.task(self._run, name=name, queue=QUEUE, on_dead=alert)
+
+    def sync(self, entries: Sequence[Entry]) -> None:
+        """Adds, updates and removes schedules. Unchanged ones keep their position."""
+        wanted = [self._schedule(entry) for entry in entries if entry.schedule != REBOOT]
+        # One transaction, so that no slot fires between two versions of the file, and no other
+        # crontab takes a name between our look and our write.
+        self._db.write(lambda tx: self._store(tx, wanted))
+        self._at_boot = [entry for entry in entries if entry.schedule == REBOOT]
+
+    def enqueue_at_boot(self) -> None:
+        """Enqueues the `@reboot` entries, unless that has been done in this boot."""
+        boot = processes.boot()
+        with suppress(DuplicateJob), self._lq.batch() as batch:
+            for entry in self._at_boot:
+                task = self._task_for(entry)
+                if entry is self._at_boot[0]:  # A batch is all or nothing, so one key will do.
+                    task = task.using(key=f"{self._label} {boot}", unique_for=_LONGER_THAN_A_BOOT)
+                batch.add(task, _command(entry, boot))
+
+    def _task_for(self, entry: Entry) -> Task[[Command], str]:
+        task = self._task.using(
+            retries=entry.retries,
+            timeout=entry.timeout and entry.timeout / clock.SECOND,
+            expires=entry.expires and entry.expires / clock.SECOND,
+        )
+        if entry.on_dead is None:
+            task._options = msgspec.structs.replace(task._options, on_dead=None)
+        return task
+
+    def _schedule(self, entry: Entry) -> Schedule:
+        job = self._task_for(entry)._new_job((_command(entry),), {})
+        policies = schedules.check_policies(entry.missed, entry.overlap)
+        when = When.parse(entry.schedule, entry.tz)
+        return schedules.define(entry.name, job, when, policies, declared=False)
+
+    def _store(self, tx: Transaction, wanted: Sequence[Schedule]) -> None:
+        tasks = {s.name: s.task for s in stored.changed_since(tx, 0) if s.namespace == DEFAULT}
+        ours = {name for name, task in tasks.items() if task == self._task.name}
+        kept = set()
+        for each in wanted:
+            name, spare = each.name, self._spare_name(each.name)
+            if spare in ours or (name in tasks and name not in ours):
+                name = spare
+            policies = each.missed, each.overlap
+            stored.save(tx, schedules.define(name, each.job, each.when, policies, declared=False))
+            kept.add(name)
+        for name in ours - kept:
+            stored.remove(tx, DEFAULT, name)
+
+    def _spare_name(self, name: str) -> str:
+        """For an entry whose name another crontab, or an application, has in this database."""
+        return f"{name[:180]}@{processes.digest(self._label, name)[:8]}"
+
+    def _still_wanted(self, command: Command) -> bool:
+        if command.boot is not None:
+            names = [entry.name for entry in self._at_boot]
+            return command.boot == processes.boot() and command.name in names
+        # The database decides, as another runner may have read a newer file than this one has.
+        names = [command.name, self._spare_name(command.name)]
+        found = self._db.read(lambda tx: [stored.find(tx, DEFAULT, name) for name in names])
+        return any(each and each.task == self._task.name for each in found)
+
+    def _run(self, command: Command) -> str:
+        job = current_job()
+        self.register.end_leftovers(command.name, job.id)
+        if not self._still_wanted(command):
+            log.info("job %s is of a removed entry or an earlier boot, so it is cancelled.", job.id)
+            assert job.id is not None
+            self._lq.job(job.id).cancel()
+            raise shell.CommandFailed("The command was not started.")
+        return self._execute(command)
+
+    def _alert(self, dead_id: int) -> str:
+        dead = self._lq.job(dead_id).info()
+        arguments: Any = dead.arguments
+        failed = msgspec.convert(arguments["command"], Command)
+        name, report = f"{failed.name} on_dead", _report(failed, dead)
+        self.register.end_leftovers(name, current_job().id)
+        return self._execute(replace(failed, name=name, text=failed.on_dead or "", stdin=report))
+
+    def _execute(self, command: Command) -> str:
+        with self.register.record(command.name, current_job().id) as record:
+            return shell.run(command, record)
+
+
+def _command(entry: Entry, boot: str | None = None) -> Command:
+    env = dict(entry.env)
+    return Command(entry.name, entry.command, entry.stdin, entry.user, env, entry.on_dead, boot)
+
+
+def _report(command: Command, job: JobInfo) -> str:
+    lines = [f"Entry: {command.name}", f"Command: {command.text}", f"Job: {job.id}"]
+    lines += [f"Attempts: {job.attempt}", ""]
+    if error := job.error:
+        # After a timeout, the message is the worker's, and the output is in the traceback.
+        _, _, output = (error.traceback or "").partition("CommandFailed: ")
+        lines += [error.message] if error.type == "CommandFailed" else [error.message, output]
+    return "\n".join(lines).rstrip("\n") + "\n"
