@@ -157,7 +157,7 @@ def _enqueue_unique(tx: Transaction, job: NewJob) -> int:
     options, behind = job.options, None
     if options.key is not None and (holders := unique.holders(tx, options.namespace, options.key)):
         row, task = holders[-1]
-        if task != options.task or options.on_duplicate == "error":
+        if task not in (options.task, *options.aliases) or options.on_duplicate == "error":
             raise unique.key_taken(options.key, row.id, task)
         if options.on_duplicate == "keep":
             return row.id

@@ -86,7 +86,7 @@ class Dispatcher:
         self._picked = Picked()
         self._seen: Hashable = None
         self._registered = self._claiming = False
-        self._next_beat = 0.0
+        self._next_beat, self._last_now = 0.0, 0
         self._behind_since: float | None = None
         self._report: _Turn | None = None
 
@@ -155,14 +155,18 @@ class Dispatcher:
 
     def needs_turn(self, claiming: bool) -> bool:
         self.outbox.take_notes()
-        next_at = self.next_at()
+        next_at, now = self.next_at(), self._db.now()
+        if now < self._last_now - clock.SECOND:
+            # The clock was set back. Registering again also has the limits' times worked out anew.
+            self._registered, self._seen = False, None
+        self._last_now = now
         return (
             bool(self.outbox)
             or self.more
             or claiming > self._claiming
             or len(self._registry.handlers) != len(self._profile.tasks)
             or self._beat_due(())
-            or (next_at is not None and next_at <= self._db.now())
+            or (next_at is not None and next_at <= now)
             or self._db.version() != self._seen
         )
 
