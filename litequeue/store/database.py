@@ -3,8 +3,8 @@
 import random
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, Protocol, TypeVar
@@ -88,11 +88,16 @@ class Database(ABC):
 
     def write_with(self, connection: object, work: Work[T]) -> T:
         """Runs `work` inside the caller's transaction, which stays usable if `work` raises."""
+        with self.reporting(), self._borrow(unwrap(connection)) as tx:
+            result = work(tx)
+            tx.flush()
+            return result
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Turns the driver's errors into ours."""
         try:
-            with self._borrow(unwrap(connection)) as tx:
-                result = work(tx)
-                tx.flush()
-                return result
+            yield
         except self._driver_error as error:
             raise self._failure(error) from error
 
@@ -103,6 +108,9 @@ class Database(ABC):
     def close_if_unwanted(self) -> None:
         if not self.wanted:
             self.close()
+
+    def grace_of(self, worker: int) -> float:
+        return self.grace
 
     def knows(self, lane: Lane) -> bool:
         return lane in self._lanes

@@ -219,7 +219,10 @@ class Postgres(Database):
             raise
 
     def _prepare(self, session: Session, work: Work[T], access: Access) -> _Sent[T]:
-        began, xid = self._start(session, self._begin[access])
+        try:
+            began, xid = self._start(session, self._begin[access])
+        except psycopg.errors.LockNotAvailable as error:
+            raise postgres_session.Crowded(str(error)) from error
         tx = Transaction(session.cursor, "numeric_dollar", self.now(), self._lanes)
         tx.concurrent, tx.shared, tx.read_version = True, access is Access.SHARED, self.version
         result = work(tx)

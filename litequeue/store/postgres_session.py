@@ -50,6 +50,10 @@ _REFUSALS = {
 }
 
 
+class Crowded(psycopg.errors.LockNotAvailable):
+    """The wait that timed out was for the lock which orders our writes, and not for a row."""
+
+
 def without_secrets(url: URL) -> str:
     query = {name: value for name, value in url.query.items() if not _is_secret(name)}
     shown = URL.create("postgresql", url.username, None, url.host, url.port, url.database, query)
@@ -104,6 +108,8 @@ def dropped(error: BaseException) -> bool:
 
 
 def cause(error: Exception) -> str | None:
+    if isinstance(error, Crowded):
+        return "another process holds the queue's lock. It is in a long write, or frozen."
     if dropped(error):
         return f"the server cannot be reached ({_words(error)}). Check that it runs, and the URL."
     state = getattr(error, "sqlstate", None) or ""

@@ -1,0 +1,25 @@
+"""`litequeue copy`, which moves a queue between SQLite and PostgreSQL."""
+
+import click
+from rich.console import Console
+from rich.progress import Progress
+
+from litequeue.store.copy import copy_queue
+
+
+@click.command("copy")
+@click.argument("source", metavar="SRC")
+@click.argument("destination", metavar="DEST")
+def copy(source: str, destination: str) -> None:
+    """Copy a stopped queue into an empty database.
+
+    Each is a path or a postgresql:// URL. Jobs keep their ids, and take their history, schedules
+    and totals along. It copies everything or nothing, and leaves SRC as it is.
+    """
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("Copying", total=None)
+        count = copy_queue(
+            source, destination, lambda done, rows: progress.update(bar, completed=done, total=rows)
+        )
+    click.echo(f"Copied {count:,} {'job' if count == 1 else 'jobs'}, and verified every count.")
