@@ -1,6 +1,8 @@
 """The `litequeue` command. Each subcommand's module is imported only when it is used."""
 
 import importlib
+import io
+import sys
 from typing import Any
 
 import click
@@ -43,11 +45,45 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except LiteQueueError as error:
+        except BrokenPipeError:
+            raise  # Click ends quietly.
+        except click.UsageError as error:
+            raise click.UsageError(_one_line(error, error.ctx or ctx)) from error
+        except (LiteQueueError, OSError) as error:
             raise click.ClickException(printable(str(error), keep="\n")) from error
 
 
-@click.group("litequeue", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+def _one_line(error: click.UsageError, ctx: click.Context) -> str:
+    """In place of click's four, of which the last is the one that matters."""
+    message = printable(error.format_message(), keep="\n")
+    stop = "" if message.endswith((".", "?", "?)")) else "."
+    return f"{message}{stop} See `{ctx.command_path} --help`."
+
+
+_EPILOG = """\b
+Examples:
+  litequeue worker app:lq           Run the jobs of `lq` in app.py
+  litequeue status jobs.db          Find out why jobs wait or fail
+  litequeue retry jobs.db --dead    Run the dead jobs again
+
+DB is a path or a URL. The exit code is 0, 1 for a failure, or 2 for wrong use.
+
+\b
+For tab completion, add a line to your shell's start-up file:
+  bash:  eval "$(_LITEQUEUE_COMPLETE=bash_source litequeue)"
+  zsh:   eval "$(_LITEQUEUE_COMPLETE=zsh_source litequeue)"
+  fish:  _LITEQUEUE_COMPLETE=fish_source litequeue | source
+"""
+
+
+@click.group(
+    "litequeue",
+    cls=_Commands,
+    epilog=_EPILOG,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="litequeue-jobs")
 def main() -> None:
     """A durable job queue and cron runner in one SQLite file."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

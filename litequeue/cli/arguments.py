@@ -1,0 +1,64 @@
+"""The arguments and options that several commands take."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from litequeue.model import checks, clock
+from litequeue.model.durations import parse_duration
+from litequeue.model.errors import InvalidValue
+
+if TYPE_CHECKING:
+    from litequeue.api.front import LiteQueue
+
+
+class Checked(click.ParamType):
+    """Checks a word as the API would, but while a refusal still counts as wrong use."""
+
+    def __init__(self, name: str, check: Callable[[str], object]) -> None:
+        self.name, self._check = name, check
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._check(str(value))
+        except InvalidValue as error:
+            self.fail(str(error), param, ctx)
+
+
+def _job_id(word: str) -> int:
+    if not (word.isdecimal() and len(word) <= 19 and int(word) <= checks.INT64):
+        raise InvalidValue(f"{word[:40]!r} is not a job's id. `litequeue jobs` lists them.")
+    return int(word)
+
+
+def up_to(most: int) -> Checked:
+    """Click's own range would put its bounds in --help, where they are only noise."""
+    return Checked("n", lambda word: checks.integer("it", click.INT(word), 1, most))
+
+
+NAME = Checked("name", lambda word: checks.name("a name", word))
+KEY = Checked("key", lambda word: checks.key("a key", word))
+SECONDS = Checked("duration", lambda word: parse_duration(word) / clock.SECOND)
+JOB_ID = Checked("id", _job_id)
+
+# A Path, so that shells complete file names. The store does all the checking.
+database = click.argument("db", type=click.Path(readable=False))
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def examples(*lines: str) -> str:
+    """The end of a command's --help. Click leaves a paragraph that starts with \\b unwrapped."""
+    return "\b\nExamples:\n" + "\n".join(f"  litequeue {line}" for line in lines)
+
+
+def in_namespace(namespace: str) -> list[str]:
+    """The option that a suggested command needs to reach a namespace."""
+    return [] if namespace == "default" else ["--namespace", namespace]
+
+
+def opened(db: str) -> "LiteQueue":
+    """The queue in an existing database, until the command ends."""
+    from litequeue.api.overview import open_existing
+
+    return click.get_current_context().with_resource(open_existing(db))

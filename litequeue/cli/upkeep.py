@@ -1,0 +1,46 @@
+"""`litequeue backup` and `litequeue doctor`: looking after the database itself."""
+
+import click
+
+from litequeue.cli import arguments, output
+
+_STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
+
+
+@click.command(epilog=arguments.examples('backup jobs.db "backups/jobs-$(date +%F).db"'))
+@arguments.database
+@click.argument("dest", type=click.Path(readable=False))
+def backup(db: str, dest: str) -> None:
+    """Copy an SQLite database to a new file, while jobs go on.
+
+    The copy is consistent, which one made with cp is not. DEST must not exist.
+    """
+    if "://" in dest:
+        raise click.UsageError("DEST is a file's path. For another database, use `litequeue copy`.")
+    arguments.opened(db).backup(dest)
+    output.say(f"Backed up to {dest}.")
+
+
+@click.command(epilog=arguments.examples("doctor jobs.db", "doctor jobs.db --json"))
+@arguments.database
+@arguments.as_json
+def doctor(db: str, as_json: bool) -> None:
+    """Check the database and its disk, and say what to do.
+
+    It changes nothing, and is safe beside workers. It reads the whole of an SQLite file. The exit
+    code is 1 if it finds a problem, and 0 for mere warnings.
+    """
+    from litequeue.store.doctor import examine
+
+    findings = examine(db)
+    if as_json:
+        output.print_json(findings)
+    else:
+        rows: list[tuple[object, ...]] = []
+        for each in findings:
+            rows.append((each.check, output.cell(each.level, _STYLES[each.level]), each.message))
+            if each.advice:
+                rows.append(("", "", output.cell(each.advice, "cyan")))
+        output.show(output.table(["Check", "Result", "Finding"], rows))
+    if any(each.level == "problem" for each in findings):
+        raise click.exceptions.Exit(1)
