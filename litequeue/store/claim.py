@@ -1,9 +1,9 @@
 """Reads the heads of the lanes, and grants jobs to a worker."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import func, select, update
+from sqlalchemy import Grouping, func, not_, select, update
 
 from litequeue.model.options import Lane
 from litequeue.model.transitions import Claim, Stage
@@ -46,6 +46,11 @@ _NEXT = Statement(
     .offset(p.offset)
     .with_for_update(skip_locked=True)
 )
+_OTHERS = Statement(
+    select(jobs.c.id)
+    .where(*_CLAIMABLE, jobs.c.lane == p.lane, not_(Grouping(among(jobs.c.id))))
+    .limit(1)
+)
 _GRANT = Statement(
     update(jobs)
     .where(among(jobs.c.id), jobs.c.token.is_(None))
@@ -75,6 +80,11 @@ def candidates(
     """The best ready jobs of a lane, which no one else can take during this transaction."""
     rows = tx.all(_NEXT, lane=lane_id, offset=offset, limit=limit)
     return [Claim(lane_id, lane, token, *row) for row in rows]
+
+
+def any_skipped(tx: Transaction, lane_id: int, seen: Collection[int]) -> bool:
+    """Whether a lane has ready jobs besides `seen`, which another transaction had locked."""
+    return bool(tx.all(_OTHERS, lane=lane_id, ids=to_json(list(seen))))
 
 
 def grant(tx: Transaction, worker: int, claims: Sequence[Claim]) -> None:

@@ -163,6 +163,9 @@ def _enqueue_unique(tx: Transaction, job: NewJob) -> int:
             return row.id
         if waiting := moves.find(tx, _LOCK_WAITING, id=row.id):
             return _replace(tx, waiting[0], job)
+        if tx.concurrent and unique.holders(tx, options.namespace, options.key) != holders:
+            # One ended meanwhile. Behind a cancelled follow-up, we would run beside its leader.
+            return _enqueue_unique(tx, job)
         behind = row.id
     if options.unique_for and (holder := unique.window_holder(tx, job)) is not None:
         if options.on_duplicate == "keep":

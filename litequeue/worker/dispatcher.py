@@ -15,14 +15,14 @@ from litequeue.model.errors import DatabaseUnavailable
 from litequeue.model.transitions import Ending, Outcome
 from litequeue.model.values import Event
 from litequeue.store import claim, due, gates, listing, workers
-from litequeue.store.database import Database
+from litequeue.store.database import Database, RowLocked
 from litequeue.store.due import Agenda
 from litequeue.store.finish import Recorded
 from litequeue.store.transaction import Access, Transaction
 from litequeue.store.workers import Profile
 from litequeue.worker import ahead
 from litequeue.worker.outbox import Outbox
-from litequeue.worker.picker import Picked, Picker
+from litequeue.worker.picker import LOOK_AGAIN, Picked, Picker
 from litequeue.worker.registry import Registry
 from litequeue.worker.report import Events, log_attempts
 from litequeue.worker.run import Run
@@ -38,6 +38,7 @@ _SORTING = 0.5
 class _Turn:
     """What a turn's transaction did. None of it counts until the commit."""
 
+    now: int
     version: Hashable
     agenda: Agenda
     recorded: list[Recorded]
@@ -86,7 +87,7 @@ class Dispatcher:
         self._picked = Picked()
         self._seen: Hashable = None
         self._registered = self._claiming = False
-        self._next_beat, self._last_now = 0.0, 0
+        self._next_beat, self._last_now, self._turned_at = 0.0, 0, 0
         self._behind_since: float | None = None
         self._report: _Turn | None = None
 
@@ -111,7 +112,11 @@ class Dispatcher:
     def next_at(self) -> int | None:
         """When time alone will give a turn something to do."""
         times = (self.agenda.due_at, self.agenda.expires_at, self._picked.retry_at)
-        return min((time for time in times if time is not None), default=None)
+        # What the last turn left overdue is locked by another transaction, which may stay open.
+        last = self._turned_at
+        return min(
+            (t if t > last else last + LOOK_AGAIN for t in times if t is not None), default=None
+        )
 
     def collect(self, runs: list[Run]) -> None:
         """Takes the outcomes of runs whose threads are done with them."""
@@ -186,10 +191,9 @@ class Dispatcher:
         self.outbox.take_notes()
         try:
             turn = self._db.write(lambda tx: self._turn(tx, claiming), Access.SHARED, patience)
-        except DatabaseUnavailable:
-            raise
-        except Exception:
-            if not self.outbox:
+        except Exception as error:
+            down = isinstance(error, DatabaseUnavailable) and not isinstance(error, RowLocked)
+            if down or not self.outbox:
                 raise
             self.outbox.isolate()
             self._picked.more = True
@@ -203,10 +207,13 @@ class Dispatcher:
         seen, self._seen = self._seen, None
         if not self._registered:
             gates.nudge_all(tx)
-        turn = _Turn(tx.read_version(), self.agenda, *self.outbox.write(tx))
+        turn = _Turn(tx.now, tx.read_version(), self.agenda, *self.outbox.write(tx))
         if changed := turn.version != seen or tx.news:
             turn.agenda = due.agenda(tx)
             self._check_holdings(tx, turn)
+        if tx.concurrent and changed and not turn.recorded:
+            # A janitor removes the row of a worker whose lock went missing in an outage.
+            self._registered &= self.id in workers.registered(tx)
         self._keep_agenda(tx, turn)
         if changed or tx.news:
             self._picker.invalidate()
@@ -258,7 +265,7 @@ class Dispatcher:
     def _accept(self, turn: _Turn, claiming: bool) -> None:
         now, runs = clock.awake(), turn.picked.runs
         self._seen, self.agenda, self._picked = turn.version, turn.agenda, turn.picked
-        self._claiming = claiming
+        self._claiming, self._turned_at = claiming, turn.now
         self._behind_since = (self._behind_since or now) if turn.behind else None
         if turn.beat:
             self._registered = True

@@ -24,6 +24,8 @@ class Heap:
         self._lanes: dict[int, Lane] = {}
         self._valid = False
         self._closing = False
+        #: Whether the last walk passed over jobs that another writer had locked, and may let go.
+        self.skipped = False
 
     def invalidate(self) -> None:
         self._valid = False
@@ -40,7 +42,9 @@ class Heap:
         wanted: Callable[[Lane], int],
     ) -> Iterator[Claim]:
         """Yields ready jobs, best first. Asking for the next one counts the last as taken."""
-        if not self._valid:
+        self.skipped = False
+        # News of a concurrent writer's commit, such as a pause, can arrive after this turn.
+        if not self._valid or tx.concurrent:
             served = [(head, lane) for head, lane in claim.heads(tx) if serves(lane)]
             self._heads = sorted(head for head, _ in served)
             self._lanes = {head[3]: lane for head, lane in served}
@@ -60,6 +64,8 @@ class Heap:
                 read[lane_id] = offset + len(found)
                 self._closing = not found
                 if tx.concurrent:
+                    if not (found or self.skipped):
+                        self.skipped = claim.any_skipped(tx, lane_id, seen)
                     # A job enqueued since the last read can push an earlier one past the offset.
                     found = [job for job in found if job.id not in seen]
                     seen.update(job.id for job in found)

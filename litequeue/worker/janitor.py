@@ -27,6 +27,7 @@ class Janitor:
         )
         if not self.more:
             self._forget_dead_workers(patience)
+            self._db.compact(patience)
             self._next_at = clock.awake() + self._interval
 
     def _forget_dead_workers(self, patience: float) -> None:

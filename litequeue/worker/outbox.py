@@ -7,7 +7,7 @@ from litequeue.model.errors import DatabaseUnavailable
 from litequeue.model.transitions import Outcome
 from litequeue.model.values import ErrorInfo, Event, Progress
 from litequeue.store import limits, steps
-from litequeue.store.database import Database
+from litequeue.store.database import Database, RowLocked
 from litequeue.store.finish import Recorded, finish
 from litequeue.store.transaction import Transaction
 from litequeue.worker.report import Events, log
@@ -91,10 +91,12 @@ class Outbox:
         return bool(self.stuck) and clock.awake() >= self._next_stuck
 
     def write_stuck(self, patience: float | None) -> None:
-        failure = None
+        failure: Exception | None = None
         for outcome in list(self.stuck):
             try:
                 self._write_singly(outcome, patience)
+            except RowLocked as error:
+                failure = error
             except DatabaseUnavailable:
                 raise
             except Exception as error:

@@ -17,6 +17,8 @@ from litequeue.worker.registry import Handler, Registry
 from litequeue.worker.run import Run
 
 _GATES_PER_TURN = 100
+#: How soon to look again at a job that another writer had locked. No news comes if it lets go.
+LOOK_AGAIN = 25_000
 
 
 @dataclass(slots=True)
@@ -85,6 +87,8 @@ class Picker:
             runs.append(run)
             if job.crashes > worst and (worst := job.crashes) >= ALONE_CRASHES:
                 break
+        if self._heap.skipped and len(runs) < free:
+            picked.retry_at = min(picked.retry_at or tx.now + LOOK_AGAIN, tx.now + LOOK_AGAIN)
         if admission.park():
             self._gated = True
         return picked

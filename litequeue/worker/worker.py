@@ -152,7 +152,7 @@ class Worker:
 
     @property
     def _claiming(self) -> bool:
-        return not (self._stopping or self._dispatcher.events.backlogged)
+        return self._db.present and not (self._stopping or self._dispatcher.events.backlogged)
 
     def _collect(self) -> None:
         dispatcher, pool = self._dispatcher, self._pool
@@ -213,8 +213,7 @@ class Worker:
         if not (self._stopping or self._draining or "schedules" in self._errors):
             times.append(self._scheduler.next_at(dispatcher.agenda.schedules_revision))
         if upcoming := [time for time in times if time is not None]:
-            # Never none at all: a due row that another writer has locked would make us spin.
-            pause = min(pause, max((min(upcoming) - self._db.now()) / clock.SECOND, 0.0005))
+            pause = min(pause, max((min(upcoming) - self._db.now()) / clock.SECOND, 0.0002))
         return pause
 
     def _answer_waiters(self) -> None:
