@@ -1,0 +1,98 @@
+"""The routes, and the one path that every request takes: guards, a view, then the headers."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from litequeue.api.front import LiteQueue
+from litequeue.dashboard import actions, guards, monitoring, pages, render
+from litequeue.dashboard.visit import Visit
+from litequeue.model import checks
+from litequeue.model.errors import DuplicateJob, LiteQueueError
+
+View = Callable[[Visit], Response]
+
+# Names may hold any character, so they travel in the query and never in the path.
+_PAGES: dict[str, View] = {
+    "/": pages.home,
+    "/jobs": pages.jobs,
+    "/jobs/{id}": pages.job,
+    "/find": pages.find,
+    "/queues": pages.queues,
+    "/queue": pages.queue,
+    "/schedules": pages.schedules,
+    "/workers": pages.workers,
+    "/metrics": monitoring.metrics,
+}
+_ACTIONS: dict[str, actions.Action] = {
+    "/jobs/{id}/retry": actions.retry,
+    "/jobs/{id}/cancel": actions.cancel,
+    "/jobs/{id}/delete": actions.delete,
+    "/retry-dead": actions.retry_dead,
+    "/purge": actions.purge,
+    "/queue/pause": actions.pause_queue,
+    "/queue/resume": actions.resume_queue,
+    "/schedule/pause": actions.pause_schedule,
+    "/schedule/resume": actions.resume_schedule,
+    "/schedule/run": actions.run_schedule,
+}
+
+
+def build(
+    lq: LiteQueue, token: str | None, read_only: bool, *, check_host: bool = False
+) -> Starlette:
+    """With `check_host`, a request's Host must be a loopback one."""
+    if not isinstance(lq, LiteQueue):
+        raise checks.wrong_type("lq", "a LiteQueue", lq)
+    visit_of = partial(Visit, lq, guards.check_token(token), checks.flag("read_only", read_only))
+
+    def route(
+        method: str, path: str, view: Callable[[Visit], Awaitable[Response]], public: bool = False
+    ) -> Route:
+        async def endpoint(request: Request) -> Response:
+            visit = visit_of(request)
+            guards.check_source(request, check_host)
+            allowed = public or guards.is_signed_in(visit)
+            return guards.harden(await view(visit) if allowed else guards.challenge(visit))
+
+        return Route(path, endpoint, methods=[method])
+
+    async def refuse(request: Request, error: Exception) -> Response:
+        response = render.problem(visit_of(request), *_explain(error))
+        response.headers.update(getattr(error, "headers", None) or {})
+        return guards.harden(response)
+
+    def threaded(view: View) -> Callable[[Visit], Awaitable[Response]]:
+        return lambda visit: run_in_threadpool(view, visit)
+
+    routes = [
+        *(route("GET", path, threaded(view)) for path, view in _PAGES.items()),
+        *(
+            route("POST", path, threaded(partial(actions.perform, action)))
+            for path, action in _ACTIONS.items()
+        ),
+        route("GET", "/healthz", threaded(monitoring.healthz), public=True),
+        # The sign-in form needs its style sheet.
+        route("GET", "/static/{name}", threaded(render.asset), public=True),
+        route("POST", "/login", guards.sign_in, public=True),
+        route("POST", "/logout", threaded(guards.sign_out), public=True),
+    ]
+    return Starlette(
+        routes=routes, exception_handlers={HTTPException: refuse, LiteQueueError: refuse}
+    )
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    if isinstance(error, HTTPException):
+        return error.status_code, error.detail
+    if isinstance(error, LookupError):
+        return 404, str(error)
+    if isinstance(error, DuplicateJob):
+        return 409, str(error)
+    return 400 if isinstance(error, ValueError) else 503, str(error)

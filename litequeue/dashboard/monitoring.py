@@ -1,0 +1,96 @@
+"""The routes for machines: Prometheus metrics and the health check."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from starlette.responses import PlainTextResponse, Response
+
+from litequeue.api.front import LiteQueue
+from litequeue.api.overview import overview
+from litequeue.dashboard.charts import merge
+from litequeue.dashboard.visit import Visit
+from litequeue.model import clock
+from litequeue.model.errors import LiteQueueError
+from litequeue.model.values import State
+
+_QUEUE = ["namespace", "queue"]
+_TOTALS = {
+    "enqueued": "Jobs enqueued.",
+    "succeeded": "Jobs that succeeded.",
+    "failed": "Attempts that failed.",
+    "dead": "Jobs that died.",
+    "cancelled": "Jobs that were cancelled.",
+}
+_TIMES = {
+    "mean_wait": "Mean time from due to started",
+    "max_wait": "Longest time from due to started",
+    "mean_run": "Mean run time",
+    "max_run": "Longest run time",
+}
+
+
+class _Figures(Collector):
+    """Reads the database, so every process reports the same figures: those of all workers."""
+
+    def __init__(self, lq: LiteQueue) -> None:
+        self._lq = lq
+
+    def collect(self) -> Iterator[Metric]:
+        seen, since = overview(self._lq), clock.to_datetime(clock.now() - 5 * clock.MINUTE)
+        jobs = _gauge("jobs", "Jobs by state.", "state")
+        age = _gauge("oldest_ready_age_seconds", "How long the oldest ready job has been due.")
+        paused = _gauge("queue_paused", "1 if the queue is paused.")
+        held = _gauge("jobs_held_up", "Ready jobs that something keeps from running.", "cause")
+        totals = {
+            name: CounterMetricFamily(f"litequeue_{name}", text, labels=_QUEUE)
+            for name, text in _TOTALS.items()
+        }
+        times = {
+            name: _gauge(f"{name}_seconds", f"{text}, over the last five minutes.")
+            for name, text in _TIMES.items()
+        }
+        for queue in seen.queues:
+            labels = [queue.namespace, queue.name]
+            for state in State:
+                jobs.add_metric([*labels, state.value], getattr(queue.stats, state))
+            age.add_metric(labels, queue.stats.oldest_ready_age or 0)
+            paused.add_metric(labels, queue.paused)
+            for name, total in totals.items():
+                total.add_metric(labels, getattr(queue.stats, f"total_{name}"))
+            recent = self._lq.activity(since=since, namespace=queue.namespace, queue=queue.name)
+            merged = merge(since, recent)
+            for name, time in times.items() if recent else ():
+                time.add_metric(labels, getattr(merged, name))
+        causes: Counter[tuple[str, str, str]] = Counter()
+        for holdup in seen.holdups:
+            causes[holdup.namespace, holdup.queue, holdup.cause] += holdup.ready
+        for key, ready in causes.items():
+            held.add_metric(key, ready)
+        yield from (jobs, age, paused, held, *totals.values(), *times.values())
+        threads = sum(worker.threads for worker in seen.workers)
+        yield GaugeMetricFamily("litequeue_workers", "Live workers.", len(seen.workers))
+        yield GaugeMetricFamily("litequeue_worker_threads", "Threads of live workers.", threads)
+
+
+def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"litequeue_{name}", text, labels=[*_QUEUE, *labels])
+
+
+def metrics(visit: Visit) -> Response:
+    return Response(generate_latest(_Figures(visit.lq)), media_type="text/plain; version=0.0.4")
+
+
+def healthz(visit: Visit) -> Response:
+    # This needs no token, so it gives no details: they would name paths and hosts.
+    try:
+        health = visit.lq.health()
+        if health.running and not health.ok:
+            return PlainTextResponse("The worker is in trouble. See the log.\n", 503)
+        if health.last_error:
+            visit.lq.queues()  # The error may be that of a write long ago, so ask afresh.
+    except LiteQueueError:
+        return PlainTextResponse("The database does not answer.\n", 503)
+    return PlainTextResponse("ok\n")

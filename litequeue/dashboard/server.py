@@ -1,0 +1,47 @@
+"""Serves the dashboard by itself, for `litequeue dashboard`."""
+
+import contextlib
+import socket
+from collections.abc import Callable
+
+import uvicorn
+
+from litequeue.api.front import LiteQueue
+from litequeue.dashboard import app, guards
+from litequeue.model.errors import InvalidValue
+
+
+def serve(
+    lq: LiteQueue,
+    host: str,
+    port: int,
+    *,
+    token: str | None,
+    read_only: bool,
+    announce: Callable[[str], None],
+) -> None:
+    """Blocks until a signal. `announce` gets the URL once the port takes connections."""
+    if token is None and not guards.is_loopback(host):
+        raise InvalidValue(
+            f"Other machines could reach the dashboard at {host!r}, so it needs a token. "
+            "Set LITEQUEUE_TOKEN, or leave out --host."
+        )
+    dashboard = app.build(lq, token, read_only, check_host=token is None)
+    config = uvicorn.Config(dashboard, log_level="warning", timeout_graceful_shutdown=5)
+    with _listen(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
+        announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:  # The TypeError is for a name that cannot be encoded.
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise InvalidValue(
+            f"Cannot listen on {host}, port {port}: {cause}. Choose another --port or --host."
+        ) from error
+    # asyncio does this only for sockets of its own making. Without it, a reply can wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
