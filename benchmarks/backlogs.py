@@ -1,0 +1,158 @@
+"""Builds large databases quickly: a few jobs go through the API, and SQL multiplies their rows."""
+
+import sqlite3
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+from benchmarks.harness import Run, require, until
+from benchmarks.ledger import Ledger
+from benchmarks.ours import Ours
+from litequeue import Abort, LiteQueue, Priority, State, current_job
+from litequeue.model.transitions import Stage
+
+MONTH = timedelta(days=30)
+_TIMES = ("due_at", "enqueued_at", "started_at", "finished_at")
+_STEP = 10_000  # Microseconds between jobs, so that ten million stay within the retention.
+
+
+class Controlled(Ours):
+    """An application that declares tasks with limits and the like, beside the plain one."""
+
+    def open(self) -> None:
+        super().open()
+        task = self.lq.task
+
+        @task(name="holder", concurrency=1, priority=Priority.HIGH)
+        def holder(n: int) -> None:
+            current_job().sleep(MONTH)
+
+        @task(name="limited", concurrency=2, rate_limit="1000/s", timeout=60, expires=MONTH * 2)
+        def limited(n: int) -> None:
+            current_job().progress(1, 2)
+            current_job().step("first", _nothing)
+
+        @task(name="doomed", on_dead=limited)
+        def doomed(n: int) -> None:
+            raise Abort("A planned failure.")
+
+        @self.lq.every(MONTH, name="monthly", tz="UTC")
+        def monthly() -> None: ...
+
+        self.holder, self.limited, self.doomed = holder, limited, doomed
+
+    def use_everything(self) -> None:
+        limited = self.limited
+        for n in range(20):
+            first = limited.using(key=f"key-{n}", limit_key=f"user-{n % 3}").enqueue(n)
+            limited.using(unique_for=MONTH, after=first).enqueue(n)
+        self.doomed.enqueue(0)
+        later = limited.using(key="later", delay=MONTH, on_duplicate="replace").enqueue(0)
+        limited.using(after=later).enqueue(0)
+        self.lq.start()
+        self.settle()
+        stats = self.lq.stats()
+        require((stats.succeeded, stats.dead) == (41, 1), f"The controls left {stats}.")
+
+
+def _nothing() -> None: ...
+
+
+def build(run: Run, kind: str, count: int) -> Path:
+    """A file with `count` jobs that are waiting, paused, delayed, finished or parked."""
+    path = run.new_file()
+    with closing((Controlled if kind == "parked" else Ours)(path, False, Ledger(0))) as queue:
+        if kind == "parked":
+            queue.holder.using(limit_key="full").enqueue(0)
+        else:
+            options = {"paused": {"queue": "paused"}, "delayed": {"delay": MONTH}}
+            queue.task.using(**options.get(kind, {})).enqueue(-1)
+        if kind == "paused":
+            queue.lq.queue("paused").pause()
+        if kind == "finished":
+            queue.lq.run_due()
+    multiply(path, count)
+    state = {"delayed": "scheduled", "finished": "succeeded"}.get(kind, "ready")
+    with LiteQueue(path) as lq:
+        require(getattr(lq.stats(), state) == count, f"The {kind} backlog has {lq.stats()}.")
+    if kind == "parked":
+        with closing(Controlled(path, False, Ledger(0))) as queue:
+            queue.lq.start()
+            until(lambda: _parked(path) == count - 1, "the jobs to be parked", pause=0.2)
+    return path
+
+
+def _parked(path: Path) -> int:
+    with closing(sqlite3.connect(path)) as db:
+        query = f"SELECT count(*) FROM litequeue_jobs WHERE stage = {Stage.PARKED:d}"
+        return db.execute(query).fetchall()[0][0]
+
+
+def build_mixed(run: Run, count: int) -> Path:
+    """Jobs in every lasting state and ten queues, a week of activity, and one old, rare job."""
+    path = run.new_file()
+    with closing(Controlled(path, False, Ledger(0))) as queue:
+        lq = queue.lq
+        lq.task(name="rare")(_nothing).using(queue="rare", key="needle").enqueue()
+        names = ["default", *(f"queue-{n}" for n in range(1, 10))]
+        for name in names:
+            queue.doomed.using(queue=name).enqueue(0)
+            for _ in range(4):
+                queue.task.using(queue=name).enqueue(0)
+        lq.run_due(raise_errors=False)
+        for name in names:
+            task = queue.task.using(queue=name)
+            task.using(delay=MONTH).enqueue(0)
+            task.enqueue(0).cancel()
+            for priority in Priority.LOW, Priority.NORMAL, Priority.HIGH:
+                task.using(priority=priority).enqueue(0)
+        for n in range(100):
+            lq.schedules.add(f"schedule-{n}", queue.task, MONTH, (n,), tz="UTC")
+    multiply(path, count)
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(
+            f"{_numbers(run.count(7 * 24 * 60 - 60))} INSERT OR IGNORE INTO litequeue_activity "
+            "SELECT minute - k * 60000000, lane, shard, succeeded, failed, sum_wait, max_wait, "
+            "sum_run, max_run FROM numbers, litequeue_activity"
+        )
+    return path
+
+
+def multiply(path: Path, count: int) -> None:
+    """Repeats the jobs, apart from the rare task's, until there are at least `count`."""
+    common = "lane IN (SELECT id FROM litequeue_lanes WHERE task != 'rare')"
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -200000")
+        [(size, span)] = db.execute(f"SELECT count(*), max(id) FROM litequeue_jobs WHERE {common}")
+        copies = -(-count // size)
+        earlier = ", ".join(f"{name} = {name} - {copies * span * _STEP}" for name in _TIMES)
+        db.execute(f"UPDATE litequeue_jobs SET {earlier}")
+        new_id = f"id + k * {span}"
+        changes = {name: f"{name} + k * {span * _STEP}" for name in _TIMES}
+        # Each gets a number of its own, so that a ledger can tell if one runs twice.
+        changes |= {"id": new_id, "arguments": f"""'{{"n":-' || ({new_id}) || '}}'"""}
+        _repeat(db, "litequeue_jobs", common, copies, changes)
+        _repeat(db, "litequeue_attempts", "1", copies, {"job": f"job + k * {span}"})
+        db.execute(f"UPDATE litequeue_counters SET n = n * {copies} WHERE {common}")
+        db.commit()
+        [(rows,)] = db.execute("SELECT count(*) FROM litequeue_jobs")
+    with LiteQueue(path) as lq:
+        stats = lq.stats()
+    counted = sum(getattr(stats, state) for state in State)
+    require(counted == stats.total_enqueued == rows >= count, f"{rows} rows, but {stats}.")
+
+
+def _repeat(
+    db: sqlite3.Connection, table: str, where: str, copies: int, changes: dict[str, str]
+) -> None:
+    db.execute(f"CREATE TEMP TABLE sample AS SELECT * FROM {table} WHERE {where}")
+    columns = [row[1] for row in db.execute(f"PRAGMA table_info({table})")]
+    values = ", ".join(changes.get(name, f'"{name}"') for name in columns)
+    db.execute(
+        f"{_numbers(copies - 1)} INSERT INTO {table} SELECT {values} FROM numbers CROSS JOIN sample"
+    )
+    db.execute("DROP TABLE sample")
+
+
+def _numbers(last: int) -> str:
+    return f"WITH numbers(k) AS (SELECT 1 UNION ALL SELECT k + 1 FROM numbers LIMIT {last})"
