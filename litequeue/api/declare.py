@@ -106,12 +106,13 @@ class Declarations:
             function,
             Codec(function, name),
             checks.integer("retries", given["retries"], 0),
-            checks.function("backoff", given["backoff"]),
+            checks.hook("backoff", given["backoff"]),
             check_timeout("timeout", given["timeout"]),
             limits if limits.concurrency or limits.rate else None,
         )
         on_dead = None if given.get("on_dead") is None else self._on_dead(given["on_dead"])
-        options = Options(name, namespace=self._binding.namespace(None), on_dead=on_dead)
+        namespace = self._binding.namespace(None)
+        options = Options(name, namespace=namespace, on_dead=on_dead, aliases=names[1:])
         stored: dict[str, Any] = {
             key: given[key] for key in ("queue", "priority", "expires") if key in given
         }
@@ -119,6 +120,8 @@ class Declarations:
 
     def _on_dead(self, given: object) -> OnDead:
         task = repeatable(self._binding, "on_dead", given)
+        if task._options.namespace != self._binding.namespace(None):
+            raise InvalidValue("on_dead runs in the dead job's namespace, so it cannot name one.")
         try:
             task._handler.codec.encode_arguments((1,), {})
         except InvalidArguments as error:
@@ -134,7 +137,7 @@ def repeatable(binding: Binding, option: str, given: object) -> Task[..., Any]:
     task = own_task(binding, option, given)
     options = task._options
     for name in ("key", "unique_for", "after", "at", "delay"):
-        if getattr(options, name):
+        if getattr(options, name) not in (None, ()):
             raise InvalidValue(f"{option} is enqueued many times, so it cannot use {name}.")
     if task._connection is not None:
         raise InvalidValue(f"{option} is enqueued later, so it cannot use connection.")

@@ -208,7 +208,7 @@ class LiteQueue(Lifecycle):
         Events come after the commit, in order, on one background thread. Errors are logged.
         Returns a function that unsubscribes.
         """
-        checks.function("callback", callback)
+        checks.hook("callback", callback)
         registry = self._binding.registry
         subscription = partial(callback)  # Its own object, as one callback may subscribe twice.
 
@@ -225,7 +225,7 @@ class LiteQueue(Lifecycle):
     def around(self, factory: A) -> A:
         """Wraps every attempt, in the job's thread, in the context manager `factory(job)`."""
         with self._lock:
-            self._binding.registry.arounds += (checks.function("factory", factory),)
+            self._binding.registry.arounds += (checks.hook("factory", factory),)
         return factory
 
     def backup(self, path: str | os.PathLike[str]) -> None:

@@ -75,9 +75,10 @@ class Schedules:
         name = checks.name("name", name)
         if not isinstance(args, tuple | list):
             raise checks.wrong_type("args", "a tuple or a list", args)
-        if not isinstance(kwargs, Mapping | None):
-            raise checks.wrong_type("kwargs", "a dict", kwargs)
-        job = repeatable(self._binding, "task", task)._new_job(tuple(args), dict(kwargs or {}))
+        kwargs = {} if kwargs is None else kwargs
+        if not (isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)):
+            raise checks.wrong_type("kwargs", "a dict with string keys", kwargs)
+        job = repeatable(self._binding, "task", task)._new_job(tuple(args), dict(kwargs))
         schedule = define(
             name, job, When.parse(when, tz), check_policies(missed, overlap), declared=False
         )

@@ -1,5 +1,6 @@
 """Checks an option where it is given, and converts it to its stored form."""
 
+import inspect
 import reprlib
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
@@ -18,10 +19,15 @@ NAME_LENGTH = 200
 KEY_LENGTH = 500
 
 
+def _shown(value: object) -> str:
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # Python refuses to print an integer of over 4,300 digits.
+        return "a huge number"
+
+
 def wrong_type(option: str, wanted: str, value: object) -> InvalidType:
-    return InvalidType(
-        f"{option} must be {wanted}, not {type(value).__name__} ({reprlib.repr(value)})."
-    )
+    return InvalidType(f"{option} must be {wanted}, not {type(value).__name__} ({_shown(value)}).")
 
 
 def duration(option: str, value: object, *, zero: bool = True) -> int:
@@ -32,7 +38,7 @@ def duration(option: str, value: object, *, zero: bool = True) -> int:
         raise wrong_type(option, "seconds or a timedelta", value)
     if not 0 <= value <= LONGEST / clock.SECOND or (value == 0 and not zero):
         least = "from 0" if zero else "above 0 and up"
-        raise InvalidValue(f"{option} must be {least} to 100 years, not {reprlib.repr(value)} s.")
+        raise InvalidValue(f"{option} must be {least} to 100 years, not {_shown(value)} s.")
     return max(round(value * clock.SECOND), 0 if zero else 1)
 
 
@@ -59,7 +65,7 @@ def integer(option: str, value: object, least: int, most: int = INT32) -> int:
     if isinstance(value, bool) or not isinstance(value, int):
         raise wrong_type(option, "an integer", value)
     if not least <= value <= most:
-        raise InvalidValue(f"{option} must be from {least} to {most}, not {reprlib.repr(value)}.")
+        raise InvalidValue(f"{option} must be from {least} to {most}, not {_shown(value)}.")
     return int(value)
 
 
@@ -67,7 +73,7 @@ def number(option: str, value: object, least: float, most: float) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise wrong_type(option, "a number", value)
     if not least <= value <= most:
-        raise InvalidValue(f"{option} must be from {least:g} to {most:g}, not {value!r}.")
+        raise InvalidValue(f"{option} must be from {least:g} to {most:g}, not {_shown(value)}.")
     return value
 
 
@@ -86,7 +92,7 @@ def name(option: str, value: object, longest: int = NAME_LENGTH) -> str:
     plain = value.encode(errors="replace").decode()
     if plain != value or "\0" in plain:
         raise InvalidValue(
-            f"{option} ({reprlib.repr(value)}) has a NUL or a lone surrogate, which a database "
+            f"{option} ({_shown(value)}) has a NUL or a lone surrogate, which a database "
             "cannot store. Escape it first, with ascii() for example."
         )
     return plain
@@ -109,12 +115,22 @@ def choice(option: str, value: object, choices: Collection[T]) -> T:
     wanted = "one of " + ", ".join(f"'{each}'" for each in choices)
     if not isinstance(value, str):
         raise wrong_type(option, wanted, value)
-    raise InvalidValue(f"{option} must be {wanted}, not {reprlib.repr(value)}.")
+    raise InvalidValue(f"{option} must be {wanted}, not {_shown(value)}.")
 
 
 def function(option: str, value: T) -> T:
     if not callable(value):
         raise wrong_type(option, "a function", value)
+    return value
+
+
+def hook(option: str, value: T) -> T:
+    """A function that we call and never await."""
+    if inspect.iscoroutinefunction(function(option, value)):
+        raise InvalidType(
+            f"{option} is async, but is called in a thread with no event loop. Use a plain `def`, "
+            "which can hand work to your loop with asyncio.run_coroutine_threadsafe."
+        )
     return value
 
 

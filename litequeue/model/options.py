@@ -57,6 +57,8 @@ class Options(Struct, frozen=True, dict=True, omit_defaults=True):
     after: tuple[int, ...] = ()
     on_dead: "OnDead | None" = None
     schedule: str | None = None
+    #: Earlier names of the task, whose jobs count as its own for uniqueness.
+    aliases: tuple[str, ...] = ()
 
     @cached_property
     def lane(self) -> Lane:

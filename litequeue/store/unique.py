@@ -35,8 +35,9 @@ def _digest(*parts: str | None) -> str:
     return hashlib.sha256(to_json(parts).encode()).hexdigest()[:32]
 
 
-def _window(job: NewJob) -> str:
-    return _digest(job.options.namespace, job.options.task, job.options.key, job.fingerprint)
+def _window(job: NewJob, alias: str | None = None) -> str:
+    options = job.options
+    return _digest(options.namespace, alias or options.task, options.key, job.fingerprint)
 
 
 def lock(tx: Transaction, keys: Iterable[tuple[str, str]], new: Iterable[NewJob] = ()) -> None:
@@ -64,8 +65,10 @@ def key_taken(key: str, holder: int, task: str) -> DuplicateJob:
 
 
 def window_holder(tx: Transaction, job: NewJob) -> int | None:
-    row = tx.first(_WINDOW, digest=_window(job), now=tx.now)
-    return row[0] if row else None
+    for alias in (None, *job.options.aliases):
+        if row := tx.first(_WINDOW, digest=_window(job, alias), now=tx.now):
+            return int(row[0])
+    return None
 
 
 def open_window(tx: Transaction, job: NewJob, job_id: int) -> None:
