@@ -110,7 +110,7 @@ class Job(Generic[R]):
     def retry(self, *, restart: bool = False) -> None:
         """Gives a dead or cancelled job fresh retries, or makes a scheduled one due now.
 
-        `restart` drops its stored steps. Raises `DuplicateJob` if another job has taken its key.
+        `restart` drops its steps and progress. Raises `DuplicateJob` if its key has been taken.
         """
         checks.flag("restart", restart)
         self._db.write(lambda tx: control.retry(tx, self.id, restart))

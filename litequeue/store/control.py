@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection
 from functools import cache, partial
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import case, delete, func, select, update
 
 from litequeue.model import clock
 from litequeue.model.errors import DuplicateJob, InvalidValue, JobNotFound
@@ -29,8 +29,15 @@ _REVIVE = Statement(
     update(jobs)
     .where(jobs.c.id == p.id)
     .values(due_at=p.now, failures=0, crashes=0, cancel_requested=0, finished_at=None, error=None)
+    # A run that was cancelled before it started must not lose its slot.
+    .values(
+        first_due_at=func.coalesce(
+            jobs.c.first_due_at, case((jobs.c.due_at <= p.now, jobs.c.due_at))
+        )
+    )
 )
 _DROP_STEPS = Statement(delete(steps).where(steps.c.job == p.id))
+_DROP_PROGRESS = Statement(update(jobs).where(jobs.c.id == p.id).values(progress=None))
 _DELETE = [
     Statement(delete(jobs).where(among(jobs.c.id))),
     *(Statement(delete(t).where(among(t.c.job))) for t in (payloads, attempts, steps, waits)),
@@ -82,6 +89,7 @@ def retry(tx: Transaction, job_id: int, restart: bool) -> None:
             moves.move(tx, [row], Stage.READY)
     if restart:
         tx.run(_DROP_STEPS, id=job_id)
+        tx.run(_DROP_PROGRESS, id=job_id)
 
 
 def _revive(tx: Transaction, row: Row) -> None:
@@ -125,7 +133,16 @@ def remove(tx: Transaction, rows: Collection[Row]) -> int:
 
 def purge(db: Database, scope: Scope, state: State | None) -> int:
     states = (State.SCHEDULED, State.READY) if state is None else (state,)
-    return _in_chunks(db, scope, [part for part in PARTS if part.state in states], remove)
+
+    def with_waiters(tx: Transaction, rows: list[Row]) -> int:
+        # Waiters that a later chunk would delete must go now, or they are cancelled and stay.
+        found, ours = {row.id: row for row in rows}, lanes.in_scope(tx, scope)
+        while rows := [r for r in gates.waiters(tx, rows) if r.lane in ours and r.id not in found]:
+            found |= {row.id: row for row in rows}
+        return remove(tx, found.values())
+
+    act = with_waiters if State.SCHEDULED in states else remove
+    return _in_chunks(db, scope, [part for part in PARTS if part.state in states], act)
 
 
 def retry_dead(db: Database, scope: Scope) -> int:
@@ -162,7 +179,7 @@ def _in_chunks(
     def chunk(tx: Transaction, part: Part, lane: int, below: int) -> tuple[list[Row], int]:
         values = {"lane": lane, "now": tx.now, "newest": newest, "below": below}
         rows = moves.find(tx, _chunk_of(part), **values)
-        return rows, act(tx, rows)
+        return rows, act(tx, rows) if rows else 0
 
     total = 0
     for part in parts if newest else ():

@@ -55,6 +55,11 @@ _SET_GATE = Statement(
 )
 _DROP_GATE = Statement(delete(gates).where(*_THIS_GATE))
 _NUDGE = Statement(update(gates).where(gates.c.limit_key == p.key).values(opens_at=0))
+_NUDGE_THEIRS = Statement(
+    update(gates)
+    .where(gates.c.limit_key.in_(select(jobs.c.limit_key).where(among(jobs.c.id))))
+    .values(opens_at=0)
+)
 _NUDGE_ALL = Statement(update(gates).values(opens_at=0))
 _OF_LANE = gates.c.lane == lanes.c.id
 _CLOSED = Statement(
@@ -96,6 +101,12 @@ def blockers(tx: Transaction, job: int) -> dict[int, bool]:
     return {blocker: bool(success) for blocker, success in sorted(tx.all(_BLOCKERS, job=job))}
 
 
+def waiters(tx: Transaction, rows: Iterable[Row]) -> list[Row]:
+    """The jobs that are blocked by any of these."""
+    ids = {row[0] for row in tx.all(_WAITERS, ids=moves.ids_of(rows))}
+    return [row for row in moves.lock(tx, ids) if row.stage == Stage.BLOCKED] if ids else []
+
+
 def release(tx: Transaction, ids: Collection[int], limit_keys: Iterable[str | None] = ()) -> None:
     """Opens what these jobs kept shut. Call it once they have finished, gone or been let go."""
     for key in set(limit_keys):
@@ -103,11 +114,11 @@ def release(tx: Transaction, ids: Collection[int], limit_keys: Iterable[str | No
             tx.serialize()
             tx.run(_NUDGE, key=key)
             tx.news = True
-    while ids and (waiters := tx.all(_WAITERS, ids=to_json(list(ids)))):
+    while ids and (waiting := tx.all(_WAITERS, ids=to_json(list(ids)))):
         tx.serialize()
         freed: list[int] = []
         doomed: dict[int, str] = {}
-        for job, blocker, needs_success, stage, holder in waiters:
+        for job, blocker, needs_success, stage, holder in waiting:
             gone = stage is None
             if needs_success and (gone or stage == Stage.CANCELLED):
                 fate = "deleted" if gone else "cancelled"
@@ -118,6 +129,8 @@ def release(tx: Transaction, ids: Collection[int], limit_keys: Iterable[str | No
                 tx.run(_END_WAIT, job=job, blocker=blocker, success=needs_success)
                 freed.append(job)
         ids = _cancel_doomed(tx, doomed)
+        if tx.concurrent and freed:
+            moves.lock(tx, freed)  # First, or the waits that a replacement is adding go unseen.
         moves.requeue(tx, moves.find(tx, _UNBLOCKED, ids=to_json(freed)))
 
 
@@ -131,9 +144,14 @@ def _cancel_doomed(tx: Transaction, doomed: dict[int, str]) -> list[int]:
     return [row.id for rows in by_reason.values() for row in rows]
 
 
-def step_out(tx: Transaction, rows: Iterable[Row]) -> None:
-    """Takes catch-up runs out of their chain, so that the rest still go one after another."""
+def step_out(tx: Transaction, rows: Collection[Row]) -> None:
+    """Takes jobs away from their gates, before they are cancelled or deleted."""
+    if parked := [row for row in rows if row.stage == Stage.PARKED]:
+        # A gate left with no one at it is dropped at the next look. Until then, a drain waits.
+        tx.run(_NUDGE_THEIRS, ids=moves.ids_of(parked))
+        tx.news = True
     for row in rows:
+        # The rest of a chain of catch-up runs must still go one after another.
         if row.stage == Stage.BLOCKED and row.schedule is not None:
             for blocker in blockers(tx, row.id):
                 tx.run(_PASS_ON, job=row.id, to=blocker)

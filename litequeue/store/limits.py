@@ -16,7 +16,7 @@ _PROVISIONAL = clock.SECOND
 _TASK_OF_JOB = select(lanes.c.task).where(lanes.c.id == jobs.c.lane).scalar_subquery()
 _HOLDERS = Statement(select(_TASK_OF_JOB).where(HELD, func.coalesce(jobs.c.limit_key, "") == p.key))
 _GROUP = (starts.c.task == p.task, starts.c.limit_key == p.key)
-_FORGET = Statement(delete(starts).where(*_GROUP, starts.c.at < p.before))
+_FORGET = Statement(delete(starts).where(*_GROUP, starts.c.at <= p.before))
 _PULL_BACK = Statement(update(starts).where(*_GROUP, starts.c.at > p.latest).values(at=p.latest))
 _RECENT = Statement(select(func.count(), func.min(starts.c.at)).where(*_GROUP))
 _START = Statement(
@@ -43,7 +43,7 @@ def room(tx: Transaction, limits: Limits | None, key: str | None) -> Room:
     # After the clock is set back, starts in the future would hold the limit shut.
     tx.run(_PULL_BACK, latest=tx.now + _PROVISIONAL, **group)
     recent, oldest = tx.first(_RECENT, **group)
-    grows_at = (oldest or tx.now) + limits.rate.window + 1
+    grows_at = (oldest or tx.now) + limits.rate.window
     return Room(max(min(count, limits.rate.count - recent), 0), grows_at)
 
 

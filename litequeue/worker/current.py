@@ -141,7 +141,8 @@ class _RunningJob(CurrentJob):
         self._run, self._runner = run, runner
         claim = run.claim
         self.id, self.attempt = claim.id, claim.attempt
-        self.scheduled_for = clock.to_datetime(claim.first_due_at or claim.due_at)
+        first = claim.first_due_at
+        self.scheduled_for = clock.to_datetime(claim.due_at if first is None else first)
 
     @property
     def interrupted(self) -> bool:
