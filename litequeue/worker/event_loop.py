@@ -9,10 +9,15 @@ from typing import Any
 from litequeue.model import clock
 from litequeue.worker.run import Run
 
+# Seconds that the asyncio tasks which handlers left behind get for their `finally` blocks.
+_CLEAN_UP = 1
+
 
 class EventLoop:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
+        # freezegun stops the loop's own clock, and `asyncio.sleep` would then never return.
+        self._loop.time = clock.awake  # type: ignore[method-assign]
         self._closing = False
         self._thread = threading.Thread(target=self._serve, name="litequeue-async", daemon=True)
         self._thread.start()
@@ -23,9 +28,12 @@ class EventLoop:
             # SystemExit from any task, even one that a handler left behind, ends `run_forever`.
             with suppress(SystemExit, KeyboardInterrupt):
                 loop.run_forever()
-        for task in asyncio.all_tasks(loop):
+        left_behind = asyncio.all_tasks(loop)
+        for task in left_behind:
             task.cancel()
         with suppress(BaseException):
+            if left_behind:
+                loop.run_until_complete(asyncio.wait(left_behind, timeout=_CLEAN_UP))
             loop.run_until_complete(loop.shutdown_asyncgens())
         loop.close()
 
@@ -60,4 +68,4 @@ class EventLoop:
         self._closing = True
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join(1)
+        self._thread.join(_CLEAN_UP)
