@@ -1,9 +1,10 @@
 import random
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from litequeue.model.clock import DAY, HOUR, MINUTE, SECOND
-from litequeue.model.durations import format_duration, parse_duration
+from litequeue.model.durations import format_duration, parse_duration, relative, roughly
 from litequeue.model.errors import InvalidValue
 
 
@@ -47,3 +48,15 @@ def test_what_is_written_reads_back_exactly():
     for _ in range(500):
         duration = rng.randrange(10 ** rng.randint(1, 15))
         assert parse_duration(format_duration(duration)) == duration
+
+
+def test_a_span_is_rounded_to_a_unit_that_reads_at_a_glance():
+    spans = [0.0012, 0.34, 1.26, 119, 120, 7199, 7200, 200_000]
+    texts = ["1.2 ms", "340 ms", "1.3 s", "119 s", "2 min", "119 min", "2 h", "2 d"]
+    assert [roughly(span) for span in spans] == texts
+
+
+def test_an_instant_is_told_relative_to_now():
+    now = datetime(2026, 1, 1, tzinfo=UTC)
+    texts = [relative(now + timedelta(seconds=ahead), now) for ahead in (0.5, 5.9, 12, -180)]
+    assert texts == ["now", "in 5 s", "in 12 s", "3 min ago"]

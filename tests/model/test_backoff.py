@@ -1,0 +1,36 @@
+import random
+from datetime import timedelta
+
+import pytest
+
+from litequeue import Backoff, LiteQueueError
+
+
+def test_waits_grow_to_the_cap_and_never_overflow():
+    backoff = Backoff(first=5, factor=5, cap=timedelta(hours=1), jitter=0)
+    assert [backoff(n) for n in range(1, 2001)] == [5, 25, 125, 625, 3125] + [3600] * 1995
+
+
+def test_a_first_wait_of_zero_always_retries_at_once():
+    assert {Backoff(first=0)(n) for n in (1, 2, 2000)} == {0}
+
+
+@pytest.mark.parametrize(("failures", "least", "most"), [(1, 1.8, 2.2), (50, 270, 300)])
+def test_jitter_spreads_waits_but_not_past_the_cap(failures, least, most):
+    waits = {Backoff()(failures) for _ in range(200)}
+    assert len(waits) > 100 and least <= min(waits) and max(waits) <= most
+
+
+def test_jitter_leaves_the_hosts_random_sequence_alone():
+    before = random.getstate()
+    Backoff()(1)
+    assert random.getstate() == before
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("first", -1), ("cap", float("inf")), ("factor", 0.5), ("factor", "2"), ("jitter", 1.5)],
+)
+def test_a_bad_option_is_refused(option, value):
+    with pytest.raises(LiteQueueError, match=option):
+        Backoff(**{option: value})
