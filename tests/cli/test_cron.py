@@ -1,0 +1,94 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+from freezegun import freeze_time
+
+from litequeue.cli import main
+
+
+@pytest.fixture
+def litequeue(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    for name in ("cron", "next"):
+        main.get_command(None, name)  # Imported before the clock is frozen.
+
+    def invoke(*words, crontab=None):
+        if crontab is not None:
+            (tmp_path / "tab").write_text(crontab)
+        with freeze_time("2026-03-28 12:00"):
+            return CliRunner().invoke(main, words, catch_exceptions=False)
+
+    return invoke
+
+
+def test_check_lists_each_entry_in_english_with_its_next_run_and_creates_nothing(
+    litequeue, tmp_path
+):
+    crontab = "CRON_TZ=Europe/Berlin\n30 2 * * * www echo [bold]\x1b\n@reboot root up\n"
+    result = litequeue("cron", "tab", "--check", "--system", crontab=crontab)
+    header, nightly, boot = (" ".join(line.split()) for line in result.stdout.splitlines())
+    assert header == "Line Name When Next run User Command"
+    assert nightly.endswith("At 02:30 every day Sun 2026-03-29 03:00 CEST www echo [bold]\\x1b")
+    assert boot.endswith("Once after each boot - root up")
+    assert [path.name for path in tmp_path.iterdir()] == ["tab"]
+
+
+def test_check_prints_json_and_keeps_warnings_apart(litequeue):
+    crontab = "A=1\nLITEQUEUE_NAME=mail\n0  9 * * * cat%hi\n@reboot up\n"
+    result = litequeue("cron", "tab", "--check", "--json", "--tz", "Asia/Tokyo", crontab=crontab)
+    mail, boot = json.loads(result.stdout)
+    assert mail == {
+        "line": 3,
+        "name": "mail",
+        "schedule": "0 9 * * *",
+        "command": "cat",
+        "stdin": "hi\n",
+        "user": None,
+        "env": {"A": "1", "LITEQUEUE_NAME": "mail"},
+        "next": "2026-03-29T00:00:00+00:00",
+    }
+    assert (boot["schedule"], boot["next"]) == ("@reboot", None)
+    assert result.exit_code == 0
+    assert "tab, line 3: an unescaped %" in result.stderr
+
+
+def test_an_empty_crontab_is_said_to_be_empty(litequeue):
+    assert litequeue("cron", "tab", "--check", crontab="").stdout == "tab has no entries.\n"
+
+
+def test_every_bad_line_is_listed(litequeue):
+    result = litequeue("cron", "tab", "--check", crontab="61 * * * * a\n@daily b\n0 0 30 2 * c\n")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "tab, line 1: minute field" in result.stderr
+    assert "tab, line 3: " in result.stderr
+
+
+def test_next_explains_an_expression_and_lists_its_runs_through_a_clock_change(litequeue):
+    words = ("next", "30 2 * * *", "--tz", "Europe/Berlin", "--count", "2")
+    assert litequeue(*words).stdout.splitlines() == [
+        "At 02:30 every day",
+        "2026-03-29T03:00:00+02:00  Sun  in 13 h",
+        "2026-03-30T02:30:00+02:00  Mon  in 36 h",
+    ]
+    assert json.loads(litequeue(*words, "--json").stdout) == [
+        "2026-03-29T01:00:00+00:00",
+        "2026-03-30T00:30:00+00:00",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        (["cron", "missing", "--check"], 1, "cannot read the crontab missing"),
+        (["cron", "tab", "--json"], 2, "--json goes with --check"),
+        (["next", "0 0 30 2 *"], 1, "never"),
+        (["next", "@daily", "--tz", "Mars/Olympus"], 1, "unknown time zone"),
+        (["next", "@daily", "--count", "0"], 2, "--count"),
+    ],
+)
+def test_bad_input_is_refused_by_name(litequeue, words, code, message):
+    result = litequeue(*words)
+    assert result.exit_code == code
+    assert message in result.stderr

@@ -1,0 +1,113 @@
+"""After kill -9 of the runner, a command is never running twice at once."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from litequeue.crontab import processes
+from litequeue.crontab.processes import identity
+from litequeue.crontab.register import Register
+from tests.crontab.rig import HOLD
+from tests.support import WAIT, until
+
+# Notes any earlier copy of itself that is still alive. It ignores SIGTERM, to be slow to end.
+WATCHFUL = (
+    "trap '' TERM; for p in $(cat pids); do ps -o stat= -p $p | grep -v Z >> twice; done; " + HOLD
+)
+
+
+@pytest.mark.parametrize(
+    "instant",
+    [
+        "register.Record.write = die",
+        "shell._Pipes.pump = die",
+        "pump = shell._Pipes.pump; shell._Pipes.pump = lambda self: (pump(self), die())",
+    ],
+    ids=["before the record", "before the gate opens", "as the gate opens"],
+)
+def test_a_kill_while_a_command_starts_leaves_one_copy(rig, instant):
+    rig.write(f"@reboot {WATCHFUL}\n")
+    patch = "from litequeue.crontab import register, shell\n"
+    patch += f"die = lambda *_: os.kill(os.getpid(), 9)\n{instant}"
+    assert rig.spawn(patch=patch).wait(WAIT) == -signal.SIGKILL
+    copies = 2 if "pump(self)" in instant else 1
+    if copies == 2:
+        rig.pid()
+    runner = rig.start()
+    until(lambda: rig.lq.job(1).info().attempt == 2)
+    rig.pid(copies)
+    rig.release()
+    assert [each.outcome for each in rig.ended(1).history] == ["crashed"]
+    assert (len(rig.lines("pids")), rig.lines("twice")) == (copies, [])
+    assert ("Ending process group" in runner.log()) == (copies == 2)
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_a_surviving_runner_ends_the_command_before_its_rerun_or_the_next_run(rig, cancelled):
+    rig.write(f"LITEQUEUE_NAME=it\n@yearly {WATCHFUL}\n")
+    first = rig.start()
+    job = rig.lq.schedules.run_now("it")
+    orphan = rig.pid()
+    rig.start()
+    until(lambda: len(rig.lq.health().workers) == 2)
+    if cancelled:
+        first.send_signal(signal.SIGSTOP)
+        job.cancel()
+        job = rig.lq.schedules.run_now("it")
+    rig.crash(first)
+    rig.pid(2)
+    assert not identity(orphan)
+    assert rig.lines("twice") == []
+    rig.release()
+    assert rig.ended(job.id).state == "succeeded"
+
+
+def test_the_children_of_a_shell_that_died_with_the_runner_are_ended(rig):
+    rig.write(f"@reboot sh -c '{HOLD}' & echo $$ > shell; while echo; do sleep 0.05; done\n")
+    runner = rig.start()
+    child, shell = rig.pid(), int(until(lambda: rig.lines("shell"))[0])
+    rig.crash(runner)
+    until(lambda: not identity(shell))
+    assert identity(child)
+    rig.start()
+    rig.pid(2)
+    assert not identity(child)
+
+
+@pytest.fixture
+def sleeper():
+    with subprocess.Popen(["sleep", "600"], start_new_session=True) as process:
+        yield process
+        process.kill()
+
+
+@pytest.mark.parametrize("recorded", ["another process", "another boot"])
+def test_a_process_that_only_has_the_same_pid_is_left_alone(
+    tmp_path, sleeper, monkeypatch, recorded
+):
+    with monkeypatch.context() as patch:
+        if recorded == "another boot":
+            patch.setattr(processes, "boot", lambda: "an earlier boot")
+        known = identity(sleeper.pid if recorded == "another boot" else os.getpid())
+    (tmp_path / "entry.1.1.dead").write_text(f"{sleeper.pid} {known}")
+    Register(tmp_path).end_leftovers()
+    assert sleeper.poll() is None
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("source", ["/proc", "ps"])
+def test_a_live_runners_command_is_ended_only_for_its_own_job(
+    tmp_path, sleeper, monkeypatch, source
+):
+    if source == "ps":
+        monkeypatch.setattr(processes, "_PROC", tmp_path / "missing")
+    register = Register(tmp_path)
+    with register.record("entry", 7) as record:
+        record.write(sleeper.pid)
+        register.end_leftovers()
+        register.end_leftovers("entry", 8)
+        assert sleeper.poll() is None
+        register.end_leftovers("entry", 7)
+        assert sleeper.poll() == -signal.SIGTERM
