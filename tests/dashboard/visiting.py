@@ -1,0 +1,69 @@
+"""Reads pages and presses their buttons, without a browser; and runs the manual's recipes."""
+
+import contextlib
+import html
+import re
+import socket
+import threading
+from pathlib import Path
+
+import uvicorn
+from starlette.testclient import TestClient
+
+from litequeue.dashboard import asgi_app
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "dashboard.md").read_text()
+PAGES = ["/", "/jobs", "/jobs?state=dead", "/queues", "/schedules", "/workers"]
+TOKEN = "correct-horse"
+NASTY = '../a/b?c=d&e#f%2F <img src=x onerror="alert(1)">\'\n\r\x1b[31m\u202e é'
+SHOWN = r"""../a/b?c=d&e#f%2F <img src=x onerror="alert(1)">'\n\r\x1b[31m\u202e é"""
+
+
+def client_of(lq, **options):
+    return TestClient(asgi_app(lq, **options))
+
+
+def words(markup):
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup)).split())
+
+
+def text(response, status=200):
+    assert response.status_code == status, words(response.text)
+    return words(response.text)
+
+
+def job_ids(response):
+    assert response.status_code == 200
+    return [int(each) for each in re.findall(r'<tr id="job-(\d+)"', response.text)]
+
+
+def link(response, label):
+    links = re.findall(r'<a [^>]*href="([^"]*)"[^>]*>(.*?)</a>', response.text, re.DOTALL)
+    return next(html.unescape(url) for url, inside in links if words(inside) == label)
+
+
+def buttons(response):
+    """The address that each button posts to, by its label. The first of a label counts."""
+    pattern = (
+        r'<form[^>]*method="post" action="([^"]*)".*?>([^<>]*)</button>\s*(?:</div>\s*)?</form'
+    )
+    found = re.findall(pattern, response.text, re.DOTALL)
+    return {label: html.unescape(url) for url, label in reversed(found)}
+
+
+def press(client, path, label):
+    return client.post(buttons(client.get(path))[label])
+
+
+@contextlib.contextmanager
+def serving(app):
+    """Serves an ASGI app from a thread, and gives its URL."""
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
