@@ -6,15 +6,16 @@ from collections.abc import Collection, Hashable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, InvalidValue, UnusableDatabase
 from litequeue.store import connections, database, format
-from litequeue.store.borrowed import Borrowed, another_database
+from litequeue.store.borrowed import Borrowed
 from litequeue.store.connections import Connections, Seat
 from litequeue.store.database import Database, Presence, Work
 from litequeue.store.group_commit import GroupCommit, StillWaiting
+from litequeue.store.sqlite_borrow import savepoint
 from litequeue.store.sqlite_workers import FilePresence, WorkerFolder
 from litequeue.store.transaction import Access, Transaction
 
@@ -214,42 +215,10 @@ class SQLite(Database):
 
     @contextmanager
     def _borrow(self, borrowed: Borrowed) -> Iterator[Transaction]:
-        driver, cursor = borrowed.driver, self._cursor_of(borrowed)
-        begins = not driver.in_transaction
-        # Without a BEGIN, releasing the savepoint would commit behind the caller's back.
-        cursor.execute("BEGIN IMMEDIATE" if begins else "SAVEPOINT litequeue")
-        try:
-            # A write first: SQLite does not wait for the lock when a read turns into a write.
-            cursor.execute("UPDATE litequeue_meta SET value = value WHERE 0")
+        with savepoint(borrowed, self.path) as cursor:
             yield Transaction(cursor, "qmark", self.now(), self._lanes)
-            if not begins:
-                cursor.execute("RELEASE litequeue")
-            elif _autocommits(driver):
-                cursor.execute("COMMIT")  # Our own transaction: the caller has none.
-        except BaseException:
-            if driver.in_transaction and begins:
-                cursor.execute("ROLLBACK")
-            elif driver.in_transaction:
-                cursor.execute("ROLLBACK TO litequeue")
-                cursor.execute("RELEASE litequeue")
-            raise
         # We will not see the commit, but a hinted worker polls quickly for a while.
         self._announce()
-
-    def _cursor_of(self, borrowed: Borrowed) -> Any:
-        if not hasattr(borrowed.driver, "isolation_level") or hasattr(borrowed.driver, "info"):
-            raise another_database(self.location, "not SQLite")
-        try:
-            cursor = borrowed.dbapi.cursor()
-        except sqlite3.ProgrammingError as error:
-            raise InvalidValue(f"connection cannot be used: {error}") from error
-        if isinstance(cursor, sqlite3.Cursor):
-            cursor.row_factory = None
-        cursor.execute("PRAGMA database_list")
-        file = cursor.fetchall()[0][2]
-        if not (file and os.path.exists(file) and self.path.samefile(file)):
-            raise another_database(self.location, file or "in memory")
-        return cursor
 
     def _cause(self, error: Exception) -> str | None:
         if _code(error) == sqlite3.SQLITE_NOTADB:
@@ -307,11 +276,6 @@ class SQLite(Database):
     def close(self) -> None:
         for each in (self._readers, self._checkpointers, self._writers):
             each.close()
-
-
-def _autocommits(driver: Any) -> bool:
-    explicit = getattr(driver, "autocommit", None)  # Python 3.12 and later.
-    return explicit if isinstance(explicit, bool) else driver.isolation_level is None
 
 
 def _not_a_database(path: Path) -> UnusableDatabase:
