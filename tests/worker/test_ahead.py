@@ -1,0 +1,177 @@
+"""Very short jobs are claimed before a thread is free, within bounds that keep control prompt."""
+
+import pytest
+
+from litequeue import Priority
+from litequeue.store import claim
+from litequeue.worker import ahead
+from tests.support import WAIT, until
+from tests.worker.watching import db_of
+
+
+@pytest.fixture
+def grants(monkeypatch):
+    """The claims of each turn."""
+    grant, seen = claim.grant, []
+
+    def watched(tx, worker, claims):
+        grant(tx, worker, claims)
+        if claims:
+            seen.append(list(claims))
+
+    monkeypatch.setattr(claim, "grant", watched)
+    return seen
+
+
+@pytest.fixture
+def instant(monkeypatch):
+    """Has every job measured as a microsecond long, however busy the machine is."""
+    measure = ahead.Pace.measure
+
+    def measure_as_instant(self, runs):
+        for run in runs:
+            run.seconds = run.seconds and 1e-6
+        measure(self, runs)
+
+    monkeypatch.setattr(ahead.Pace, "measure", measure_as_instant)
+
+
+def add(lq, task, count):
+    with lq.batch() as batch:
+        for n in range(count):
+            batch.add(task, n)
+    return batch.jobs
+
+
+def test_short_jobs_are_claimed_ahead_once_measured_and_up_to_the_bound(lq, grants, instant):
+    add(lq, lq.task(lambda n: None, name="work"), 1000)
+    lq.start(threads=1)
+
+    assert lq.wait_idle(WAIT)
+    assert len(grants[0]) == 1
+    assert max(map(len, grants)) == 1 + ahead.MOST
+    assert {job.attempt for job in lq.jobs(limit=1000)} == {1}
+
+
+def test_jobs_longer_than_the_horizon_are_not_claimed_ahead(lq, grants, release):
+    add(lq, lq.task(lambda n: release.wait(2 * ahead.HORIZON), name="work"), 8)
+    lq.start(threads=1)
+
+    assert lq.wait_idle(WAIT)
+    assert list(map(len, grants)) == [1] * 8
+
+
+@pytest.mark.parametrize("kind", ["key", "concurrency", "rate_limit", "crash"])
+def test_a_job_with_a_key_a_limit_or_a_crash_is_never_claimed_ahead(lq, grants, instant, kind):
+    limits = {"concurrency": {"concurrency": 100}, "rate_limit": {"rate_limit": "1000/s"}}
+    work = lq.task(lambda n: None, name="work", **limits.get(kind, {}))
+    with lq.batch() as batch:
+        for n in range(20):
+            batch.add(work.using(key=str(n)) if kind == "key" else work, n)
+    if kind == "crash":
+        db_of(lq).write(lambda tx: tx.cursor.execute("UPDATE litequeue_jobs SET crashes = 1"))
+    lq.start(threads=1)
+
+    assert lq.wait_idle(WAIT)
+    assert list(map(len, grants)) == [1] * 20
+
+
+class TestBehindAJobThatTurnsOutSlow:
+    @pytest.fixture(autouse=True)
+    def blocked(self, lq, grants, instant, release):
+        self.runs = []
+
+        @lq.task
+        def work(n):
+            self.runs.append(n)
+            if n == 1:
+                release.wait()
+
+        self.work, self.jobs = work, add(lq, work, 50)
+        lq.start(threads=1)
+        until(lambda: len(self.runs) == 2 and lq.stats().running == 1)
+        assert max(map(len, grants)) == 49
+
+    def test_jobs_are_handed_back_as_they_were(self, lq, release):
+        for job in lq.jobs(limit=48):
+            assert (job.state, job.attempt, job.started_at) == ("ready", 0, None)
+            assert not job.history
+        release.set()
+
+        assert lq.wait_idle(WAIT)
+        assert self.runs == list(range(50))
+        assert {job.attempt for job in lq.jobs()} == {1}
+
+    def test_another_worker_gets_them(self, make_lq):
+        other = make_lq()
+        other.task(lambda n: "elsewhere", name=self.work.name)
+        other.start()
+
+        assert {job.result(WAIT) for job in self.jobs[2:]} == {"elsewhere"}
+
+    def test_a_pause_holds_them(self, lq, release):
+        lq.queue("default").pause()
+        release.set()
+
+        assert lq.wait_idle(WAIT)
+        assert self.runs == [0, 1]
+
+    def test_an_urgent_job_overtakes_them(self, lq, release):
+        self.work.using(priority=Priority.HIGH).enqueue("urgent")
+        release.set()
+
+        assert lq.wait_idle(WAIT)
+        assert self.runs == [0, 1, "urgent", *range(2, 50)]
+
+
+def test_a_job_cancelled_while_claimed_ahead_never_runs(lq, instant, monkeypatch):
+    monkeypatch.setattr(ahead, "PATIENCE", 0.2)
+    runs = []
+
+    @lq.task
+    def work(n):
+        runs.append(n)
+        if n == 1:
+            jobs[2].cancel()
+            until(lambda: jobs[2].info().state == "cancelled")
+
+    jobs = add(lq, work, 4)
+    lq.start(threads=1)
+
+    assert lq.wait_idle(WAIT)
+    assert runs == [0, 1, 3]
+    assert jobs[2].info().attempt == 0
+
+
+def test_a_pause_stops_a_flood_of_short_jobs_within_the_bound(lq, instant):
+    runs = []
+
+    @lq.task
+    def work(n):
+        runs.append(n)
+        if n == 10:
+            lq.queue("default").pause()
+
+    add(lq, work, 1000)
+    lq.start(threads=1)
+
+    assert lq.wait_idle(WAIT)
+    assert 11 <= len(runs) <= 11 + ahead.MOST
+    assert lq.stats().ready == 1000 - len(runs)
+
+
+def test_a_stop_hands_back_what_was_claimed_ahead(lq, grants, instant, monkeypatch):
+    monkeypatch.setattr(ahead, "PATIENCE", 600)
+
+    @lq.task
+    def work(n):
+        if n == 1:
+            lq.stop()
+            until(lambda: lq.stats().running == 1)
+
+    jobs = add(lq, work, 50)
+    lq.start(threads=1)
+
+    jobs[1].result(WAIT)
+    assert max(map(len, grants)) == 49
+    assert {(job.state, job.attempt) for job in lq.jobs(limit=48)} == {("ready", 0)}

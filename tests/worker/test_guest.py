@@ -1,0 +1,154 @@
+"""What a worker shows its host, and what it leaves alone."""
+
+import logging
+import os
+import socket
+import subprocess
+import time
+from datetime import timedelta
+
+import pytest
+
+from litequeue.store import workers
+from litequeue.worker import worker
+from tests.support import WAIT, until
+from tests.worker.watching import count_steps, db_of, until_awaited
+
+
+def test_a_queue_starts_no_thread_until_asked_leaves_none_and_never_touches_its_host(app):
+    (app.folder / "app.py").write_text("")
+    process = app.spawn(
+        f"""
+        import logging, signal, threading
+
+        def host():
+            handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+            return handlers, logging.root.handlers[:], logging.root.level
+
+        before = host()
+        from litequeue import LiteQueue
+
+        lq = LiteQueue({app.database!r}, retries=0)
+
+        @lq.task
+        async def fail():
+            raise ValueError("Logged as an error, but to no one.")
+
+        lq.subscribe(lambda event: None)
+        fail.enqueue()
+        assert threading.active_count() == 1
+        lq.start()
+        assert lq.wait_idle() and lq.stats().dead == 1
+        assert host() == before
+        lq.close()
+        assert threading.active_count() == 1, threading.enumerate()
+        """,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+
+    assert process.communicate(timeout=WAIT)[0] == ""
+    assert process.returncode == 0
+
+
+@pytest.mark.only("sqlite")
+def test_starting_and_closing_leaves_no_descriptor_or_lock_file(app):
+    app.write("""
+        lq = LiteQueue()
+
+        @lq.task
+        async def work():
+            pass
+
+        def cycle():
+            with lq.open(DATABASE):
+                lq.start()
+                work.enqueue().result()
+            return len(os.listdir("/dev/fd"))
+    """)
+
+    app.run("assert cycle() == cycle() == cycle()")
+
+    assert os.listdir(f"{app.database}-workers") == []
+
+
+@pytest.mark.only("sqlite")
+def test_idle_workers_write_nothing_and_check_a_few_times_a_second(make_lq):
+    lq, other, onlooker = (make_lq(stall_timeout=0.5, retention=1) for _ in range(3))
+    lq.task(lambda: None, name="work").using(delay=3600).enqueue()
+    for each in (lq, other):
+        each.start()
+        assert each.wait_idle(WAIT)
+    version, steps = db_of(onlooker).version(), count_steps(lq)
+    began = time.monotonic()
+
+    until(lambda: len(steps) >= 14)
+
+    assert time.monotonic() - began > 0.5
+    assert db_of(onlooker).version() == version
+
+
+def test_health_lists_the_living_workers_and_is_ok_only_while_started(lq, make_lq):
+    onlooker = make_lq()
+    lq.start(threads=3, queues=["mail"])
+    assert lq.wait_idle(WAIT)
+
+    health = lq.health()
+    assert (health.ok, health.running, health.last_error) == (True, True, None)
+    [info] = health.workers
+    assert (info.host, info.pid) == (socket.gethostname(), os.getpid())
+    assert (info.threads, info.queues) == (3, ("mail",))
+    assert onlooker.health().workers == health.workers
+
+    assert lq.stop()
+    health = lq.health()
+    assert (health.ok, health.running, health.workers) == (False, False, ())
+
+
+def test_a_killed_worker_leaves_the_list_at_once_and_the_register_at_the_next_start(app):
+    app.write("lq = LiteQueue(DATABASE)")
+    process = app.spawn("lq.start(); time.sleep(600)")
+    until(lambda: app.lq.health().workers)
+    [dead] = db_of(app.lq).read(workers.registered)
+
+    process.kill()
+
+    until(lambda: not app.lq.health().workers)
+    app.lq.start()
+    until(lambda: dead not in db_of(app.lq).read(workers.registered))
+
+
+def test_health_notices_a_loop_that_makes_no_progress(lq, release, monkeypatch):
+    lq.start()
+    monkeypatch.setattr(lq._workers[-1], "_collect", release.wait)
+    until_awaited(release)
+    monkeypatch.setattr(worker, "_STUCK", 0.05)
+
+    assert "no progress" in until(lambda: lq.health().last_error)
+    assert (lq.health().ok, lq.health().running) == (False, True)
+
+
+def test_each_attempt_logs_one_line_at_its_level_with_its_fields(lq, caplog):
+    @lq.task(name="work", queue="mail", retries=1, backoff=lambda _: 0)
+    def work(fail):
+        if fail:
+            raise ValueError("first line\nforged line")
+
+    good, bad = work.enqueue(False), work.enqueue(True)
+    with caplog.at_level(logging.INFO, "litequeue"):
+        lq.start(threads=1)
+        assert lq.stop(drain=True)
+
+    assert [(r.levelname, r.job_id, r.attempt, r.outcome) for r in caplog.records] == [
+        ("INFO", good.id, 1, "succeeded"),
+        ("WARNING", bad.id, 1, "failed"),
+        ("ERROR", bad.id, 2, "failed"),
+    ]
+    record, info = caplog.records[0], good.info()
+    assert (record.name, record.task, record.queue) == ("litequeue", "work", "mail")
+    assert (record.due_at, record.started_at) == (info.due_at, info.started_at)
+    assert timedelta(seconds=record.duration) == info.finished_at - info.started_at
+    times = [each.isoformat(timespec="milliseconds") for each in (info.due_at, info.started_at)]
+    for part in (f"job {good.id}", "work", *times, "succeeded", f"{record.duration:.3f} s"):
+        assert part in record.getMessage()
+    assert r"ValueError: first line\nforged line" in caplog.records[2].getMessage()

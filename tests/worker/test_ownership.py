@@ -1,0 +1,178 @@
+"""A job stays with its living owner, and only that owner records its outcome."""
+
+import shutil
+import signal
+import threading
+import time
+
+import pytest
+
+from litequeue import Snooze, current_job
+from tests.support import WAIT, until
+from tests.worker.watching import freeze, let_beat, outcomes, reaches
+
+
+def test_a_job_that_outlasts_the_stall_timeout_starts_once(app, make_lq):
+    app.write("""
+        lq = LiteQueue(DATABASE, stall_timeout=2)
+
+        @lq.task(name="work")
+        def work():
+            note("started")
+            wait_for("go")
+            return "first"
+    """)
+    app.spawn("work.enqueue(); lq.start(); time.sleep(600)")
+    until(lambda: app.ledger("started"))
+    other = make_lq(stall_timeout=2)
+    other.task(lambda: "second", name="work")
+    other.start()
+
+    let_beat(other, 6)
+    app.raise_flag("go")
+
+    job = other.job(other.jobs()[0].id)
+    assert job.result(WAIT) == "first"
+    assert job.info().attempt == 1
+
+
+def test_a_frozen_owner_loses_its_job_and_its_late_result_is_refused(app, lq):
+    app.write("""
+        import logging
+
+        logging.basicConfig(filename=HERE / "log")
+        lq = LiteQueue(DATABASE, stall_timeout=1)
+
+        @lq.task(name="work")
+        def work():
+            note("started")
+            wait_for("go")
+            return "first"
+    """)
+    owner = app.spawn("work.enqueue(); lq.start(); assert lq.wait_idle(60)")
+    until(lambda: app.ledger("started"))
+    freeze(lq, owner)
+    lq.task(lambda: "second", name="work")
+    lq.start()
+    job = lq.job(lq.jobs()[0].id)
+    assert job.result(WAIT) == "second"
+
+    app.raise_flag("go")
+    owner.send_signal(signal.SIGCONT)
+
+    assert owner.wait(WAIT) == 0
+    assert "refused" in (app.folder / "log").read_text()
+    assert job.result(0) == "second"
+    assert outcomes(job) == ["crashed"]
+    assert lq.stats().total_succeeded == 1
+
+
+def test_a_jump_of_the_wall_clock_takes_no_job_from_its_owner(make_lq, monkeypatch, release):
+    owner, other = make_lq(stall_timeout=2), make_lq(stall_timeout=2)
+    job = owner.task(lambda: release.wait() and "first", name="work").enqueue()
+    other.task(lambda: "second", name="work")
+    owner.start()
+    reaches(job, "running")
+    other.start()
+
+    real = time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: real() + 8 * 3600 * 10**9)
+    let_beat(other, 2)
+    assert other.wait_idle(WAIT)
+    release.set()
+
+    assert job.result(WAIT) == "first"
+    assert job.info().attempt == 1
+
+
+@pytest.mark.only("sqlite")
+def test_deleting_the_folder_of_locks_takes_no_job_from_its_owner(make_lq, database, release):
+    owner, other = make_lq(stall_timeout=2), make_lq(stall_timeout=2)
+    job = owner.task(lambda: release.wait() and "first", name="work").enqueue()
+    other.task(lambda: "second", name="work")
+    owner.start()
+    reaches(job, "running")
+    other.start()
+    assert other.wait_idle(WAIT)
+
+    shutil.rmtree(f"{database}-workers", ignore_errors=True)  # It may be refilled meanwhile.
+    let_beat(other, 4)
+    release.set()
+
+    assert job.result(WAIT) == "first"
+    assert job.info().attempt == 1
+
+
+@pytest.mark.parametrize("ignored", ["timeout", "stop"])
+def test_no_other_worker_starts_a_job_until_its_stubborn_thread_returns(make_lq, release, ignored):
+    owner, other = make_lq(), make_lq()
+    started = threading.Event()
+
+    @owner.task(name="work", timeout=0.05 if ignored == "timeout" else None, backoff=lambda _: 0)
+    def work():
+        started.set()
+        release.wait()
+        current_job().raise_if_interrupted()
+
+    other.task(lambda: release.is_set(), name="work")
+    job = work.enqueue()
+    owner.start()
+    assert started.wait(WAIT)
+    if ignored == "timeout":
+        until(lambda: outcomes(job) == ["timed_out"])
+    assert not owner.stop(timeout=0.05)
+    owner.close()
+    job = other.job(job.id)
+
+    other.start()
+    assert other.wait_idle(WAIT)
+    assert job.info().attempt == 1
+    release.set()
+
+    assert job.result(WAIT) is True
+    assert outcomes(job) == ["timed_out" if ignored == "timeout" else "interrupted"]
+
+
+@pytest.mark.parametrize("error", [ValueError("no"), Snooze(0)], ids=["raises", "snoozes"])
+def test_a_cancelled_job_that_does_not_return_ends_cancelled_and_frees_its_key(lq, release, error):
+    runs = []
+
+    @lq.task(backoff=lambda _: 0)
+    def work():
+        runs.append(None)
+        release.wait()
+        raise error
+
+    job = work.using(key="k").enqueue()
+    lq.start()
+    until(lambda: runs)
+    assert job.cancel()
+    release.set()
+
+    assert lq.wait_idle(WAIT)
+    assert (job.info().state, len(runs)) == ("cancelled", 1)
+    assert work.using(key="k", delay=3600).enqueue().id != job.id
+
+
+def test_threads_that_ignore_their_timeout_are_replaced_by_at_most_as_many_spares(lq, release):
+    started = []
+
+    @lq.task(timeout=0.02, retries=0)
+    def stubborn():
+        started.append(None)
+        release.wait()
+        return "late"
+
+    jobs = [stubborn.enqueue() for _ in range(4)]
+    behind = lq.task(lambda: "done", name="behind").enqueue()
+    lq.start(threads=2)
+
+    until(lambda: lq.stats().dead == 4)
+    assert lq.wait_idle(WAIT)
+    assert (len(started), behind.info().state) == (4, "ready")
+    release.set()
+
+    assert behind.result(WAIT) == "done"
+    assert lq.wait_idle(WAIT)
+    assert [(job.info().state, job.info().result) for job in jobs] == [("dead", None)] * 4
+    until(lambda: lq._workers[-1]._pool._size <= 2)
