@@ -125,6 +125,7 @@ class Events:
                 self.thread = thread
 
     def _serve(self) -> None:
+        self.thread = threading.current_thread()  # A subscriber may run before `publish` sets it.
         for event in iter(self._queue.get, None):
             self._deliver(event)
 
