@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from litequeue.api.front import LiteQueue
 
 
-class Checked(click.ParamType):
+class Checked(click.ParamType):  # type: ignore[type-arg]  # Older clicks have no parameter.
     """Checks a word as the API would, but while a refusal still counts as wrong use."""
 
     def __init__(self, name: str, check: Callable[[str], object]) -> None:

@@ -1,0 +1,120 @@
+import pytest
+
+from litequeue import current_job
+from tests.cli.terminal import dead_job, ok, refused, run, task_of
+from tests.support import until
+
+
+def states(*jobs):
+    return [job.info().state for job in jobs]
+
+
+def test_retry_goes_on_past_the_jobs_that_it_cannot_retry(lq, database):
+    task = task_of(lq, "fine")
+    done, dead = task.enqueue(), dead_job(lq)
+    later = task.using(delay=3600).enqueue()
+    blocked = task.using(after=later).enqueue()
+    result = run("retry", database, 99, done.id, dead.id, dead.id, later.id, blocked.id)
+    assert result.exit_code == 1
+    assert result.stdout.splitlines() == [
+        "Job 2 is due now.",
+        "Job 3 is due now.",
+        "Job 4 is due, but waits for another job.",
+    ]
+    missing, finished = result.stderr.splitlines()
+    assert "no job 99" in missing
+    assert "Job 1 is succeeded" in finished
+    assert states(done, dead, later) == ["succeeded", "ready", "ready"]
+
+
+@pytest.mark.parametrize(
+    ("words", "revived"),
+    [
+        ("", "abc"),
+        ("--queue emails", "ac"),
+        ("--task b", "b"),
+        ("--queue emails --namespace default", "a"),
+    ],
+)
+def test_retry_dead_keeps_to_its_filters(lq, database, words, revived):
+    dead_job(lq, "a", queue="emails")
+    dead_job(lq, "b")
+    dead_job(lq, "c", queue="emails", namespace="acme")
+    assert f"Retried {len(revived)} dead job" in ok("retry", database, "--dead", *words.split())
+    assert {job.task for job in lq.jobs(state="ready")} == set(revived)
+
+
+def test_a_dead_job_whose_key_is_taken_is_reported(lq, database):
+    job = dead_job(lq, key="k")
+    task_of(lq, "twin").using(key="k").enqueue()
+    result = run("retry", database, "--dead")
+    assert result.exit_code == 1
+    assert "1 job stayed dead" in result.stderr
+    assert "'k'" in refused("retry", database, job.id)
+
+
+@pytest.mark.parametrize(
+    "words", ["retry", "retry 1 --dead", "retry 1 --queue q", "cancel", "purge q --state running"]
+)
+def test_an_unclear_request_is_wrong_use(words):
+    command, *rest = words.split()
+    assert f"`litequeue {command} --help`" in refused(command, "jobs.db", *rest, code=2)
+
+
+def test_cancel_ends_a_waiting_job_and_refuses_a_finished_one(lq, database):
+    dead, waiting = dead_job(lq), task_of(lq, "other").enqueue()
+    for _ in range(2):
+        assert ok("cancel", database, waiting.id) == "Job 2 is cancelled.\n"
+    assert "has finished (dead)" in refused("cancel", database, dead.id)
+    assert states(dead, waiting) == ["dead", "cancelled"]
+
+
+def test_cancel_asks_a_running_job_to_stop(lq, database):
+    answers = []
+
+    @lq.task
+    def slow():
+        answers.append(ok("cancel", database, current_job().id))
+        current_job().sleep(60)
+
+    job = slow.enqueue()
+    lq.start()
+    until(lambda: states(job) == ["cancelled"])
+    assert answers == ["Job 1 was running, and has been asked to stop.\n"]
+
+
+def test_a_paused_queue_runs_nothing_until_it_is_resumed(lq, database):
+    task_of(lq, queue="emails").enqueue()
+    assert run("pause", database, "emails").output.startswith("Paused emails.")
+    assert lq.run_due() == 0
+    assert ok("resume", database, "emails") == "Resumed emails, with 1 job ready.\n"
+    assert ok("resume", database, "emails") == "Queue emails is not paused.\n"
+    assert lq.run_due() == 1
+
+
+def test_a_queue_that_was_never_used_gets_a_warning(lq, database):
+    task_of(lq, queue="emails").using(namespace="acme").enqueue()
+    assert "no job has used queue emials" in run("pause", database, "emials").stderr
+    assert "Try --namespace acme" in run("resume", database, "emails").stderr
+    assert run("pause", database, "emails", "--namespace", "acme").stderr == ""
+    assert lq.queue("emails", namespace="acme").paused
+
+
+@pytest.mark.parametrize(("answer", "code", "left"), [("y\n", 0, 0), ("\n", 1, 2), ("", 1, 2)])
+def test_purge_asks_first(lq, database, answer, code, left):
+    task = task_of(lq)
+    task.enqueue()
+    task.using(delay=60).enqueue()
+    result = run("purge", database, "default", input=answer)
+    assert "Delete 2 waiting jobs from default? [y/N]" in result.stderr
+    assert (result.exit_code, len(lq.jobs())) == (code, left)
+
+
+def test_purge_keeps_to_its_queue_state_and_task(lq, database):
+    for name, queue in (("a", "emails"), ("b", "emails"), ("c", "other")):
+        dead_job(lq, name, queue=queue)
+    task_of(lq, "d", queue="emails").enqueue()
+    text = ok("purge", database, "emails", "--state", "dead", "--task", "a", "--yes")
+    assert text == "Deleted 1 dead job of a from emails.\n"
+    ok("purge", database, "emails", "--yes")
+    assert [job.task for job in lq.jobs()] == ["c", "b"]

@@ -1,0 +1,47 @@
+from dataclasses import fields
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from apscheduler.triggers.date import DateTrigger
+from freezegun import freeze_time
+
+from litequeue import ScheduleInfo
+from tests.cli.terminal import as_json, ok, refused, rows, task_of
+
+
+def test_it_lists_all_schedules_or_those_of_a_namespace(lq, database):
+    task = task_of(lq)
+    lq.schedules.add("nightly", task, "30 2 * * *", tz="Europe/Berlin")
+    lq.schedules.add("poll", task.using(namespace="acme"), 9000)
+    _, poll, nightly = rows(ok("schedules", database))
+    assert poll == ["acme/poll", "every 2h30m", "in 2 h", "-", "-", "0", "0"]
+    assert nightly[:2] == ["nightly", "30 2 * * * Europe/Berlin"]
+    [listed] = as_json("schedules", database, "--namespace", "acme")
+    assert list(listed) == [field.name for field in fields(ScheduleInfo)]
+    assert listed["name"] == "poll"
+
+
+@pytest.mark.only("sqlite")
+def test_a_schedule_that_has_run_out_shows_its_last_run(lq, database):
+    then = datetime.now(UTC) - timedelta(hours=5, minutes=30)
+    with freeze_time(then - timedelta(seconds=5)) as clock:
+        lq.schedules.add("once", task_of(lq), DateTrigger(then, UTC))
+        clock.tick(6)
+        lq.run_due()
+    assert rows(ok("schedules", database))[1][2:5] == ["never", "5 h ago", "1"]
+
+
+def test_a_schedule_is_paused_resumed_and_run_by_name(lq, database):
+    lq.schedules.add("poll", task_of(lq).using(namespace="acme"), 3600, ["bob"])
+    command = ("schedules", database, "--namespace", "acme")
+    assert ok(*command, "--pause", "poll") == "Paused acme/poll.\n"
+    assert rows(ok(*command))[1][2] == "paused"
+    ok(*command, "--resume", "poll")
+    assert not lq.schedules.list()[0].paused
+    assert ok(*command, "--run-now", "poll") == "Enqueued job 1, a run of acme/poll.\n"
+    assert lq.job(1).info().arguments == {"to": "bob"}
+
+
+def test_an_unknown_name_fails_and_two_actions_are_wrong_use(lq, database):
+    assert "nightly" in refused("schedules", database, "--run-now", "nightly")
+    assert "only one" in refused("schedules", database, "--pause", "a", "--resume", "a", code=2)

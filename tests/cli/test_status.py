@@ -1,0 +1,181 @@
+import json
+import os
+import shlex
+import signal
+import subprocess
+import threading
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from freezegun import freeze_time
+
+from litequeue import Backoff, LiteQueue
+from tests.cli.terminal import (
+    LITEQUEUE,
+    TERMINAL,
+    as_json,
+    dead_job,
+    ok,
+    on_terminal,
+    rows,
+    task_of,
+)
+from tests.support import until
+
+
+def follow(text, command, database):
+    """Runs the command that `status` suggests, as if it had been pasted."""
+    [line] = [line for line in text.splitlines() if f"$ litequeue {command} " in line]
+    return ok(*(database if word == "DB" else word for word in shlex.split(line)[2:]))
+
+
+def test_it_counts_each_queue_and_all_of_them(lq, database):
+    dead_job(lq, queue="emails")
+    task_of(lq, "later").using(delay=60, namespace="acme").enqueue()
+    assert rows(ok("status", database))[:4] == [
+        ["Queue", "Scheduled", "Ready", "Running", "Succeeded", "Dead", "Cancelled", "Oldest"],
+        ["acme/default", *"100000", "-"],
+        ["emails", *"000010", "-"],
+        ["Total", *"100010", "-"],
+    ]
+    assert as_json("status", database)["totals"] == asdict(lq.stats())
+
+
+def test_a_job_that_fell_due_with_no_worker_up_is_ready_with_its_age(lq, database):
+    task_of(lq).using(at=datetime.now(UTC) + timedelta(seconds=0.2)).enqueue()
+    until(lambda: as_json("status", database)["totals"]["ready"])
+    assert as_json("status", database)["totals"]["oldest_ready_age"] >= 0
+    assert "1 job waiting in default: send\n  No worker is alive." in ok("status", database)
+
+
+@pytest.mark.only("sqlite")
+def test_ages_and_overdue_schedules_show_after_hours_without_a_worker(lq, database):
+    with freeze_time(datetime.now(UTC) - timedelta(hours=4, minutes=30)):
+        task_of(lq).using(delay=3600).enqueue()
+        lq.schedules.add("digest", task_of(lq, "digest"), 600)
+    text = ok("status", database)
+    assert rows(text)[1] == ["default", *"010000", "3 h"]
+    assert "1 schedule overdue: digest" in text
+    assert "4 h ago" in follow(text, "schedules", database)
+
+
+def test_the_suggested_commands_repair_stopped_emails(lq, database):
+    where = {"queue": "bulk mail", "namespace": "acme"}
+    job = dead_job(lq, error=ConnectionError("smtp is down\nsecond line"), **where)
+    bystander = dead_job(lq, "other", queue="uploads")
+    task_of(lq, "digest").using(**where).enqueue()
+    lq.schedules.add("weekly", task_of(lq, "weekly"), 3600)
+    lq.schedules.pause("weekly")
+    lq.queue("bulk mail", namespace="acme").pause()
+    text = on_terminal("status", database)
+    assert all(len(line) <= 80 or "$ litequeue" in line for line in text.splitlines())
+    assert "1 job waiting in acme/bulk mail: digest\n  The queue is paused." in text
+    assert "ConnectionError: smtp is down\n" in text
+    emails = text.partition("1 dead job in uploads")[0]
+    assert "Traceback" in follow(emails, "show", database)
+    follow(emails, "retry", database)
+    follow(text, "resume", database)
+    follow(text, "schedules", database)
+    assert (job.info().state, bystander.info().state) == ("ready", "dead")
+    assert "paused" not in ok("status", database)
+
+
+def test_a_url_is_not_repeated_in_a_suggestion(tmp_path):
+    with LiteQueue(url := f"sqlite:///{tmp_path}/jobs.db") as lq:
+        dead_job(lq)
+    assert "$ litequeue show DB 1" in ok("status", url)
+
+
+def test_jobs_between_retries_are_pointed_out_and_delayed_ones_are_not(lq, database):
+    task = task_of(lq, error=OSError("no route"), retries=3, backoff=Backoff(first=200))
+    task.using(delay=3600).enqueue()
+    failed = task.enqueue()
+    lq.run_due(raise_errors=False)
+    text = ok("status", database)
+    assert "1 job in default failed, and will be retried" in text
+    assert "OSError: no route" in text
+    failed.cancel()
+    assert "retried" not in ok("status", database)
+
+
+def test_many_queues_with_one_fault_do_not_fill_the_screen(lq, database):
+    tasks = [task_of(lq, f"t{n}") for n in range(5)]
+    with lq.batch() as batch:
+        for n in range(8):
+            for task in tasks:
+                batch.add(task.using(queue=f"q{n}"))
+    text = ok("status", database)
+    assert text.count("5 jobs waiting in ") == text.count(" and 2 more") == 5
+    assert "And 3 more like these" in text
+    assert len(as_json("status", database)["holdups"]) == 40
+
+
+def test_a_renamed_task_waits_visibly_until_an_alias_names_it(make_lq, database):
+    job = task_of(make_lq(), "old").enqueue()
+    before, renamed = job.info(), make_lq()
+    task_of(renamed, "new")
+    renamed.start(threads=2)
+    text = ok("status", database)
+    assert "1 job waiting in default: old\n  No worker has this task." in text
+    assert f"pid {os.getpid()}" in text
+    assert "all queues, on 2 threads" in text
+    assert rows(ok("jobs", database))[1][:3] == ["1", "ready", "old"]
+    assert job.info() == before
+    repaired = make_lq()
+    task_of(repaired, "new", aliases=["old"])
+    repaired.start()
+    assert job.result(timeout=30) == "ann"
+
+
+@pytest.mark.parametrize(
+    ("options", "start", "reason"),
+    [
+        ({}, {"threads": 1}, "1 job waiting for a free thread"),
+        ({"concurrency": 1}, {"threads": 2}, "concurrency or rate limit"),
+        ({"queue": "emails"}, {"queues": ["uploads"]}, "No live worker serves this queue"),
+    ],
+)
+def test_it_says_why_a_job_waits_beside_a_live_worker(lq, database, options, start, reason):
+    release = threading.Event()
+    hold = lq.task(lambda: release.wait(60), name="hold", **options)
+    hold.enqueue()
+    hold.enqueue()
+    lq.start(**start)
+    try:
+        until(lambda: reason in ok("status", database))
+    finally:
+        release.set()
+
+
+def test_jobs_of_a_killed_worker_are_explained(app, database):
+    app.write("lq = LiteQueue(DATABASE)\ndie = lq.task(lambda: os._exit(1), name='die')")
+    app.spawn("die.enqueue(); lq.run()").wait()
+    until(lambda: "1 job left running by a worker that has died" in ok("status", database))
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("mode", ["terminal", "pipe", "json"])
+def test_watch_follows_changes_until_ctrl_c(lq, database, tmp_path, mode):
+    screen = tmp_path / "screen"
+    with screen.open("w") as file:
+        process = subprocess.Popen(
+            [LITEQUEUE, "status", database, "--watch", *(["--json"] if mode == "json" else [])],
+            stdout=file,
+            stderr=file,
+            env=os.environ | (TERMINAL if mode == "terminal" else {}),
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+    try:
+        until(lambda: "total" in screen.read_text().lower())
+        task_of(lq, queue="emails").enqueue()
+        until(lambda: "emails" in screen.read_text())
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 0
+    finally:
+        process.kill()
+    text = screen.read_text()
+    assert "Traceback" not in text
+    assert ("\x1b[2K" in text) == (mode == "terminal")
+    if mode == "json":
+        assert json.JSONDecoder().raw_decode(text)[0]["totals"]["ready"] == 0
