@@ -1,0 +1,85 @@
+"""Runs the torture, prints its figures and the verdicts, and exits with 1 unless all is well."""
+
+import argparse
+import gc
+import importlib
+import secrets
+import signal
+import sys
+import time
+from contextlib import suppress
+
+from tests.torture import checker, figures, outside
+from tests.torture.evidence import Evidence
+from tests.torture.ledger import Kind
+from tests.torture.sabotage import SABOTAGES
+from tests.torture.supervisor import Fell, Settings, Supervisor
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog="python -m tests.torture", description=__doc__)
+    add = parser.add_argument
+    add("--kills", type=int, default=100, help="at least this many; 0 for no random faults")
+    add("--jobs", type=int, default=100_000, help="at least this many")
+    add("--seed", type=int, default=secrets.randbelow(10**6), help="for the faults and the jobs")
+    add("--database", default="sqlite", help="sqlite, postgresql, or an empty one's path or URL")
+    add("--folder", help="an empty folder in which to keep the ledgers")
+    add("--stall", type=float, default=2, help="the workers' stall_timeout")
+    add("--patience", type=float, default=60, help="seconds without progress before giving up")
+    add("--sabotage", choices=SABOTAGES, help="break this part, to see the checker fail")
+    return parser.parse_args()
+
+
+def preload(database):
+    """Imports what litequeue imports late, so that no forked process has to."""
+    importlib.import_module("filelock")
+    if outside.is_sqlite(database):
+        importlib.import_module("sqlalchemy.dialects.sqlite")
+    else:
+        importlib.import_module("sqlalchemy.dialects.postgresql")
+        importlib.import_module("litequeue.store.postgres")
+
+
+def judge(settings):
+    """Prints the report, and returns whether all is well."""
+    seen = Evidence(settings)
+    required, well = figures.required(seen), True
+    for name, value in (required | figures.incidental(seen)).items():
+        print(f"{'-' if value is None else format(value, ','):>12}  {name}")
+    for check in checker.PROPERTIES:
+        if check is checker.the_file_passes_integrity_check and seen.integrity is None:
+            continue
+        name, breaches = check.__name__.replace("_", " "), list(check(seen))
+        print(f"{'BROKEN' if breaches else 'held':>12}  {name}")
+        for breach in breaches[:5]:
+            print(f"{'':16}{breach}")
+        if len(breaches) > 5:
+            print(f"{'':16}and {len(breaches) - 5:,} more")
+        well &= not breaches
+    least = dict.fromkeys(required, 1) | {"kills": settings.kills, "jobs accepted": settings.jobs}
+    lacking = [name for name in required if settings.kills and required[name] < least[name]]
+    if settings.sabotage and not seen.noted[Kind.SABOTAGED]:
+        lacking.append("calls of the sabotaged code")
+    for name in lacking:
+        print(f"{'TOO FEW':>12}  {name}")
+    return well and not lacking
+
+
+def main():
+    options = parse()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no child is left behind.
+    with outside.workplace(options.database, options.folder) as (folder, database):
+        settings = Settings(**vars(options) | {"folder": folder, "database": database})
+        print(f"Seed {settings.seed}, stall limit {settings.stall:g} s", flush=True)
+        preload(database)
+        began = time.monotonic()
+        with suppress(Fell):  # It is in the ledger.
+            Supervisor(settings).run()
+        print(f"{time.monotonic() - began:12.0f}  seconds")
+        gc.disable()  # It would walk millions of entries again and again.
+        if not judge(settings):
+            sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+"""Gathers what the ledgers and the database's rows say, without litequeue's help."""
+
+from bisect import bisect_right
+from collections import defaultdict
+
+from msgspec import Struct
+
+from tests.torture import ledger, outside
+from tests.torture.ledger import Kind
+from tests.torture.workload import TASKS
+
+NEVER = float("inf")
+DEAD, SUCCEEDED = 5, 6
+
+
+class Run(Struct, gc=False):
+    """One call of a handler."""
+
+    job: int
+    attempt: int
+    task: str
+    value: int
+    process: int
+    start: float
+    end: float = NEVER
+    returned: bool = False
+
+    def __str__(self):
+        return f"{self.task} job {self.job}, attempt {self.attempt} (process {self.process})"
+
+
+class Row(Struct, gc=False):
+    task: str
+    stage: int
+    attempt: int
+    result: str | None
+    started_at: int | None
+    holder: int | None
+
+
+class Evidence:
+    def __init__(self, settings):
+        self.settings = settings
+        #: Each job's runs, by attempt.
+        self.runs = defaultdict(list)
+        #: (job, argument) for each time that `enqueue` returned.
+        self.accepted = []
+        #: When it first did, for the jobs whose argument is a key and not a ticket.
+        self.accepted_at = {}
+        #: The other entries by kind, each (subject, value, task, attempt, time).
+        self.noted = defaultdict(list)
+        for process, entries in ledger.read(settings.folder):
+            self._read_ledger(process, entries)
+        self.by_task = defaultdict(list)
+        for runs in self.runs.values():
+            runs.sort(key=lambda run: run.attempt)
+            self.by_task[runs[0].task] += runs
+        self.runs.default_factory = None
+        self._read_faults()
+        with outside.connect(settings.database) as connection:
+            self._read_rows(connection.execute)
+
+    def _read_ledger(self, process, entries):
+        accepted, started, returned, raised = map(
+            int, (Kind.ACCEPTED, Kind.STARTED, Kind.RETURNED, Kind.RAISED)
+        )
+        running = {}
+        for kind, task, attempt, subject, value, at in entries:
+            if kind == accepted:
+                self.accepted.append((subject, value))
+                if value <= ledger.TICKET_SIZE:
+                    self.accepted_at[subject] = min(at, self.accepted_at.get(subject, NEVER))
+            elif kind == started:
+                run = Run(subject, attempt, TASKS[task], value, process, at)
+                running[subject, attempt] = run
+                self.runs[subject].append(run)
+            elif kind in (returned, raised):
+                if run := running.pop((subject, attempt), None):
+                    run.end, run.returned = at, kind == returned
+            else:
+                self.noted[kind].append((subject, value, task, attempt, at))
+
+    def _read_faults(self):
+        self.deaths = {}
+        for process, *_, at in self.noted[Kind.KILLED] + self.noted[Kind.POISONED]:
+            self.deaths[process] = min(at, self.deaths.get(process, NEVER))
+        #: Each process's (from, until).
+        self.freezes = defaultdict(list)
+        for frozen, thawed in zip(self.noted[Kind.FROZEN], self.noted[Kind.THAWED], strict=False):
+            self.freezes[frozen[0]].append((frozen[-1], thawed[-1]))
+        self.jumps = [entry[-1] for entry in self.noted[Kind.JUMPED]]
+
+    def _read_rows(self, query):
+        tasks = dict(query("SELECT id, task FROM litequeue_lanes").fetchall())
+        columns = "id, lane, stage, attempt, result, started_at, holder"
+        self.rows = {
+            job: Row(tasks[lane], *rest)
+            for job, lane, *rest in query(f"SELECT {columns} FROM litequeue_jobs")
+        }
+        #: For each job, the (outcome, start) of each attempt that did not succeed.
+        self.history = defaultdict(dict)
+        for job, number, *rest in query(
+            "SELECT job, number, outcome, started_at FROM litequeue_attempts"
+        ):
+            self.history[job][number] = rest
+        self.counters = {
+            (tasks[lane], counter): int(n)
+            for lane, counter, n in query(
+                "SELECT lane, counter, sum(n) FROM litequeue_counters GROUP BY lane, counter"
+            )
+        }
+        self.schedules = query(
+            "SELECT name, position - anchor, missed_count, skipped_count FROM litequeue_schedules"
+        ).fetchall()
+        self.effects = query("SELECT job, attempt FROM torture_effects").fetchall()
+        self.integrity = None
+        if outside.is_sqlite(self.settings.database):
+            self.integrity = [line for (line,) in query("PRAGMA integrity_check")]
+
+    def outcome(self, job, attempt):
+        return self.history.get(job, {}).get(attempt, [None])[0]
+
+    def last_run(self, job):
+        """The run of the attempt that the job's row names."""
+        attempt = self.rows[job].attempt
+        return next((run for run in self.runs.get(job, ()) if run.attempt == attempt), None)
+
+    def ousted_at(self, run):
+        """When a run that is recorded as crashed had been frozen for the stall limit, if ever."""
+        stall = self.settings.stall
+        if self.outcome(run.job, run.attempt) == "crashed":
+            for since, until in self.freezes.get(run.process, ()):
+                # A job that was claimed before the freeze may start just after it.
+                if until - since >= stall and run.start < until + stall:
+                    return since + stall
+        return NEVER
+
+    def over_at(self, run):
+        """When a run ended, died or, by the exception to "never twice at once", ceased to count."""
+        return min(run.end, self.deaths.get(run.process, NEVER), self.ousted_at(run))
+
+    def earliest_start(self, run):
+        """A handler's first line can run well after its start. The row says how much earlier."""
+        row = self.rows[run.job]
+        stored = self.history.get(run.job, {}).get(run.attempt, [None, row.started_at])[1]
+        jumps = self.noted[Kind.JUMPED]
+        # By the bent clock, or by a database server's, which no jump reaches.
+        leads = (jumps[bisect_right(self.jumps, run.start) - 1][1], jumps[0][1])
+        starts = [(stored - lead) / 1e6 for lead in leads]
+        return max((each for each in starts if 0 <= run.start - each < 10), default=run.start)

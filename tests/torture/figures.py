@@ -1,0 +1,72 @@
+"""Counts what really happened in a run, since a property that was never tried proves nothing."""
+
+from collections import Counter
+from itertools import pairwise
+from statistics import median
+
+from tests.torture import checker
+from tests.torture.evidence import DEAD, NEVER, SUCCEEDED
+from tests.torture.ledger import Kind
+from tests.torture.workload import SCHEDULES
+
+
+def required(seen):
+    """The figures that no run with kills leaves at zero."""
+    noted, stall = seen.noted, seen.settings.stall
+    freezes = [until - since for each in seen.freezes.values() for since, until in each]
+    jumps = [b[1] - a[1] for a, b in pairwise(noted[Kind.JUMPED])]
+    outcomes = Counter(each[0] for job in seen.history.values() for each in job.values())
+    ended = Counter((row.task, row.stage) for row in seen.rows.values())
+    return {
+        "jobs accepted": len({job for job, _ in seen.accepted}),
+        "handler calls": sum(map(len, seen.by_task.values())),
+        "kills": len(noted[Kind.KILLED]),
+        "freezes under the stall limit": sum(seconds < stall for seconds in freezes),
+        "freezes past the stall limit": sum(seconds >= stall for seconds in freezes),
+        "outside write locks": len(noted[Kind.LOCKED]),
+        "clock jumps forward": sum(jump > 0 for jump in jumps),
+        "clock jumps back": sum(jump < 0 for jump in jumps),
+        "attempts recorded as crashed": outcomes["crashed"],
+        "attempts recorded as failed": outcomes["failed"],
+        "late outcomes refused": len(noted[Kind.REFUSED]),
+        "jobs with a key": ended["keyed", SUCCEEDED],
+        "jobs under concurrency": ended["capped", SUCCEEDED],
+        "jobs under a limit_key": ended["tenant", SUCCEEDED],
+        "jobs under a rate limit": ended["metered", SUCCEEDED],
+        "jobs after others": ended["child", SUCCEEDED],
+        "steps stored": len({(entry[0], entry[2]) for entry in noted[Kind.STEP_GAVE]}),
+        "effects with complete": len(seen.effects),
+        "slots run": sum(ended[name, SUCCEEDED] for name in SCHEDULES),
+        "jobs dead of their retries": ended["doomed", DEAD],
+        "jobs dead of killing their worker": ended["poison", DEAD],
+    }
+
+
+def incidental(seen):
+    """The figures that chance decides."""
+    repeated = [runs for runs in seen.runs.values() if len(runs) > 1]
+    pairs = [pair for runs in repeated for pair in pairwise(runs)]
+    resumed = [
+        again.start - seen.deaths[run.process]
+        for run, again in pairs
+        if run.end == NEVER and seen.deaths.get(run.process, NEVER) < again.start
+    ]
+    windows = [seconds for _, seconds in checker.rate_windows(seen)]
+    crowds = [count for _, count in checker.crowding(seen, seen.by_task["capped"])]
+    gave = seen.noted[Kind.STEP_GAVE]
+    return {
+        "jobs that ran more than once": len(repeated),
+        "handlers cut short by a death": len(resumed),
+        "median seconds from death to rerun": round(median(resumed), 2) if resumed else None,
+        "overlaps with a frozen owner": sum(
+            again.start < min(run.end, seen.deaths.get(run.process, NEVER))
+            and seen.ousted_at(run) < again.start
+            for run, again in pairs
+        ),
+        "innocent jobs dead of five crashes": len(seen.noted[Kind.REVIVED]),
+        "duplicates refused": len(seen.noted[Kind.DUPLICATE]),
+        "steps answered from the store": sum(entry[1] != entry[3] for entry in gave),
+        "most at once under concurrency": max(crowds, default=0),
+        "rate windows measured": len(windows),
+        "seconds in the tightest of them": round(min(windows), 3) if windows else None,
+    }

@@ -1,0 +1,57 @@
+"""What each process saw, written outside the database in a way that survives kill -9."""
+
+import os
+import struct
+import time
+from enum import IntEnum, auto
+
+# 32 bytes, so that no entry straddles a page, where a kill could cut a write short.
+_ENTRY = struct.Struct("<HHIqqd")
+#: A ticket names one call of `enqueue` or one batch. Its low bits are the number of its jobs.
+TICKET_SIZE = 0xFFF
+
+
+class Kind(IntEnum):
+    """Each entry is (kind, task, attempt, subject, value, time). The subject is mostly a job."""
+
+    ACCEPTED = auto()  # The value is the job's argument.
+    DUPLICATE = auto()
+    AFTER = auto()  # The value is the job that it waits for.
+    STARTED = auto()  # The value is the job's argument, or its slot.
+    RETURNED = auto()
+    RAISED = auto()
+    STEP_RAN = auto()  # In place of the task, the step's number.
+    STEP_GAVE = auto()  # The value is the attempt that computed the step.
+    REFUSED = auto()
+    REVIVED = auto()
+    SABOTAGED = auto()
+    # From here on, the subject is a process.
+    KILLED = auto()
+    POISONED = auto()
+    FELL = auto()  # It ended by itself. The value is its exit code.
+    FROZEN = auto()
+    THAWED = auto()
+    LOCKED = auto()
+    JUMPED = auto()  # The value is the wall clock less the monotonic one, in microseconds.
+
+
+class Ledger:
+    """Times are of the monotonic clock, which all processes share and no jump moves."""
+
+    def __init__(self, folder, process):
+        self.process = process
+        path = folder / f"{process}.ledger"
+        self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+    def note(self, kind, subject=0, value=0, task=0, attempt=0):
+        os.write(self._file, _ENTRY.pack(kind, task, attempt, subject, value, time.monotonic()))
+
+    def accepted(self, jobs, value):
+        now, kind = time.monotonic(), int(Kind.ACCEPTED)
+        os.write(self._file, b"".join([_ENTRY.pack(kind, 0, 0, j.id, value, now) for j in jobs]))
+
+
+def read(folder):
+    """Yields each process's number and its entries."""
+    for path in folder.glob("*.ledger"):
+        yield int(path.stem), _ENTRY.iter_unpack(path.read_bytes())
