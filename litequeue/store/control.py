@@ -11,7 +11,7 @@ from litequeue.model.errors import DuplicateJob, InvalidValue, JobNotFound
 from litequeue.model.options import Lane, Scope
 from litequeue.model.transitions import Stage, cancellation
 from litequeue.model.values import State
-from litequeue.store import gates, lanes, moves, schema, unique
+from litequeue.store import gates, lanes, moves, schedules, schema, unique
 from litequeue.store.database import Database
 from litequeue.store.moves import ROW, Row
 from litequeue.store.schema import attempts, jobs, payloads, steps, waits
@@ -94,7 +94,7 @@ def retry(tx: Transaction, job_id: int, restart: bool) -> None:
 
 def _revive(tx: Transaction, row: Row) -> None:
     if row.key is not None:
-        namespace = Lane(*tx.first(_LANE, id=row.lane)).namespace
+        namespace = _namespace(tx, row)
         unique.lock(tx, [(namespace, row.key)])
         for holder, task in unique.holders(tx, namespace, row.key):
             raise unique.key_taken(row.key, holder.id, task)
@@ -105,8 +105,23 @@ def _revive(tx: Transaction, row: Row) -> None:
                 f"Job {row.id} runs after job {blocker.id}, which is cancelled. Retry or delete "
                 "that one first."
             )
+    behind = _run_in_the_way(tx, row)
+    if behind is not None and behind not in blockers:
+        gates.block(tx, row.id, (), behind)
     tx.run(_REVIVE, id=row.id, now=tx.now)
-    moves.move(tx, [row], Stage.BLOCKED if blockers else Stage.READY)
+    moves.move(tx, [row], Stage.BLOCKED if blockers or behind else Stage.READY)
+
+
+def _namespace(tx: Transaction, row: Row) -> str:
+    return Lane(*tx.first(_LANE, id=row.lane)).namespace
+
+
+def _run_in_the_way(tx: Transaction, row: Row) -> int | None:
+    # A run that is still held is itself the one that the others wait for.
+    if row.schedule is None or row.holder is not None:
+        return None
+    stored = schedules.find(tx, _namespace(tx, row), row.schedule)
+    return schedules.run_in_the_way(tx, stored) if stored else None
 
 
 def delete_job(tx: Transaction, job_id: int) -> None:

@@ -16,7 +16,7 @@ from litequeue.model.values import ScheduleInfo
 from litequeue.model.when import When
 from litequeue.store import enqueue
 from litequeue.store.listing import optional_time
-from litequeue.store.schema import HELD, jobs, lanes, meta, schedules
+from litequeue.store.schema import HELD, jobs, lanes, meta, schedules, waits
 from litequeue.store.sql import Statement, p, to_json
 from litequeue.store.transaction import Transaction
 
@@ -85,8 +85,23 @@ _NEXT_REVISION = Statement(
     .values(value=meta.c.value + 1)
     .returning(meta.c.value)
 )
-_RUNS = select(func.max(jobs.c.id + 0)).where(
-    exists().where(lanes.c.id == jobs.c.lane, lanes.c.namespace == p.namespace)
+_IN_NAMESPACE = exists().where(lanes.c.id == jobs.c.lane, lanes.c.namespace == p.namespace)
+_RUNS = select(func.max(jobs.c.id + 0)).where(_IN_NAMESPACE)
+_behind = jobs.alias("behind")
+# Not always the newest: a retried run joins the end of the line with its old id.
+_LAST_IN_LINE = Statement(
+    select(jobs.c.id)
+    .where(jobs.c.stage == Stage.BLOCKED, jobs.c.schedule == p.name, _IN_NAMESPACE)
+    .where(
+        ~exists().where(
+            waits.c.blocker == jobs.c.id,
+            waits.c.needs_success == 0,
+            _behind.c.id == waits.c.job,
+            _behind.c.stage == Stage.BLOCKED,
+        )
+    )
+    .order_by(jobs.c.id)
+    .limit(1)
 )
 _UNFINISHED = [stage for stage in Stage if not stage.finished]
 _LAST_OPEN_RUN = Statement(
@@ -178,7 +193,7 @@ def resume(tx: Transaction, namespace: str, name: str) -> None:
 def run_now(tx: Transaction, namespace: str, name: str) -> int:
     """Enqueues an extra run. If runs may not overlap, it waits for the unfinished one."""
     stored = _get(tx, namespace, name)
-    job_id = _add_run(tx, stored.new_job(), tx.now, _run_in_the_way(tx, stored))
+    job_id = _add_run(tx, stored.new_job(), tx.now, run_in_the_way(tx, stored))
     _put(tx, stored, last_at=tx.now, last_job=job_id)
     return job_id
 
@@ -191,7 +206,7 @@ def fire(tx: Transaction, seen: Stored, plan: Plan) -> Stored | None:
     changes: dict[str, Any] = {"position": plan.last, "next_at": plan.next_at}
     changes["missed_count"] = stored.missed_count + plan.missed_count
     if plan.slots:
-        behind = _run_in_the_way(tx, stored)
+        behind = run_in_the_way(tx, stored)
         # Whoever asked for every missed slot gets them, behind the run that the outage cut short.
         catching_up = len(plan.slots) > 1 or tx.now - plan.slots[0] > clock.MINUTE
         if behind is None or (stored.missed == "all" and catching_up):
@@ -204,9 +219,12 @@ def fire(tx: Transaction, seen: Stored, plan: Plan) -> Stored | None:
     return _put(tx, stored, **changes)
 
 
-def _run_in_the_way(tx: Transaction, stored: Stored) -> int | None:
+def run_in_the_way(tx: Transaction, stored: Stored) -> int | None:
+    """The run that another must wait for, if this schedule's runs may not overlap."""
     if stored.overlap == "allow":
         return None
+    for last in tx.column(_LAST_IN_LINE, namespace=stored.namespace, name=stored.name):
+        return int(last)
     unfinished, held = tx.first(_LAST_OPEN_RUN, namespace=stored.namespace, name=stored.name)
     return unfinished or held  # type: ignore[no-any-return]
 

@@ -186,6 +186,24 @@ def test_a_dead_catch_up_run_does_not_hold_up_the_rest(frozen, lq, fail):
     assert lq.run_due(raise_errors=False) == 3
 
 
+@pytest.mark.parametrize(("overlap", "most_ready"), [("skip", 0), ("allow", 4)])
+def test_retried_runs_respect_overlap(frozen, lq, ran, overlap, most_ready):
+    @lq.every(60, name="s", overlap=overlap)
+    def tick():
+        ran.append(lq.stats().ready)
+        raise RuntimeError
+
+    for _ in range(5):
+        lq.run_due(raise_errors=False)
+        frozen.tick(60)
+    lq.schedules.pause("s")
+    assert lq.queue("default").retry_dead() == 4
+    lq.schedules.run_now("s")
+    assert (lq.run_due(raise_errors=False), max(ran)) == (5, most_ready)
+    lq.schedules.remove("s")
+    assert lq.queue("default").retry_dead() == lq.stats().ready == 5
+
+
 def test_catching_up_is_bounded(frozen, boot):
     lq = boot(1, missed="all")
     lq.queue("default").pause()
