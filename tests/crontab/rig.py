@@ -108,7 +108,13 @@ class Rig:
     def close(self):
         self.release()
         for runner in self._runners:
-            self.crash(runner)
+            runner.terminate()
+        try:
+            for runner in self._runners:
+                runner.wait(WAIT)
+        finally:
+            for runner in self._runners:
+                self.crash(runner)
         for pid in map(int, self.lines("pids")):
             until(lambda pid=pid: not identity(pid))
         if self._lq:

@@ -65,7 +65,8 @@ def test_a_surviving_runner_ends_the_command_before_its_rerun_or_the_next_run(ri
 
 
 def test_the_children_of_a_shell_that_died_with_the_runner_are_ended(rig):
-    rig.write(f"@reboot sh -c '{HOLD}' & echo $$ > shell; while echo; do sleep 0.05; done\n")
+    chatter = "until [ -e go ]; do echo; sleep 0.05; done"
+    rig.write(f"@reboot sh -c '{HOLD}' & echo $$ > shell; {chatter}\n")
     runner = rig.start()
     child, shell = rig.pid(), int(until(lambda: rig.lines("shell"))[0])
     rig.crash(runner)
