@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import suppress
 
 from litequeue import LiteQueue
 
@@ -85,7 +86,7 @@ class App:
 
     def close(self):
         for process in self._processes:
-            if process.poll() is None:
+            with suppress(ProcessLookupError):  # The whole group, as a child may outlive it.
                 os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
         self.lq.close()
