@@ -8,6 +8,14 @@ from tests.support import WAIT, until
 from tests.worker.watching import db_of, kill, outcomes, reaches
 
 SERVE = "lq.start(threads=4); note('up', os.getpid()); time.sleep(600)"
+SLEEPER = """
+    lq = LiteQueue(DATABASE)
+
+    @lq.task(name="work")
+    def work():
+        note("started")
+        time.sleep(600)
+"""
 
 
 def test_a_restart_after_kill_9_reruns_the_interrupted_jobs_first_and_within_two_seconds(app):
@@ -131,14 +139,7 @@ def test_a_survivor_gets_a_killed_owners_slot_within_two_seconds_and_never_share
 
 
 def test_a_cancelled_job_whose_process_is_killed_ends_cancelled_and_frees_its_key(app):
-    app.write("""
-        lq = LiteQueue(DATABASE)
-
-        @lq.task(name="work")
-        def work():
-            note("started")
-            time.sleep(600)
-    """)
+    app.write(SLEEPER)
     owner = app.spawn("work.using(key='k').enqueue()\n" + SERVE)
     until(lambda: app.ledger("started"))
     job = app.lq.job(app.lq.jobs()[0].id)
@@ -178,14 +179,7 @@ def test_a_process_exits_past_a_sleeping_handler_whose_job_keeps_all_its_retries
 
 @pytest.mark.only("sqlite")
 def test_a_job_whose_crash_cannot_be_recorded_does_not_hold_up_its_neighbours(app):
-    app.write("""
-        lq = LiteQueue(DATABASE)
-
-        @lq.task(name="work")
-        def work():
-            note("started")
-            time.sleep(600)
-    """)
+    app.write(SLEEPER)
     owner = app.spawn("for _ in range(3): work.enqueue()\n" + SERVE)
     until(lambda: len(app.ledger("started")) == 3)
     kill(owner)

@@ -11,17 +11,22 @@ from litequeue import Snooze, current_job
 from tests.support import WAIT, until
 from tests.worker.watching import freeze, let_beat, outcomes, reaches
 
+OWNER = """
+    import logging
+
+    logging.basicConfig(filename=HERE / "log")
+    lq = LiteQueue(DATABASE, stall_timeout={stall_timeout})
+
+    @lq.task(name="work")
+    def work():
+        note("started")
+        wait_for("go")
+        return "first"
+"""
+
 
 def test_a_job_that_outlasts_the_stall_timeout_starts_once(app, make_lq):
-    app.write("""
-        lq = LiteQueue(DATABASE, stall_timeout=2)
-
-        @lq.task(name="work")
-        def work():
-            note("started")
-            wait_for("go")
-            return "first"
-    """)
+    app.write(OWNER.format(stall_timeout=2))
     app.spawn("work.enqueue(); lq.start(); time.sleep(600)")
     until(lambda: app.ledger("started"))
     other = make_lq(stall_timeout=2)
@@ -37,18 +42,7 @@ def test_a_job_that_outlasts_the_stall_timeout_starts_once(app, make_lq):
 
 
 def test_a_frozen_owner_loses_its_job_and_its_late_result_is_refused(app, lq):
-    app.write("""
-        import logging
-
-        logging.basicConfig(filename=HERE / "log")
-        lq = LiteQueue(DATABASE, stall_timeout=1)
-
-        @lq.task(name="work")
-        def work():
-            note("started")
-            wait_for("go")
-            return "first"
-    """)
+    app.write(OWNER.format(stall_timeout=1))
     owner = app.spawn("work.enqueue(); lq.start(); assert lq.wait_idle(60)")
     until(lambda: app.ledger("started"))
     freeze(lq, owner)
