@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import suppress
 
+from litequeue.store.sql import Statement
 from tests.torture import checker, figures, outside
 from tests.torture.evidence import Evidence
 from tests.torture.ledger import Kind
@@ -31,13 +32,16 @@ def parse():
 
 
 def preload(database):
-    """Imports what litequeue imports late, so that no forked process has to."""
+    """Imports and compiles what litequeue leaves until later, so that no forked process has to."""
     importlib.import_module("filelock")
     if outside.is_sqlite(database):
         importlib.import_module("sqlalchemy.dialects.sqlite")
     else:
         importlib.import_module("sqlalchemy.dialects.postgresql")
         importlib.import_module("litequeue.store.postgres")
+    for each in gc.get_objects():
+        if isinstance(each, Statement):
+            each.render("qmark" if outside.is_sqlite(database) else "numeric_dollar")
 
 
 def judge(settings):

@@ -1,5 +1,6 @@
 """What each process saw, written outside the database in a way that survives kill -9."""
 
+import ctypes
 import os
 import struct
 import time
@@ -7,6 +8,9 @@ from enum import IntEnum, auto
 
 # 32 bytes, so that no entry straddles a page, where a kill could cut a write short.
 _ENTRY = struct.Struct("<HHIqqd")
+# `os.write` gives up the GIL, and those switches of thread cost more than a tiny job does.
+_write = ctypes.PyDLL(None).write
+_write.argtypes = (ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t)
 #: A ticket names one call of `enqueue` or one batch. Its low bits are the number of its jobs.
 TICKET_SIZE = 0xFFF
 
@@ -44,11 +48,15 @@ class Ledger:
         self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
     def note(self, kind, subject=0, value=0, task=0, attempt=0):
-        os.write(self._file, _ENTRY.pack(kind, task, attempt, subject, value, time.monotonic()))
+        self._append(_ENTRY.pack(kind, task, attempt, subject, value, time.monotonic()))
 
     def accepted(self, jobs, value):
         now, kind = time.monotonic(), int(Kind.ACCEPTED)
-        os.write(self._file, b"".join([_ENTRY.pack(kind, 0, 0, j.id, value, now) for j in jobs]))
+        self._append(b"".join([_ENTRY.pack(kind, 0, 0, job.id, value, now) for job in jobs]))
+
+    def _append(self, entries):
+        if _write(self._file, entries, len(entries)) != len(entries):
+            raise OSError("The ledger could not be written. Is the disk full?")
 
 
 def read(folder):

@@ -96,10 +96,10 @@ class Role:
     def produce(self, seat):
         workload, board = self._open(), self.board
         producer = self._producer(workload)
-        most = min(max(self.settings.jobs // 50, 1), 500)
+        most = min(max(self.settings.jobs // 50, 1), 1000)
         while not board.closing:
             if sum(board.accepted) >= board.allowance or workload.lq.stats().ready > _BACKLOG:
-                time.sleep(0.02)
+                time.sleep(0.05)
                 continue
             board.accepted[seat] += producer.round(board.rounds[seat], most)
             board.rounds[seat] += 1

@@ -189,7 +189,7 @@ class Supervisor:
         while self._storming:
             yield from fault(chance)
             self._owed.discard(fault)
-            rest = chance.uniform(1, 4) * self._settings.stall
+            rest = chance.uniform(2, 6) * self._settings.stall
             yield from self._until(lambda: not self._storming, rest)
 
     @property
