@@ -29,6 +29,7 @@ _PAGES: dict[str, View] = {
     "/schedules": pages.schedules,
     "/workers": pages.workers,
     "/metrics": monitoring.metrics,
+    "/login": Visit.go_back,  # A wrong token leaves this in the address bar.
 }
 _ACTIONS: dict[str, actions.Action] = {
     "/jobs/{id}/retry": actions.retry,

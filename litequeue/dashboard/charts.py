@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import groupby
 from typing import Self
 
 from litequeue.model import clock
@@ -29,39 +30,17 @@ class Window:
 
 
 @dataclass(frozen=True, slots=True)
-class Column:
-    """Heights are percentages of the chart's. `peak` is drawn faintly behind `height`."""
-
-    height: float
-    peak: float
-    label: str
-
-
-@dataclass(frozen=True, slots=True)
 class Chart:
+    """`shape` and `line` are SVG paths, in a box 100 high and one unit wide for each label."""
+
     name: str
     title: str
     figure: str
     note: str
     top: str
-    columns: tuple[Column, ...]
-
-    @property
-    def bars(self) -> str:
-        return _path([column.height for column in self.columns])
-
-    @property
-    def peaks(self) -> str:
-        return _path([column.peak for column in self.columns])
-
-
-def _path(heights: list[float]) -> str:
-    """SVG for bars one unit apart. Whatever is above zero is high enough to see."""
-    return "".join(
-        f"M{x}.12 100v-{max(height, 1.5):.1f}h.76V100z"
-        for x, height in enumerate(heights)
-        if height
-    )
+    labels: list[str]
+    shape: str
+    line: str = ""
 
 
 def merge(minute: datetime, entries: Sequence[Activity]) -> Activity:
@@ -93,24 +72,22 @@ def draw(activity: Sequence[Activity], window: Window) -> list[Chart]:
 
     def counts(name: str, title: str, note: str, of: Callable[[Activity], int]) -> Chart:
         top = math.ceil(_round_up(max(map(of, merged))))
-        columns = (
-            Column(100 * of(each) / top, 0, f"{each.minute:%H:%M} UTC: {of(each):,} {name}")
-            for each in merged
-        )
-        return Chart(name, title, f"{of(whole):,}", note, f"{top:,}{per}", tuple(columns))
+        labels = [f"{each.minute:%H:%M} UTC: {of(each):,} {name}" for each in merged]
+        bars = _bars([of(each) / top for each in merged])
+        return Chart(name, title, f"{of(whole):,}", note, f"{top:,}{per}", labels, bars)
 
     def times(name: str, title: str, of: Callable[[Activity], tuple[float, float]]) -> Chart:
-        # One slow job would flatten the means, so peaks far above them run off the top.
-        mean, peak = of(whole)
-        top = _round_up(min(peak, 4 * max(of(each)[0] for each in merged)))
-        columns = []
+        # Only means are drawn, as one slow job would flatten them beside the maximum.
+        top = _round_up(max(of(each)[0] for each in merged))
+        labels, heights = [], []
         for each in merged:
-            low, high = of(each)
-            said = f"mean {roughly(low)}, max {roughly(high)}"
-            label = f"{each.minute:%H:%M} UTC: {said if each.succeeded + each.failed else 'none'}"
-            columns.append(Column(100 * low / top, min(100 * high / top, 100), label))
+            active, (mean, peak) = each.succeeded + each.failed, of(each)
+            said = f"mean {roughly(mean)}, max {roughly(peak)}" if active else "no attempts"
+            labels.append(f"{each.minute:%H:%M} UTC: {said}")
+            heights.append(mean / top if active else None)
+        mean, peak = of(whole)
         note = f"mean, max {roughly(peak)}"
-        return Chart(name, title, roughly(mean), note, roughly(top), tuple(columns))
+        return Chart(name, title, roughly(mean), note, roughly(top), labels, *_area(heights))
 
     share = f"failed, {whole.failed / attempts:.1%} of attempts"
     return [
@@ -119,6 +96,26 @@ def draw(activity: Sequence[Activity], window: Window) -> list[Chart]:
         times("wait", "Wait time", lambda each: (each.mean_wait, each.max_wait)),
         times("run", "Run time", lambda each: (each.mean_run, each.max_run)),
     ]
+
+
+def _bars(heights: list[float]) -> str:
+    """Whatever is above zero is high enough to see."""
+    tall = [(x, max(100 * height, 1.5)) for x, height in enumerate(heights) if height]
+    return "".join(f"M{x}.12 100v-{height:.1f}h.76V100z" for x, height in tall)
+
+
+def _area(heights: list[float | None]) -> tuple[str, str]:
+    """An area and its upper edge, with a gap wherever nothing was measured."""
+    area = line = ""
+    points = [(x, None if h is None else f"{100 - 100 * h:.1f}") for x, h in enumerate(heights)]
+    for measured, group in groupby(points, lambda point: point[1] is not None):
+        if measured:
+            run = list(group)
+            left, start = run[0]
+            edge = f"{left} {start}" + "".join(f"L{x}.5 {y}" for x, y in run) + "h.5"
+            area += f"M{edge}V100H{left}z"
+            line += f"M{edge}"
+    return area, line
 
 
 def _round_up(value: float) -> float:

@@ -76,12 +76,15 @@ def jobs(visit: Visit) -> Response:
     if "before" in query:
         filters["before_id"] = whole_number("before", query["before"])
     found = visit.lq.jobs(limit=_JOBS_PER_PAGE + 1, **visit.scope, **filters)
+    seen = overview(visit.lq, visit.namespace)
+    narrowed = "queue" in query or "task" in query
     return _show(
         visit,
         "jobs.html",
+        seen,
         jobs=found[:_JOBS_PER_PAGE],
         more=len(found) > _JOBS_PER_PAGE,
-        stats=visit.lq.stats(**visit.scope),
+        stats=visit.lq.stats(**visit.scope) if narrowed else seen.totals,
     )
 
 

@@ -79,6 +79,12 @@ _templates.filters.update(
 )
 
 
+def prepare() -> None:
+    """Compiles the templates, which takes far longer than to fill one."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 def page(visit: Visit, template: str, status: int = 200, **values: Any) -> Response:
     # A notice is for the page that follows a change, so another tab's refresh must not take it.
     refresh = "x-refresh" in visit.request.headers

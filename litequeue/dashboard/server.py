@@ -7,7 +7,7 @@ from collections.abc import Callable
 import uvicorn
 
 from litequeue.api.front import LiteQueue
-from litequeue.dashboard import app, guards
+from litequeue.dashboard import app, guards, render
 from litequeue.model.errors import InvalidValue
 
 
@@ -29,6 +29,7 @@ def serve(
     dashboard = app.build(lq, token, read_only, check_host=token is None)
     config = uvicorn.Config(dashboard, log_level="warning", timeout_graceful_shutdown=5)
     with _listen(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
+        render.prepare()
         announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")
         uvicorn.Server(config).run([listener])
 

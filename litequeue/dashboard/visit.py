@@ -69,9 +69,14 @@ class Visit:
         """Where a form posts to. Browsers rewrite line breaks in a field, so it has none."""
         return self.url(path, **{"back": _address(self.path, dict(self.query))} | query)
 
-    def go_back(self) -> Response:
+    @property
+    def back(self) -> str:
+        """The page whose form was posted, or else the overview."""
         back = self.query.get("back", "")
-        return RedirectResponse(f"{self.root}/{back if _PAGE.fullmatch(back) else ''}", 303)
+        return f"{self.root}/{back if _PAGE.fullmatch(back) else ''}"
+
+    def go_back(self) -> Response:
+        return RedirectResponse(self.back, 303)
 
     def set_cookie(self, response: Response, name: str, value: str, seconds: int) -> None:
         secure = self.request.scope.get("scheme") == "https"

@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 import pytest
 
 from litequeue import JobNotFound, current_job
-from tests.dashboard.visiting import NASTY, SHOWN, buttons, press, text
+from tests.dashboard.visiting import NASTY, SHOWN, buttons, link, press, text
 from tests.support import WAIT, until
 
 pytestmark = pytest.mark.only("sqlite")
@@ -134,3 +134,4 @@ def test_a_change_that_cannot_be_made_says_why_and_changes_nothing(lq, client, s
     }.items():
         assert reason in text(client.post(path), status), path
     assert lq.jobs() == before
+    assert link(client.post("/jobs/99/retry?back=queues"), "Go back") == "/queues"

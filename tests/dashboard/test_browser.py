@@ -144,3 +144,21 @@ def test_no_page_is_wider_than_a_phone(lq, shop, url, page):
     for path in [*PAGES, f"/jobs/{job.id}", f"/queue?queue={'q' * 200}&namespace={'n' * 200}"]:
         page.goto(url + path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+
+def test_a_page_says_when_the_server_cannot_answer_and_recovers(lq, database, url, page):
+    page.goto(url)
+    lq.close()
+    expect(page.locator("#live")).to_have_text("Offline")
+    lq.open(database)
+    expect(page.locator("#live")).to_have_text("Live")
+    page.errors[:] = [each for each in page.errors if "503" not in each]
+
+
+def test_it_works_without_javascript(shop, url, browser):
+    with browser.new_context(java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto(f"{url}/jobs?state=dead")
+        button(page, "Retry all").click()
+        button(page, "Retry them").click()
+        expect(page.locator(".notice")).to_have_text("Retried 1 dead job.")

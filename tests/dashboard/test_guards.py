@@ -58,6 +58,7 @@ def test_signing_in_leads_to_the_page_asked_for_until_signing_out(lq):
     assert not client.cookies
     assert "No dead jobs" in text(client.post(buttons(refused)["Sign in"], data={"token": TOKEN}))
     assert TOKEN not in client.cookies[SESSION]
+    assert "No dead jobs" in text(client.get(form))
     assert "Sign in" in text(press(client, "/", "Sign out"), 401)
 
 

@@ -36,9 +36,16 @@ def test_the_overview_counts_jobs_and_says_why_they_wait(client, shop):
     assert "Scheduled 1 Ready 1 Running 0 Succeeded 1 Dead 1 Cancelled 0" in home
     assert "emails 1 1 0 1 0" in home
     assert "payments 0 0 0 0 1" in home
-    assert "1 job of send waits in emails. No worker is alive." in home
+    assert "1 job waits. No worker is alive." in home
     assert "Throughput 1 succeeded" in home
     assert "Failures 1 failed, 50.0% of attempts" in home
+
+
+@sqlite_only
+def test_a_task_that_no_worker_has_is_pointed_out(make_lq, client, shop):
+    make_lq().start()
+    assert "1 job of send waits in emails. No worker has this task." in text(client.get("/"))
+    assert "This job waits. No worker has this task." in text(client.get(f"/jobs/{shop.ready.id}"))
 
 
 @sqlite_only
@@ -61,10 +68,11 @@ def test_charts_put_minutes_in_their_columns_and_weigh_means_by_attempts():
     ]
     done, failed, wait, run = charts.draw(activity, window)
     assert (done.figure, done.top, failed.figure) == ("14", "10/5 min", "1")
-    assert done.bars == "M70.12 100v-90.0h.76V100zM71.12 100v-50.0h.76V100z"
-    assert wait.columns[-2] == charts.Column(25, 100, "11:55 UTC: mean 2.0 s, max 11 s")
-    assert wait.columns[0].label == "06:05 UTC: none"
-    assert run.bars == run.peaks == ""
+    assert done.shape == "M70.12 100v-90.0h.76V100zM71.12 100v-50.0h.76V100z"
+    assert wait.labels[-2] == "11:55 UTC: mean 2.0 s, max 11 s"
+    assert wait.labels[0] == "06:05 UTC: no attempts"
+    assert wait.line == "M70 0.0L70.5 0.0L71.5 0.0h.5"
+    assert run.line == "M70 100.0L70.5 100.0L71.5 100.0h.5"
 
 
 def test_jobs_are_filtered(client, shop):
@@ -188,12 +196,13 @@ def test_html_and_control_characters_show_as_text_everywhere(lq, client):
     lq.run_due(raise_errors=False)
     ready = task.enqueue(NASTY)
     lq.schedules.add(NASTY, task, 3600, [NASTY])
-    queue = link(client.get(f"/jobs/{dead.id}"), SHOWN).replace("/jobs?task", "/jobs?queue")
-    for path in [*PAGES[:-1], f"/jobs/{dead.id}", f"/jobs/{ready.id}", queue]:
+    by_task = link(client.get(f"/jobs/{dead.id}"), SHOWN)
+    queue = link(client.get("/queues"), SHOWN)
+    for path in [*PAGES[:-1], f"/jobs/{dead.id}", f"/jobs/{ready.id}", by_task, queue]:
         page = client.get(path)
         assert SHOWN in text(page), path
         assert not re.search("<img src=x|[\r\x1b\u202e]", page.text), path
-    assert job_ids(client.get(queue)) == [ready.id, dead.id]
+    assert job_ids(client.get(by_task)) == [ready.id, dead.id]
     assert "<img src=x" not in client.get("/jobs", params={"state": "<img src=x>"}).text
 
 
