@@ -1,4 +1,4 @@
-"""What each page reads. None of it grows with the number of jobs."""
+"""What each page reads."""
 
 import contextlib
 import reprlib
