@@ -36,6 +36,8 @@ def run_crontab(path: str, *, database: str | None, system: bool, tz: str | None
 
     entries = read()
     with places.open_queue(path, database) as lq:
+        # Or a long command that had been through a few crashes would keep all others waiting.
+        lq._binding.registry.has_suspects = False
         tasks = CrontabTasks(lq, path)
         load(entries)  # Before the worker starts, which would fire the entries that are gone.
         tasks.enqueue_at_boot()

@@ -52,7 +52,7 @@ class Picker:
     def pick(self, tx: Transaction, profile: Profile, free: int, busy: Collection[Run]) -> Picked:
         """The best jobs for `free` threads, beside the `busy` runs, and then some ahead."""
         picked = Picked()
-        worst = max([run.claim.crashes for run in busy], default=0)
+        worst = max([self._suspicion(run.claim) for run in busy], default=0)
         if free <= 0 or worst >= ALONE_CRASHES:
             return picked
         admission = _Admission(tx, picked)
@@ -70,14 +70,14 @@ class Picker:
 
         for job in self._heap.walk(tx, secrets.randbits(62), profile.serves, wanted):
             handler = handlers[job.lane.task]
-            cost = cost_of(handler, job)
+            cost, crashes = cost_of(handler, job), job.crashes and self._suspicion(job)
             if len(runs) >= free:
                 budget -= cost
                 if budget < 0 or cost > ahead.HORIZON or len(runs) == free + ahead.MOST:
                     break
-            elif picked.more or (job.crashes >= ALONE_CRASHES and (busy or runs)):
+            elif picked.more or (crashes >= ALONE_CRASHES and (busy or runs)):
                 break  # A job that must run alone keeps its place while the pool empties.
-            elif not self._admit(job, handler, worst, admission):
+            elif not self._admit(job, handler, min(crashes, worst) >= SUSPECT_CRASHES, admission):
                 continue
             elif may_go_ahead and not budget and cost <= ahead.HORIZON:
                 slow = sum(not run.quick for run in (*busy, *runs))
@@ -85,7 +85,7 @@ class Picker:
             run = Run(job, handler)
             run.quick = cost <= ahead.HORIZON
             runs.append(run)
-            if job.crashes > worst and (worst := job.crashes) >= ALONE_CRASHES:
+            if crashes > worst and (worst := crashes) >= ALONE_CRASHES:
                 break
         if self._heap.skipped and len(runs) < free:
             picked.retry_at = min(picked.retry_at or tx.now + LOOK_AGAIN, tx.now + LOOK_AGAIN)
@@ -93,9 +93,14 @@ class Picker:
             self._gated = True
         return picked
 
-    def _admit(self, job: Claim, handler: Handler, worst: int, admission: "_Admission") -> bool:
+    def _suspicion(self, job: Claim) -> int:
+        return job.crashes if self._registry.has_suspects else 0
+
+    def _admit(
+        self, job: Claim, handler: Handler, second_suspect: bool, admission: "_Admission"
+    ) -> bool:
         expired = job.expires_at is not None and job.expires_at <= admission.tx.now
-        if expired or min(job.crashes, worst) >= SUSPECT_CRASHES:
+        if expired or second_suspect:
             self._heap.invalidate()
             return False
         if handler.limits is None or admission.admit(handler.limits, job):

@@ -42,3 +42,5 @@ class Registry:
     schedules: dict[tuple[str, str], Schedule] = field(default_factory=dict)
     arounds: tuple[Around, ...] = ()
     subscribers: tuple[Subscriber, ...] = ()
+    #: False if handlers only wait on other processes, and so cannot have caused a crash.
+    has_suspects: bool = True

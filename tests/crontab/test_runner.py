@@ -271,3 +271,13 @@ def test_the_example_crontab_runs(rig):
     assert re.fullmatch(r"Hello from litequeue, on \d{4}-\d\d-\d\d\n", rig.ended(1).result)
     assert [rig.run(name).state for name in rig.schedules()] == ["succeeded"] * 2
     assert "WARNING" not in runner.log()
+
+
+def test_a_command_that_has_been_through_crashes_keeps_no_other_entry_waiting(rig):
+    rig.write(f"@reboot {HOLD}\nLITEQUEUE_NAME=other\n{NEVER} true\n")
+    for starts in range(1, 6):
+        runner = rig.start()
+        rig.pid(starts)
+        if starts < 5:
+            rig.crash(runner)
+    assert rig.run("other").state == "succeeded"
