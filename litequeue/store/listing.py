@@ -16,7 +16,7 @@ from litequeue.model.values import Attempt, ErrorInfo, JobInfo, Progress, State
 from litequeue.store import stats
 from litequeue.store.lanes import in_scope
 from litequeue.store.schema import attempts, jobs, lanes, payloads, steps
-from litequeue.store.selection import PARTS, Part
+from litequeue.store.selection import PARTS, READY_PART, Part
 from litequeue.store.sql import Statement, among, p, to_json
 from litequeue.store.transaction import Transaction
 
@@ -51,6 +51,19 @@ _OUTCOME = Statement(
 _BRIEF = select(jobs.c.id, jobs.c.lane, jobs.c.stage, jobs.c.due_at).where(jobs.c.id < p.before)
 _NEWEST = Statement(_BRIEF.order_by(jobs.c.id.desc()).limit(p.limit))
 _WITH_KEY = Statement(_BRIEF.where(jobs.c.key == p.key))
+_LAST_READY = Statement(
+    select(jobs.c.id)
+    .where(READY_PART.test, jobs.c.id + 0 < p.before)
+    .order_by(jobs.c.rank.desc(), jobs.c.due_at.desc(), jobs.c.id.desc())
+    .limit(p.limit)
+)
+_READY_BY_ID = Statement(
+    select(jobs.c.id)
+    .where(jobs.c.lane + 0 == p.lane, jobs.c.stage + 0 == Stage.READY)
+    .where(jobs.c.id < p.before, jobs.c.id > p.floor)
+    .order_by(jobs.c.id.desc())
+    .limit(p.limit)
+)
 
 
 class Brief(msgspec.Struct, frozen=True):
@@ -114,9 +127,24 @@ def _by_index(
             if state in (None, part.state) and count[part.stage]:
                 floor = ids[-1] if len(ids) == limit else 0
                 values = {"lane": lane, "now": tx.now, "before": before, "floor": floor}
-                ids += tx.column(_newest_of(part), limit=limit, **values)
+                statement = _newest_of(part)
+                if part.stage is Stage.READY and count[part.stage] > _WINDOW:
+                    statement, values["floor"] = _plan_ready(tx, count[part.stage], limit, values)
+                ids += tx.column(statement, limit=limit, **values)
                 ids = sorted(ids, reverse=True)[:limit]
     return ids
+
+
+def _plan_ready(
+    tx: Transaction, count: int, limit: int, values: dict[str, int]
+) -> tuple[Statement, int]:
+    """The ready index is not in the order of ids, but its far end shows about where they are.
+
+    Returns the shorter way to search from there, the table or the index, and the id to stay above.
+    """
+    last = tx.column(_LAST_READY, limit=limit, **values)
+    floor = max(values["floor"], min(last) - 1 if len(last) == limit else 0)
+    return _READY_BY_ID if values["before"] - floor < count else _newest_of(READY_PART), floor
 
 
 def infos(tx: Transaction, ids: Collection[int]) -> list[JobInfo]:

@@ -29,13 +29,15 @@ def _listed(stage: Stage, *tests: ColumnElement[bool]) -> Part:
     return Part(stage.state(), stage, test, by_id=True)
 
 
+READY_PART = Part(State.READY, Stage.READY, and_(READY, _IN_LANE))
+
 # Blocked jobs come first, so that a purge deletes them before it deletes what they wait for.
 PARTS = (
     _listed(Stage.BLOCKED),
     _listed(Stage.PARKED),
     _listed(Stage.SCHEDULED, jobs.c.due_at + 0 > p.now),
     Part(State.READY, Stage.SCHEDULED, and_(SCHEDULED, _IN_LANE, jobs.c.due_at <= p.now)),
-    Part(State.READY, Stage.READY, and_(READY, _IN_LANE)),
+    READY_PART,
     Part(State.RUNNING, Stage.RUNNING, and_(HELD, _IN_LANE, jobs.c.stage == Stage.RUNNING)),
     _listed(Stage.DEAD),
     _listed(Stage.SUCCEEDED),
