@@ -47,6 +47,11 @@ def open_existing(database: str) -> LiteQueue:
     return LiteQueue()._open(database, create=False)
 
 
+def probe(lq: LiteQueue) -> None:
+    """Raises within about a second if the database does not answer."""
+    lq._binding.db.read(lanes.paused_queues, patience=1)
+
+
 def overview(lq: LiteQueue, namespace: str | None = None) -> Overview:
     db, scope = lq._binding.db, lq._binding.scope(namespace, None, None)
     by_lane, names, paused = db.read(

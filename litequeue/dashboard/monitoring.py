@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from starlette.responses import PlainTextResponse, Response
 
 from litequeue.api.front import LiteQueue
-from litequeue.api.overview import overview
+from litequeue.api.overview import overview, probe
 from litequeue.dashboard.charts import merge
 from litequeue.dashboard.visit import Visit
 from litequeue.model import clock
@@ -90,7 +90,7 @@ def healthz(visit: Visit) -> Response:
         if health.running and not health.ok:
             return PlainTextResponse("The worker is in trouble. See the log.\n", 503)
         if health.last_error:
-            visit.lq.queues()  # The error may be that of a write long ago, so ask afresh.
+            probe(visit.lq)  # The error may be that of a write long ago, so ask afresh.
     except LiteQueueError:
         return PlainTextResponse("The database does not answer.\n", 503)
     return PlainTextResponse("ok\n")
