@@ -7,7 +7,8 @@ from tests.api.aids import START, Latch
 
 
 @pytest.fixture
-def frozen():
+def frozen(lq):
+    # After `lq`, as a driver that is first imported under freezegun keeps its fake classes.
     with freeze_time(START, ignore=["_pytest.timing"]) as clock:
         yield clock
 
