@@ -1,7 +1,5 @@
 """A started worker: the thread that drives the dispatcher and its chores, and how it stops."""
 
-import atexit
-import os
 import threading
 import time
 from collections import deque
@@ -14,7 +12,7 @@ from litequeue.model.errors import InvalidValue, LiteQueueError
 from litequeue.model.text import printable
 from litequeue.store import workers
 from litequeue.store.database import Database
-from litequeue.worker import ahead, liveness, outbox
+from litequeue.worker import ahead, exiting, liveness, outbox
 from litequeue.worker.current import current
 from litequeue.worker.dispatcher import Dispatcher
 from litequeue.worker.janitor import Janitor
@@ -65,7 +63,7 @@ class Worker:
         self._listener = threading.Thread(target=self._listen, name="litequeue-hints", daemon=True)
         self._thread = threading.Thread(target=self._serve, name="litequeue", daemon=True)
         db.listeners.add(self._hint)
-        _workers.add(self)
+        exiting.add(self._abandon)
         self._listener.start()
         self._thread.start()
 
@@ -251,7 +249,7 @@ class Worker:
             dispatcher.runner.close()
             dispatcher.events.close()
             self._db.close_if_unwanted()
-            _workers.discard(self)
+            exiting.discard(self._abandon)
             self._ended.set()
             self._abandoned.set()
             for waiter in list(self._waiters):
@@ -319,23 +317,10 @@ class Worker:
             self._interrupt()
         self._wake.set()
 
-    def abandon(self) -> None:
-        """Stops because the process is ending, which must not count as a crash of its jobs."""
+    def _abandon(self) -> None:
+        """Stops because the process is ending, and records what still runs as interrupted."""
         self._ask_to_stop(interrupt=True)
         if not self._ended.wait(0.2):
             self._abandoning = True
             self._wake.set()
             self._abandoned.wait(2)
-
-
-_workers: set[Worker] = set()
-
-
-@atexit.register
-def _at_exit() -> None:
-    for worker in _workers.copy():
-        worker.abandon()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_workers.clear)
