@@ -181,6 +181,10 @@ class SQLite(Database):
         if _CAUSES.get(_code(error), _LOCKED) is not _LOCKED:
             self.trouble = _CAUSES[_code(error)]
             seat.discard()  # One that was opened read-only would stay so.
+        if _code(error) == sqlite3.SQLITE_READONLY:
+            # A process maps the WAL's index once, so any other connection would keep that so too.
+            self._checkpointers.close()
+            self._readers.close()
 
     def _tend_wal(self, writer: sqlite3.Connection) -> None:
         """Checkpoints while holding the write lock, in place of SQLite's automatic checkpoint.
