@@ -4,13 +4,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint coverage torture soak bench lock runtime dev
+.PHONY: demo test lint coverage torture soak bench oldest lock runtime dev
 
 demo: runtime
 	$(BIN)/python examples/checksums.py $(FOLDER)
 
 test: dev
-	$(BIN)/python -m pytest -q -n 4
+	$(BIN)/python -m pytest -q -n 4 $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .
@@ -32,6 +32,15 @@ soak: dev
 
 bench: dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The tests again, on the oldest release of each dependency that pyproject.toml allows.
+oldest: dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-oldest
+	$(BIN)/uv pip compile --quiet --all-extras --resolution lowest-direct pyproject.toml \
+		-o $(VENV)-oldest/oldest.txt >/dev/null
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)-oldest --editable . \
+		--group dev --requirements $(VENV)-oldest/oldest.txt
+	$(VENV)-oldest/bin/python -m pytest -q -n 4 $(ARGS)
 
 lock: dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
