@@ -1,0 +1,239 @@
+"""Random stories, told to a real queue and to a plain model of its contract, must end alike."""
+
+import copy
+import os
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+
+import pytest
+from freezegun import freeze_time
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
+
+from litequeue import Abort, Backoff, LiteQueue, LiteQueueError, Snooze, current_job
+from tests.faults import tables
+from tests.faults.contract import SNOOZE, Contract, Refused, Request
+
+#: Set LITEQUEUE_STORIES for a longer search.
+STORIES = int(os.environ.get("LITEQUEUE_STORIES", 0))
+
+DEEDS = ["fail", "abort", "snooze", "follow, fail", "follow, snooze", "follow, succeed"]
+DEEDS += ["cancel, fail", "cancel, snooze", "cancel, succeed"]
+queues = st.sampled_from(["a", "b"])
+keys = st.sampled_from(["k", "l"])
+#: How far back from the newest job.
+picks = st.integers(0, 7)
+policies = st.sampled_from(["error", "keep"])
+
+
+def requests_with(**uniqueness):
+    return st.builds(
+        Request,
+        task=st.sampled_from(["one", "one", "one", "two"]),
+        plan=st.lists(st.sampled_from(DEEDS), max_size=3).map(tuple),
+        queue=queues,
+        priority=st.sampled_from([0, 0, 50, -50]),
+        delay=st.sampled_from([0, 0, 0, 2, 5]),
+        retries=st.integers(0, 2),
+        expires=st.sampled_from([None, None, None, 1, 4]),
+        after=st.just(()) | st.lists(picks, max_size=2).map(tuple),
+        **{name: uniqueness.get(name, st.none()) for name in ("key", "unique_for", "on_duplicate")},
+    )
+
+
+requests = st.one_of(
+    requests_with(),
+    requests_with(key=keys, on_duplicate=policies),
+    requests_with(key=keys, on_duplicate=st.just("replace")),
+    requests_with(key=st.none() | keys, unique_for=st.just(4), on_duplicate=policies),
+)
+
+
+class Story(RuleBasedStateMachine):
+    def __init__(self, database, connection, clock):
+        super().__init__()
+        tables.empty(connection)
+        self.database, self.connection, self.clock = database, connection, clock
+        self.began = datetime.now(UTC)
+        self.model = Contract()
+        self.lq = LiteQueue(database, durability="normal", backoff=Backoff(first=2, jitter=0))
+        self.handles, self.runs = [], []
+        self.tasks = {name: self.declare(name) for name in ("one", "two")}
+
+    def declare(self, name):
+        @self.lq.task(name=name)
+        def task(plan: list[str]) -> None:
+            job = current_job()
+            self.runs.append((self.number(job.id), job.attempt))
+            deed = plan[job.attempt - 1] if job.attempt <= len(plan) else "succeed"
+            if "follow" in deed and (key := self.lq.job(job.id).info().key):
+                follow_up = Request(name, key=key, on_duplicate="replace")
+                self.meet(self.prepared(follow_up).enqueue([]))
+            if "cancel" in deed:
+                self.lq.job(job.id).cancel()
+            endings = {"fail": OSError("Planned."), "abort": Abort("No."), "snooze": Snooze(SNOOZE)}
+            if error := endings.get(deed.split()[-1]):
+                raise error
+
+        return task
+
+    def teardown(self):
+        self.lq.close()
+        tables.check_bookkeeping(tables.dump(self.connection))
+
+    def number(self, job_id):
+        return [handle.id for handle in self.handles].index(job_id)
+
+    def meet(self, handle):
+        if handle not in self.handles:
+            assert all(handle.id > known.id for known in self.handles)
+            self.handles.append(handle)
+        return self.number(handle.id)
+
+    def picked(self, pick):
+        return (-1 - pick) % len(self.handles)
+
+    def resolved(self, request):
+        return replace(
+            request, after=tuple(map(self.picked, request.after if self.handles else ()))
+        )
+
+    def prepared(self, request):
+        options = asdict(request) | {"after": [self.handles[n] for n in request.after] or None}
+        task, _ = self.tasks[options.pop("task")], options.pop("plan")
+        return task.using(**{name: value for name, value in options.items() if value is not None})
+
+    def agree(self, real, modelled):
+        """Both return the same, or both refuse for the same reason and change nothing."""
+        before = copy.deepcopy(self.model)
+        try:
+            expected = modelled()
+        except Refused as refusal:
+            self.model = before
+            name, *holder = refusal.args
+            with pytest.raises(LiteQueueError) as raised:
+                real()
+            assert type(raised.value).__name__ == name
+            if holder and holder[0] < len(self.handles):  # Or it was in the batch that failed.
+                assert raised.value.job_id == self.handles[holder[0]].id
+        else:
+            assert real() == expected
+
+    @initialize(request=requests, more=st.lists(requests, min_size=2, max_size=5))
+    def begin(self, request, more):
+        for each in (request, *more):
+            self.enqueue(each)
+
+    @rule(request=requests)
+    def enqueue(self, request):
+        request = self.resolved(request)
+        self.agree(
+            lambda: self.meet(self.prepared(request).enqueue(list(request.plan))),
+            lambda: self.model.enqueue(request),
+        )
+
+    @rule(several=st.lists(requests, min_size=1, max_size=4))
+    def batch(self, several):
+        several = [*map(self.resolved, several)]
+
+        def real():
+            with self.lq.batch() as batch:
+                for request in several:
+                    batch.add(self.prepared(request), list(request.plan))
+            return [*map(self.meet, batch.jobs)]
+
+        self.agree(real, lambda: [*map(self.model.enqueue, several)])
+
+    @rule(seconds=st.sampled_from([1, 2, 4]))
+    def tick(self, seconds):
+        self.clock.tick(seconds)
+        self.model.now += seconds
+
+    @rule(seconds=st.sampled_from([0, 2]))
+    def run_due(self, seconds):
+        self.tick(seconds)
+        self.runs.clear()
+        count = self.lq.run_due(raise_errors=False)
+        assert self.runs == self.model.run_due()
+        assert count == len(self.runs)
+
+    @rule(pick=picks, action=st.sampled_from(["cancel", "retry", "retry", "delete"]))
+    def act_on_job(self, pick, action):
+        number = self.picked(pick)
+        self.agree(
+            getattr(self.handles[number], action), lambda: getattr(self.model, action)(number)
+        )
+
+    @rule(key=keys)
+    def cancel_key(self, key):
+        assert self.lq.cancel(key=key) == self.model.cancel_key(key)
+
+    @rule(queue=queues)
+    def pause_or_resume(self, queue):
+        self.model.paused ^= {queue}
+        paused, real = queue in self.model.paused, self.lq.queue(queue)
+        (real.pause if paused else real.resume)()
+        assert real.paused == paused
+
+    @rule(
+        queue=queues,
+        state=st.sampled_from([None, "scheduled", "ready", "succeeded", "dead", "cancelled"]),
+    )
+    def purge(self, queue, state):
+        assert self.lq.queue(queue).purge(state=state) == self.model.purge(queue, state)
+
+    @rule(queue=queues)
+    def retry_dead(self, queue):
+        count = self.lq.queue(queue).retry_dead()
+        ready = {self.number(job.id) for job in self.lq.jobs(state="ready", limit=1000)}
+        assert count == self.model.retry_dead(queue, ready)
+
+    @rule()
+    def reopen(self):
+        self.lq.close()
+        self.lq.open(self.database)
+
+    @invariant()
+    def jobs_and_stats_agree(self):
+        real = {
+            self.number(job.id): (
+                job.state.value,
+                (job.due_at - self.began).total_seconds(),
+                (job.attempt, len(job.history)),
+                (job.task, job.queue, job.priority, job.key, tuple(job.arguments["plan"])),
+            )
+            for job in self.lq.jobs(limit=1000)
+        }
+        assert real == {
+            number: (
+                self.model.state(job),
+                job.due,
+                (job.attempt, job.history),
+                ((asked := job.request).task, asked.queue, asked.priority, asked.key, asked.plan),
+            )
+            for number, job in self.model.jobs.items()
+        }
+        assert asdict(self.lq.stats()) == self.model.stats()
+
+
+@pytest.mark.timeout(0 if STORIES else 300)
+def test_the_queue_behaves_as_the_model_of_its_contract(database, dialect):
+    LiteQueue(database).close()
+    chosen = settings(
+        max_examples=STORIES or {"sqlite": 40, "postgres": 12}[dialect],
+        stateful_step_count=30,
+        derandomize=True,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    frozen = freeze_time("2030-01-01", ignore=["hypothesis", "_pytest"])
+    with tables.connect(database) as connection, frozen as clock:
+        run_state_machine_as_test(lambda: Story(database, connection, clock), settings=chosen)
