@@ -1,10 +1,6 @@
 """`litequeue copy`, which moves a queue between SQLite and PostgreSQL."""
 
 import click
-from rich.console import Console
-from rich.progress import Progress
-
-from litequeue.store.copy import copy_queue
 
 
 @click.command("copy")
@@ -16,6 +12,11 @@ def copy(source: str, destination: str) -> None:
     Each is a path or a postgresql:// URL. Jobs keep their ids, and take their history, schedules
     and totals along. It copies everything or nothing, and leaves SRC as it is.
     """
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from litequeue.store.copy import copy_queue
+
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("Copying", total=None)

@@ -110,6 +110,7 @@ class Database(ABC):
             self.close()
 
     def grace_of(self, worker: int) -> float:
+        """`grace`, for one worker."""
         return self.grace
 
     def knows(self, lane: Lane) -> bool:

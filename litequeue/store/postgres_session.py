@@ -46,7 +46,7 @@ _REFUSALS = {
     "no password supplied": "Give the password in the URL, in PGPASSWORD or in ~/.pgpass.",
     "pg_hba.conf": "Allow this host and user in the server's pg_hba.conf.",
     "does not exist": "Check the name, or create it first: litequeue only creates its tables.",
-    "permission denied for": "Grant this user CONNECT on the database.",
+    "permission denied for database": "Grant this user CONNECT on the database.",
 }
 
 

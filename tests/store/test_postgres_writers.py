@@ -100,7 +100,7 @@ def test_concurrency_holds_across_workers(make_lq, limit_key):
         held.append(queues[0].stats().running)
 
     queues = [make_lq() for _ in range(3)]
-    task = [each.task(concurrency=2)(work) for each in queues][0]
+    task, *_ = [each.task(concurrency=2)(work) for each in queues]
     with queues[0].batch() as batch:
         for n in range(40):
             batch.add(task.using(limit_key=limit_key) if limit_key else task, n)
@@ -117,7 +117,7 @@ def test_racing_workers_run_each_job_once(make_lq):
         runs.append(n)
 
     queues = [make_lq() for _ in range(4)]
-    task = [each.task(work) for each in queues][0]
+    task, *_ = [each.task(work) for each in queues]
     together(*[each.start for each in queues])
     with queues[0].batch() as batch:
         for n in range(2000):

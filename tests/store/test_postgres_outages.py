@@ -1,0 +1,289 @@
+"""Workers and producers ride out restarts, dropped connections, deaths, forks and wrong clocks."""
+
+import signal
+import threading
+import time
+from datetime import UTC, datetime
+
+import psycopg
+import pytest
+from freezegun import freeze_time
+
+from litequeue import DatabaseUnavailable, State
+from litequeue.model import clock
+from litequeue.store import database as store
+from litequeue.store import postgres as dialect
+from litequeue.store import postgres_workers
+from litequeue.store.postgres_session import Session
+from tests.support import WAIT, until
+
+pytestmark = pytest.mark.only("postgres")
+
+DROP_ALL = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE datname = current_database() AND pid <> pg_backend_pid()
+"""
+BLOCKING = """
+lq = LiteQueue(DATABASE)
+
+@lq.task(name="hold")
+def hold() -> None:
+    note("start", os.getpid(), time.time())
+    wait_for("go")
+"""
+
+
+def echo(n: int) -> int:
+    return n
+
+
+@pytest.fixture(params=["fast", "immediate", "dropped"])
+def outage(request, postgres, database):
+    if request.param == "dropped":
+        return lambda: postgres.execute(DROP_ALL, database)
+    return lambda: postgres.restart(request.param)
+
+
+def test_an_outage_in_the_middle_of_a_run_loses_and_repeats_nothing(make_lq, outage):
+    runs, done = [], threading.Event()
+
+    def work(n: int) -> None:
+        runs.append(n)
+
+    def produce():
+        while not done.is_set():
+            accepted.append(task.enqueue(len(accepted)).id)
+
+    queues, accepted = [make_lq() for _ in range(3)], []
+    task, *_ = [each.task(work) for each in queues]
+    for each in queues[1:]:
+        each.start()
+    producer = threading.Thread(target=produce)
+    producer.start()
+    try:
+        until(lambda: len(runs) > 30)
+        outage()
+        before = len(runs)
+        until(lambda: len(runs) > before + 30)
+    finally:
+        done.set()
+        producer.join()
+    until(lambda: queues[0].stats().succeeded >= len(accepted))
+    assert sorted(runs) == list(range(len(accepted)))
+    assert queues[0].stats().total_enqueued == len(accepted)
+    until(lambda: all(each.health().ok for each in queues[1:]))
+
+
+def test_a_slow_returner_keeps_its_job_when_every_lock_vanished(app, outage):
+    app.write(BLOCKING)
+    owner = app.spawn("hold.enqueue(); lq.run()")
+    until(lambda: app.ledger("start"))
+    app.lq.task(name="hold")(lambda: None)
+    app.lq.start()
+    owner.send_signal(signal.SIGSTOP)
+    outage()
+    # Well past the usual second of grace.
+    until(lambda: app.lq._binding.db.grace > 1)
+    assert not app.lq.wait_idle(2)
+    owner.send_signal(signal.SIGCONT)
+    app.raise_flag("go")
+    app.lq.job(1).result(WAIT)
+    assert (app.lq.job(1).info().attempt, app.lq.job(1).info().history) == (1, ())
+
+
+def test_a_worker_that_starts_just_after_a_restart_is_as_patient(app, postgres):
+    app.write(BLOCKING)
+    owner = app.spawn("hold.enqueue(); lq.run()")
+    until(lambda: app.ledger("start"))
+    owner.kill()
+    postgres.restart()
+    db = app.lq._binding.db
+    assert app.lq.health().workers == ()
+    assert db.grace == dialect.SETTLING
+
+
+def test_a_killed_workers_job_restarts_elsewhere_within_two_seconds(app):
+    app.write(BLOCKING)
+    owner = app.spawn("hold.enqueue(); lq.run()")
+    until(lambda: app.ledger("start"))
+    app.lq.task(name="hold")(lambda: time.time())
+    app.lq.start()
+    owner.kill()
+    owner.wait()
+    killed_at = time.time()
+    assert app.lq.job(1).result(WAIT) - killed_at < 2
+    assert [each.outcome for each in app.lq.job(1).info().history] == ["crashed"]
+
+
+def test_a_worker_that_was_swept_in_an_outage_registers_again(lq, postgres, database):
+    lq.start()
+    assert lq.wait_idle(WAIT)
+    postgres.execute(f"DELETE FROM litequeue_workers; {DROP_ALL}", database)
+    until(lambda: len(lq.health().workers) == 1)
+
+
+def test_a_worker_claims_nothing_until_it_has_its_lock_back(lq, postgres, database, monkeypatch):
+    def refuse(self):
+        raise psycopg.OperationalError("sorry, too many clients already")
+
+    task = lq.task(echo)
+    lq.start()
+    with monkeypatch.context() as patch:
+        patch.setattr(postgres_workers.SessionPresence, "_take_lock", refuse)
+        postgres.execute(DROP_ALL, database)
+        until(lambda: not lq._binding.db.present)
+        job = task.enqueue(1)
+        assert not lq.wait_idle(0.3)
+        assert job.info().state is State.READY
+    assert job.result(WAIT) == 1
+
+
+def test_news_still_wakes_a_worker_after_an_outage(make_lq, outage, monkeypatch):
+    monkeypatch.setattr(dialect, "FALLBACK", 1e9)
+    worker, producer = make_lq(), make_lq()
+    worker.task(echo)
+    worker.start()
+    outage()
+    assert worker.wait_idle(WAIT)
+    assert producer.task(echo).enqueue(1).result(WAIT) == 1
+
+
+def test_a_stopped_server_is_reported_and_then_forgotten(lq, postgres, monkeypatch):
+    task = lq.task(echo)
+    lq.start()
+    postgres.stop()
+    with monkeypatch.context() as patch, pytest.raises(DatabaseUnavailable, match="be reached"):
+        patch.setattr(store, "PATIENCE", 0.1)
+        task.enqueue(1)
+    assert not lq.health().ok
+    postgres.start()
+    assert task.enqueue(2).result(WAIT) == 2
+    until(lambda: lq.health().ok)
+
+
+def test_a_worker_stops_and_refuses_to_start_while_the_server_is_down(lq, postgres, monkeypatch):
+    lq.start()
+    postgres.stop()
+    assert lq.stop()
+    monkeypatch.setattr(store, "PATIENCE", 0.1)
+    with pytest.raises(DatabaseUnavailable):
+        lq.start()
+
+
+@pytest.fixture
+def at_next_commit(monkeypatch):
+    """Has `fault(session, commit)` stand in for the commit of the next write that makes news."""
+    faults, script = [], Session.script
+
+    def intercept(session, statements):
+        if faults and "NOTIFY" in statements:
+            faults.pop()(session, lambda: script(session, statements))
+            session.close()
+            raise psycopg.OperationalError("server closed the connection unexpectedly")
+        return script(session, statements)
+
+    monkeypatch.setattr(Session, "script", intercept)
+    yield faults.append
+    assert not faults
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+@pytest.mark.parametrize("crash", [True, False])
+def test_an_enqueue_whose_answer_is_lost_makes_one_job(
+    lq, postgres, at_next_commit, arrives, crash
+):
+    def fault(session, commit):
+        if arrives:
+            commit()
+        if crash:
+            postgres.restart("immediate")
+            # Others take the ids that the crash made the server forget.
+            for _ in range(5):
+                postgres.execute("SELECT pg_current_xact_id()")
+
+    at_next_commit(fault)
+    job = lq.task(echo).enqueue(7)
+    assert [(each.id, each.arguments) for each in lq.jobs()] == [(job.id, {"n": 7})]
+
+
+def test_a_commit_whose_fate_cannot_be_learned_says_so(lq, postgres, at_next_commit, monkeypatch):
+    monkeypatch.setattr(store, "PATIENCE", 0.2)
+    at_next_commit(lambda session, commit: postgres.stop())
+    with pytest.raises(DatabaseUnavailable, match="may have gone through"):
+        lq.task(echo).enqueue(7)
+
+
+def test_a_forked_child_does_not_keep_its_dead_parents_lock(app):
+    app.write(BLOCKING)
+    parent = app.spawn("""
+        lq.start()
+        lq.wait_idle()
+        if not os.fork():
+            note("forked")
+        wait_for("go")
+    """)
+    until(lambda: app.ledger("forked"))
+    assert len(app.lq.health().workers) == 1
+    parent.kill()
+    try:
+        until(lambda: not app.lq.health().workers)
+    finally:
+        app.raise_flag("go")
+
+
+def test_a_forked_child_works_and_exits_without_disturbing_its_parent(app):
+    app.write(BLOCKING)
+    app.raise_flag("go")
+    output = app.run("""
+        import psycopg
+        def holders():
+            query = "SELECT pid FROM pg_stat_activity WHERE query LIKE '%LISTEN' || ' litequeue%'"
+            with psycopg.connect(DATABASE) as connection:
+                return connection.execute(query).fetchall()
+        lq.start()
+        hold.enqueue().result()
+        before = holders()
+        if not (child := os.fork()):
+            lq.start()
+            hold.enqueue().result()
+            lq.close()
+            sys.exit()
+        print(os.waitpid(child, 0)[1], len(before), holders() == before, hold.enqueue().result())
+    """)
+    assert output.split() == ["0", "1", "True", "None"]
+
+
+@pytest.fixture
+def set_clock(monkeypatch):
+    """Puts this host's clock some hours ahead of the server's."""
+
+    def shift(hours):
+        error = hours * clock.HOUR
+        monkeypatch.setattr(store, "real_now_ns", lambda: time.time_ns() + error * 1000)
+        monkeypatch.setattr(clock, "now", lambda: time.time_ns() // 1000 + error)
+
+    return shift
+
+
+def test_a_host_whose_clock_is_ahead_runs_nothing_early_and_steals_nothing(app, set_clock):
+    app.write(BLOCKING)
+    app.spawn("hold.using(delay=600).enqueue(); hold.enqueue(); lq.run(threads=1)")
+    until(lambda: app.ledger("start"))
+    set_clock(+8)
+    app.lq.task(name="hold")(lambda: None)
+    assert app.lq.run_due() == 0
+    assert [job.state for job in app.lq.jobs()] == [State.RUNNING, State.SCHEDULED]
+
+
+@pytest.mark.parametrize("hours", [-8, 8])
+def test_a_delay_counts_from_the_servers_time(lq, set_clock, hours):
+    set_clock(hours)
+    before = time.time()
+    due_at = lq.task(echo).using(delay=600).enqueue(1).info().due_at.timestamp()
+    assert before - 5 < due_at - 600 <= time.time()
+
+
+def test_frozen_time_stays_exact(make_lq):
+    with freeze_time("2030-01-01 12:00"):
+        job = make_lq().task(echo).enqueue(1)
+        assert job.info().enqueued_at == datetime(2030, 1, 1, 12, tzinfo=UTC)
