@@ -44,12 +44,13 @@ _OLDEST_SERVER = 13
 # After a shared write had to run as exclusive, the next ones start so for this many seconds.
 _STAY_EXCLUSIVE = 0.05
 
-# All local to the transaction, so that none reaches another client of a pooler. A plan is made
-# once, often while the tables are tiny, so it must be the one that still suits them when large.
+# All local to the transaction, so that none reaches another client of a pooler. A plan is often
+# made while the tables are tiny, so it should be the one that still suits them when large.
 _PLANNER = "".join(
     f"SET LOCAL {setting};"
     for setting in (
         *(f"enable_{way} = off" for way in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")),
+        "cpu_index_tuple_cost = 1",  # Or a walk through a whole index passes for cheap.
         "jit = off",
         "plan_cache_mode = force_generic_plan",
     )
@@ -167,6 +168,8 @@ class Postgres(Database):
 
     def _start(self, session: Session, script: str) -> Any:
         """Begins a transaction, and sets our clock by the server's time, which comes back."""
+        if session.plans_are_old():
+            script = script.replace(";", "; DISCARD PLANS;", 1)
         before = database.real_now_ns() // 1000
         row = session.script(script)
         least, most = row[0] - database.real_now_ns() // 1000, row[0] - before

@@ -8,6 +8,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.types.numeric import Int8BinaryDumper
 from sqlalchemy import URL
 
+from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, LiteQueueError, UnusableDatabase
 from litequeue.store.sql import dialect_for
 
@@ -20,6 +21,9 @@ _DEFAULTS = {
     "keepalives_count": 5,
     "tcp_user_timeout": 20_000,
 }
+
+#: Seconds that a plan is kept. A queue can grow a thousandfold before autovacuum looks at it.
+PLAN_LIFE = 1.0
 
 # Or an INSERT would name its id, for SQLAlchemy's engine to fill in, and we use no engine.
 dialect_for("format").preexecute_autoincrement_sequences = False
@@ -77,6 +81,13 @@ class Session:
         self.connection.adapters.register_dumper(int, Int8BinaryDumper)
         # The plain cursor would parse a statement of many rows again at every use.
         self.cursor = psycopg.RawCursor(self.connection)
+        self._planned_at = clock.awake()
+
+    def plans_are_old(self) -> bool:
+        """True once in every `PLAN_LIFE`."""
+        if old := clock.awake() - self._planned_at >= PLAN_LIFE:
+            self._planned_at = clock.awake()
+        return old
 
     def script(self, statements: str) -> Any:
         """Runs several statements in one trip. Returns the first row of the last, if any."""

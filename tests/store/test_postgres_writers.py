@@ -13,6 +13,7 @@ from litequeue import DatabaseUnavailable, DuplicateJob, State, current_job
 from litequeue.model import clock
 from litequeue.store import database as store
 from litequeue.store import postgres as dialect
+from litequeue.store import postgres_session
 from litequeue.store.transaction import Access
 from tests.support import WAIT, until
 
@@ -293,3 +294,30 @@ def test_a_started_worker_does_that_folding(make_lq, postgres, database):
         producer.task(echo).enqueue(1)
     make_lq(retention=1).start()
     until(lambda: postgres.execute("SELECT shard FROM litequeue_counters", database) == [(0,)])
+
+
+def test_plans_made_for_a_tiny_queue_do_not_walk_a_large_one(lq, postgres, database, monkeypatch):
+    def drain(count):
+        with lq.batch() as batch:
+            for n in range(count):
+                batch.add(task, n)
+        assert lq.wait_idle(WAIT)
+
+    monkeypatch.setattr(postgres_session, "PLAN_LIFE", 0)
+    task = lq.task(echo)
+    postgres.execute("VACUUM ANALYZE litequeue_jobs", database)
+    lq.start()
+    for count in (3, 30, 100, 300):
+        drain(count)
+    with lq.batch() as batch:
+        for n in range(10_000):
+            batch.add(task.using(queue="later", delay=600), n)
+    drain(1000)
+    lq.close()
+    others = "SELECT pid FROM pg_stat_activity WHERE application_name = 'litequeue'"
+    until(lambda: not postgres.execute(others))
+    rows = (
+        "SELECT idx_tup_read FROM pg_stat_user_indexes WHERE indexrelname = 'litequeue_jobs_pkey'"
+    )
+    [(read,)] = until(lambda: (found := postgres.execute(rows, database))[0][0] > 1433 and found)
+    assert read < 30_000
