@@ -4,6 +4,7 @@ import copy
 import os
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from random import Random
 
 import pytest
 from freezegun import freeze_time
@@ -24,36 +25,39 @@ from tests.faults.contract import SNOOZE, Contract, Refused, Request
 #: Set LITEQUEUE_STORIES for a longer search.
 STORIES = int(os.environ.get("LITEQUEUE_STORIES", 0))
 
-DEEDS = ["fail", "abort", "snooze", "follow, fail", "follow, snooze", "follow, succeed"]
+DEEDS = ["fail", "follow, fail"] * 4 + ["abort", "snooze", "follow, snooze", "follow, succeed"]
 DEEDS += ["cancel, fail", "cancel, snooze", "cancel, succeed"]
 queues = st.sampled_from(["a", "b"])
 keys = st.sampled_from(["k", "l"])
 #: How far back from the newest job.
 picks = st.integers(0, 7)
-policies = st.sampled_from(["error", "keep"])
 
 
-def requests_with(**uniqueness):
-    return st.builds(
-        Request,
-        task=st.sampled_from(["one", "one", "one", "two"]),
-        plan=st.lists(st.sampled_from(DEEDS), max_size=3).map(tuple),
-        queue=queues,
-        priority=st.sampled_from([0, 0, 50, -50]),
-        delay=st.sampled_from([0, 0, 0, 2, 5]),
-        retries=st.integers(0, 2),
-        expires=st.sampled_from([None, None, None, 1, 4]),
-        after=st.just(()) | st.lists(picks, max_size=2).map(tuple),
-        **{name: uniqueness.get(name, st.none()) for name in ("key", "unique_for", "on_duplicate")},
+def request_from(seed):
+    """Hypothesis favours plain values, and plain jobs seldom meet, so it only chooses the seed."""
+    random = Random(seed)
+    choose, key = random.choice, random.choice("kl")
+    uniqueness = [
+        {},
+        {},
+        {"key": key, "on_duplicate": choose(["error", "keep"])},
+        {"key": key, "on_duplicate": "replace"},
+        {"key": choose([None, key]), "unique_for": 4, "on_duplicate": choose(["error", "keep"])},
+    ]
+    return Request(
+        task=choose(["one", "one", "one", "two"]),
+        plan=tuple(random.choices(DEEDS, k=choose([0, 1, 2, 4]))),
+        queue=choose("ab"),
+        priority=choose([0, 0, 50, -50]),
+        delay=choose([0, 0, 0, 2, 5]),
+        retries=choose([0, 1, 1, 2]),
+        expires=choose([None, None, None, 2, 4]),
+        after=tuple(random.choices(range(6), k=choose([0, 0, 0, 1, 2]))),
+        **choose(uniqueness),
     )
 
 
-requests = st.one_of(
-    requests_with(),
-    requests_with(key=keys, on_duplicate=policies),
-    requests_with(key=keys, on_duplicate=st.just("replace")),
-    requests_with(key=st.none() | keys, unique_for=st.just(4), on_duplicate=policies),
-)
+requests = st.integers(0, 2**32).map(request_from)
 
 
 class Story(RuleBasedStateMachine):
@@ -126,10 +130,11 @@ class Story(RuleBasedStateMachine):
         else:
             assert real() == expected
 
-    @initialize(request=requests, more=st.lists(requests, min_size=2, max_size=5))
-    def begin(self, request, more):
-        for each in (request, *more):
-            self.enqueue(each)
+    @initialize(seed=st.integers(0, 2**32))
+    def begin(self, seed):
+        for offset in range(8):
+            self.enqueue(request_from(seed + offset))
+        self.run_due(0)
 
     @rule(request=requests)
     def enqueue(self, request):
@@ -138,6 +143,12 @@ class Story(RuleBasedStateMachine):
             lambda: self.meet(self.prepared(request).enqueue(list(request.plan))),
             lambda: self.model.enqueue(request),
         )
+
+    @rule(request=requests, seconds=st.sampled_from([4, 2]))
+    def enqueue_twice(self, request, seconds):
+        self.enqueue(request)
+        self.run_due(seconds)
+        self.enqueue(request)
 
     @rule(several=st.lists(requests, min_size=1, max_size=4))
     def batch(self, several):
@@ -156,7 +167,7 @@ class Story(RuleBasedStateMachine):
         self.clock.tick(seconds)
         self.model.now += seconds
 
-    @rule(seconds=st.sampled_from([0, 2]))
+    @rule(seconds=st.sampled_from([2, 0, 4]))
     def run_due(self, seconds):
         self.tick(seconds)
         self.runs.clear()
@@ -164,12 +175,18 @@ class Story(RuleBasedStateMachine):
         assert self.runs == self.model.run_due()
         assert count == len(self.runs)
 
-    @rule(pick=picks, action=st.sampled_from(["cancel", "retry", "retry", "delete"]))
+    @rule(pick=picks, action=st.sampled_from(["cancel", "retry", "delete"]))
     def act_on_job(self, pick, action):
         number = self.picked(pick)
         self.agree(
             getattr(self.handles[number], action), lambda: getattr(self.model, action)(number)
         )
+
+    @rule(pick=picks, state=st.sampled_from(["dead", "cancelled", "scheduled"]))
+    def retry_and_run(self, pick, state):
+        if found := [n for n, job in self.model.jobs.items() if self.model.state(job) == state]:
+            self.act_on_job(-1 - found[pick % len(found)], "retry")
+            self.run_due(0)
 
     @rule(key=keys)
     def cancel_key(self, key):
@@ -227,7 +244,7 @@ class Story(RuleBasedStateMachine):
 def test_the_queue_behaves_as_the_model_of_its_contract(database, dialect):
     LiteQueue(database).close()
     chosen = settings(
-        max_examples=STORIES or {"sqlite": 40, "postgres": 12}[dialect],
+        max_examples=STORIES or {"sqlite": 40, "postgres": 10}[dialect],
         stateful_step_count=30,
         derandomize=True,
         deadline=None,
