@@ -106,8 +106,8 @@ def _revive(tx: Transaction, row: Row) -> None:
                 "that one first."
             )
     behind = _run_in_the_way(tx, row)
-    if behind is not None and behind not in blockers:
-        gates.block(tx, row.id, (), behind)
+    if behind is not None:
+        gates.line_up(tx, row.id, behind)
     tx.run(_REVIVE, id=row.id, now=tx.now)
     moves.move(tx, [row], Stage.BLOCKED if blockers or behind else Stage.READY)
 

@@ -113,6 +113,7 @@ def _constant_columns(options: Options) -> dict[str, Any]:
         "key": options.key,
         "limit_key": options.limit_key,
         "schedule": options.schedule,
+        "schedule_namespace": options.schedule and options.namespace,
         "retries": options.retries,
         "timeout": options.timeout,
         "on_dead": options.on_dead and to_json(options.on_dead),

@@ -44,6 +44,7 @@ _BLOCKERS = Statement(select(waits.c.blocker, waits.c.needs_success).where(waits
 _PASS_ON = Statement(
     update(waits).where(waits.c.blocker == p.job, waits.c.needs_success == 0).values(blocker=p.to)
 )
+_LEAVE_LINE = Statement(delete(waits).where(waits.c.job == p.job, waits.c.needs_success == 0))
 _CHECK = Statement(
     update(waits).where(waits.c.unchecked == 1).values(unchecked=0).returning(waits.c.blocker)
 )
@@ -63,9 +64,13 @@ _NUDGE_THEIRS = Statement(
 _NUDGE_ALL = Statement(update(gates).values(opens_at=0))
 _OF_LANE = gates.c.lane == lanes.c.id
 _CLOSED = Statement(
-    select(
-        lanes.c.id, select(func.min(gates.c.opens_at)).where(_OF_LANE).scalar_subquery(), *NAMES
-    ).where(lanes.c.keyed == 1, exists().where(_OF_LANE), UNPAUSED)
+    select(lanes.c.id, select(func.min(gates.c.opens_at)).where(_OF_LANE).scalar_subquery(), *NAMES)
+    .where(lanes.c.keyed == 1, exists().where(_OF_LANE), UNPAUSED)
+    # A replaced job leaves its gate behind, and a drain must not wait for that.
+    .where(
+        exists().where(PARKED, jobs.c.lane == lanes.c.id)
+        | exists().where(_OF_LANE, gates.c.opens_at == 0)
+    )
 )
 _OPENING = Statement(
     select(gates.c.limit_key)
@@ -77,7 +82,13 @@ _BEST_PARKED = Statement(
     ROW.where(PARKED, jobs.c.lane == p.lane, jobs.c.limit_key == p.key)
     .order_by(jobs.c.rank, jobs.c.due_at, jobs.c.id)
     .limit(p.limit)
-    .with_for_update()
+    .with_for_update(skip_locked=True)
+)
+_FIRST_PARKED = Statement(
+    select(jobs.c.rank, jobs.c.due_at, jobs.c.id)
+    .where(PARKED, jobs.c.lane == p.lane, jobs.c.limit_key == p.key)
+    .order_by(jobs.c.rank, jobs.c.due_at, jobs.c.id)
+    .limit(1)
 )
 
 
@@ -88,6 +99,12 @@ def block(tx: Transaction, job: int, after: Iterable[int], behind: int | None) -
         rows.append((job, behind, 0))
     # Beside concurrent writers, a blocker can finish before this commits and so miss us.
     tx.many(_WAIT, rows, unchecked=int(tx.concurrent))
+
+
+def line_up(tx: Transaction, job: int, behind: int) -> None:
+    """Gives a retried run a new place in its line, and takes away the one that it had."""
+    tx.run(_LEAVE_LINE, job=job)
+    block(tx, job, (), behind)
 
 
 def recheck(tx: Transaction) -> None:
@@ -150,7 +167,7 @@ def step_out(tx: Transaction, rows: Collection[Row]) -> None:
         # A gate left with no one at it is dropped at the next look. Until then, a drain waits.
         tx.run(_NUDGE_THEIRS, ids=moves.ids_of(parked))
         tx.news = True
-    for row in rows:
+    for row in sorted(rows, key=lambda row: row.id):  # From the front, so each wait moves once.
         # The rest of a chain of catch-up runs must still go one after another.
         if row.stage == Stage.BLOCKED and row.schedule is not None:
             for blocker in blockers(tx, row.id):
@@ -188,7 +205,8 @@ def unpark(tx: Transaction, lane: int, key: str, room: Room) -> None:
     count = min(room.count, CHUNK)
     rows = moves.find(tx, _BEST_PARKED, lane=lane, key=key, limit=count + 1)
     moves.move(tx, rows[:count], Stage.READY)
-    if len(rows) <= count:
+    # A job that a caller's transaction has locked is skipped, and is still here if that rolls back.
+    if len(rows) <= count and not (tx.concurrent and tx.first(_FIRST_PARKED, lane=lane, key=key)):
         tx.run(_DROP_GATE, key=key, lane=lane)
         return
     opens_at = room.grows_at
@@ -197,6 +215,12 @@ def unpark(tx: Transaction, lane: int, key: str, room: Room) -> None:
         soon = tx.now + (0 if count == CHUNK else clock.SECOND)
         opens_at = min(soon, opens_at or soon)
     tx.run(_SET_GATE, key=key, lane=lane, at=opens_at)
+
+
+def parked_before(tx: Transaction, job: Claim) -> bool:
+    """Whether a better job is parked at this one's gate."""
+    first = tx.first(_FIRST_PARKED, lane=job.lane_id, key=job.limit_key)
+    return first is not None and tuple(first) < (job.rank, job.due_at, job.id)
 
 
 def nudge_all(tx: Transaction) -> None:

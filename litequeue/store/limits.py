@@ -1,5 +1,7 @@
 """Counts the holders and recent starts that `concurrency` and `rate_limit` are checked against."""
 
+import hashlib
+
 from sqlalchemy import delete, func, insert, select, update
 
 from litequeue.model import checks, clock
@@ -27,6 +29,12 @@ _CONFIRM = Statement(
 )
 
 
+def _indexed(key: str | None) -> str:
+    """The longest key, beside the longest task name, would not fit in a PostgreSQL index."""
+    encoded = (key or "").encode()
+    return hashlib.sha256(encoded).hexdigest() if len(encoded) > 1000 else key or ""
+
+
 def room(tx: Transaction, limits: Limits | None, key: str | None) -> Room:
     """How many jobs of a task, or of one of its limit keys, may start now."""
     count = checks.INT32
@@ -38,7 +46,7 @@ def room(tx: Transaction, limits: Limits | None, key: str | None) -> Room:
         count = max(limits.concurrency - held, 0)
     if limits.rate is None or count == 0:
         return Room(count)
-    group = {"task": limits.tasks[0], "key": key or ""}
+    group = {"task": limits.tasks[0], "key": _indexed(key)}
     tx.run(_FORGET, before=tx.now - limits.rate.window, **group)
     # After the clock is set back, starts in the future would hold the limit shut.
     tx.run(_PULL_BACK, latest=tx.now + _PROVISIONAL, **group)
@@ -53,7 +61,7 @@ def record_start(tx: Transaction, limits: Limits, claim: Claim) -> None:
         job=claim.id,
         token=claim.token,
         task=limits.tasks[0],
-        key=claim.limit_key or "",
+        key=_indexed(claim.limit_key),
         at=tx.now + _PROVISIONAL,
     )
 

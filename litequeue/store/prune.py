@@ -30,7 +30,7 @@ _DEAD_RUNS = Statement(
             _later.c.stage == Stage.DEAD,
             _later.c.schedule == jobs.c.schedule,
             _later.c.id > jobs.c.id,
-            _later.c.lane == jobs.c.lane,
+            _later.c.schedule_namespace == jobs.c.schedule_namespace,
         ),
     )
     .limit(CHUNK)

@@ -16,7 +16,7 @@ from litequeue.model.values import ScheduleInfo
 from litequeue.model.when import When
 from litequeue.store import enqueue
 from litequeue.store.listing import optional_time
-from litequeue.store.schema import HELD, jobs, lanes, meta, schedules, waits
+from litequeue.store.schema import HELD, jobs, meta, schedules, waits
 from litequeue.store.sql import Statement, p, to_json
 from litequeue.store.transaction import Transaction
 
@@ -85,7 +85,7 @@ _NEXT_REVISION = Statement(
     .values(value=meta.c.value + 1)
     .returning(meta.c.value)
 )
-_IN_NAMESPACE = exists().where(lanes.c.id == jobs.c.lane, lanes.c.namespace == p.namespace)
+_IN_NAMESPACE = jobs.c.schedule_namespace == p.namespace
 _RUNS = select(func.max(jobs.c.id + 0)).where(_IN_NAMESPACE)
 _behind = jobs.alias("behind")
 # Not always the newest: a retried run joins the end of the line with its old id.

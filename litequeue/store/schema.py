@@ -63,6 +63,7 @@ jobs = _table(
     _text("key"),
     _text("limit_key"),
     _text("schedule"),
+    _text("schedule_namespace"),  # The lane's, repeated here so that an index finds the runs.
     _count("attempt"),
     _count("failures"),
     _count("crashes"),
@@ -193,7 +194,7 @@ _INDEXES: list[tuple[Table, str, str, ColumnElement[bool] | None]] = [
     (jobs, "held", "holder", HELD),
     (jobs, "expiring", "expires_at", jobs.c.expires_at.is_not(None)),
     (jobs, "keyed", "key stage", jobs.c.key.is_not(None)),
-    (jobs, "runs", "stage schedule id", jobs.c.schedule.is_not(None)),
+    (jobs, "runs", "stage schedule schedule_namespace id", jobs.c.schedule.is_not(None)),
     (lanes, "keyed", "id", lanes.c.keyed == 1),
     (waits, "blocker", "blocker", None),
     (waits, "unchecked", "unchecked", waits.c.unchecked == 1),

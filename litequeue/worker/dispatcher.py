@@ -221,6 +221,10 @@ class Dispatcher:
         if claiming and not sorting:
             turn.picked = self._picker.pick(tx, self._profile, self.free, self.busy)
             self._claim(tx, turn)
+        if tx.concurrent and not tx.news:
+            # Another worker may be waiting for the room that a limited job has left.
+            limited = self._profile.limited
+            tx.news = any(each.outcome.claim.lane.task in limited for each in turn.recorded)
         if self._beat_due(turn.picked.runs):
             workers.beat(tx, self.id, self._profile, self._stall_timeout)
             turn.beat = True

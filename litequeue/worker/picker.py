@@ -100,7 +100,10 @@ class Picker:
         self, job: Claim, handler: Handler, second_suspect: bool, admission: "_Admission"
     ) -> bool:
         expired = job.expires_at is not None and job.expires_at <= admission.tx.now
-        if expired or second_suspect:
+        if expired:
+            self._heap.close_lane()  # The next turns cancel it, and any backlog behind it.
+            return False
+        if second_suspect:
             self._heap.invalidate()
             return False
         if handler.limits is None or admission.admit(handler.limits, job):
@@ -115,7 +118,10 @@ class Picker:
         for lane_id, opens_at, lane in closed:
             if opens_at is not None and opens_at <= tx.now:
                 task_limits = self._registry.handlers[lane.task].limits
-                for key in gates.opening(tx, lane_id, _GATES_PER_TURN):
+                keys = gates.opening(tx, lane_id, _GATES_PER_TURN)
+                if len(keys) == _GATES_PER_TURN:
+                    admission.unopened.add(lane_id)
+                for key in keys:
                     gates.unpark(tx, lane_id, key, admission.room(task_limits, key))
                 self._heap.invalidate()
                 tx.news = True  # So another turn follows, and reads the gates' new times.
@@ -130,6 +136,8 @@ class _Admission:
         self._rooms: dict[tuple[Limits | None, str | None], Room] = {}
         self._refused: dict[tuple[Limits, str], list[Claim]] = {}
         self._effort = 0
+        #: The lanes with due gates that this turn did not get to.
+        self.unopened: set[int] = set()
 
     def room(self, task_limits: Limits | None, key: str | None) -> Room:
         if (task_limits, key) not in self._rooms:
@@ -138,6 +146,8 @@ class _Admission:
 
     def admit(self, task_limits: Limits, job: Claim) -> bool:
         room = self.room(task_limits, job.limit_key)
+        if room.count > 0 and job.lane_id in self.unopened and gates.parked_before(self.tx, job):
+            room.count = room.grows_at = 0  # It joins the line, and that gate opens next.
         if room.count > 0:
             room.count -= 1
             if task_limits.rate:
