@@ -1,0 +1,57 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import ast
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def code_of(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run(page, folder, *command):
+    (folder / "page.py").write_text("\n".join(code_of(ROOT / page)))
+    environment = os.environ | {"XDG_STATE_HOME": str(folder)}
+    words = [sys.executable, *command, "page.py"]
+    return subprocess.check_output(words, cwd=folder, env=environment, text=True)
+
+
+def test_the_readme_program_prints_what_it_says(tmp_path):
+    assert run("README.md", tmp_path) == "5\n"
+
+
+@pytest.mark.parametrize("page", ["tasks", "desktop", "web"])
+def test_a_page_runs_from_top_to_bottom_and_leaves_a_database(page, tmp_path):
+    run(f"docs/{page}.md", tmp_path)
+    assert list(tmp_path.rglob("*.db"))
+
+
+def test_the_tests_on_the_testing_page_pass(tmp_path):
+    assert "4 passed" in run("docs/testing.md", tmp_path, "-m", "pytest", "-q")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_parses_and_links_resolve(page):
+    for code in code_of(page):
+        ast.parse(code)
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert anchor in slugs, link
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
