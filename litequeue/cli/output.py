@@ -37,9 +37,9 @@ def cell(value: object, style: str = "") -> "Text":
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
-    from rich.table import Table
+    from litequeue.cli.table import QuickTable
 
-    result = Table(box=None, pad_edge=False, header_style="bold")
+    result = QuickTable(box=None, pad_edge=False, header_style="bold")
     for header in headers:
         result.add_column(header, overflow="fold")
     for row in rows:

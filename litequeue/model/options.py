@@ -89,7 +89,7 @@ class Options(Struct, frozen=True, dict=True, omit_defaults=True):
         return options
 
 
-class NewJob(Struct, frozen=True):
+class NewJob(Struct, frozen=True, gc=False):
     """`fingerprint` stands for the argument values, when `unique_for` needs it."""
 
     options: Options
