@@ -14,7 +14,8 @@ import msgspec
 
 from litequeue.model.equality import digest
 from litequeue.model.errors import InvalidArguments, InvalidValue
-from litequeue.model.typed_json import BadHint, Misfit, TypedJson, printable, to_json
+from litequeue.model.text import excerpt
+from litequeue.model.typed_json import BadHint, Misfit, TypedJson, to_json
 
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -28,7 +29,7 @@ def plain(text: str) -> Any:
     try:
         return msgspec.json.decode(text)
     except _NOT_JSON as error:
-        raise InvalidValue(f"The stored text is not JSON: {printable(str(error))}.") from None
+        raise InvalidValue(f"The stored text is not JSON: {excerpt(str(error))}.") from None
 
 
 class Codec:
@@ -121,7 +122,7 @@ class Codec:
         except _NOT_JSON as error:
             raise InvalidArguments(
                 f"The stored arguments of {self._name!r} are not a JSON object: "
-                f"{printable(str(error))}. Enqueue a new job."
+                f"{excerpt(str(error))}. Enqueue a new job."
             ) from None
         types = signature.types
         name = ""
@@ -232,7 +233,7 @@ class _Signature:
 
 
 def _quote(names: Iterable[str]) -> str:
-    return ", ".join(printable(repr(name), 80) for name in names)
+    return ", ".join(excerpt(repr(name), 80) for name in names)
 
 
 def _signature_of(function: Callable[..., Any]) -> inspect.Signature:

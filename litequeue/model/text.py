@@ -24,6 +24,11 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
 
 
+def excerpt(text: str, longest: int = 300) -> str:
+    """The start of a text, fit for one line of a message."""
+    return printable(text[:longest]) + ("..." if len(text) > longest else "")
+
+
 def describe(error: BaseException) -> ErrorInfo:
     """Any exception as storable text, even one whose own methods raise."""
     try:

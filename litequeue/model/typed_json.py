@@ -14,6 +14,7 @@ from uuid import UUID
 import msgspec
 
 from litequeue.model.equality import difference, is_pydantic_model
+from litequeue.model.text import excerpt
 
 #: Levels of nesting in one value. Python's own limit depends on how deep the caller's stack is,
 #: so without ours a value could pass at enqueue and fail in the worker.
@@ -54,7 +55,7 @@ class TypedJson:
     @property
     def hint_name(self) -> str:
         hint = self._hint
-        return printable(hint.__name__ if isinstance(hint, type) else str(hint))
+        return excerpt(hint.__name__ if isinstance(hint, type) else str(hint))
 
     @property
     def is_hinted(self) -> bool:
@@ -105,18 +106,12 @@ class TypedJson:
         return decoder
 
 
-def printable(text: str, limit: int = 300) -> str:
-    """Shorten text for a message, and escape what a log or a database would choke on."""
-    head = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:limit])
-    return head if len(text) <= limit else head + "..."
-
-
 def _explain(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return _TOO_DEEP
     if isinstance(error, UnicodeEncodeError):
         return "it holds text with a lone surrogate, which only a `Path` or `bytes` can carry"
-    text = printable(" ".join(str(error)[:1000].split()).rstrip("."))
+    text = excerpt(" ".join(str(error)[:1000].split()).rstrip("."))
     if isinstance(error, msgspec.ValidationError) and "got `null`" in text:
         return f"{text} (None, NaN and infinity all become `null`)"
     if isinstance(error, Misfit | msgspec.MsgspecError | TypeError | NameError):

@@ -272,8 +272,10 @@ def test_a_handler_killed_at_random_fifty_times_leaves_one_row_per_job(app, raw)
     """)
     dice, task = random.Random(1), app.lq.task(lambda fatal: None, name="t")
     points = ["start", "insert", "complete"]
+    # With a key, no job is claimed ahead, which would spend an attempt without its planned kill.
     jobs = [
-        task.enqueue([dice.choice(points), dice.choice([*points, "commit"])]) for _ in range(25)
+        task.using(key=str(n)).enqueue([dice.choice(points), dice.choice([*points, "commit"])])
+        for n in range(25)
     ]
     last = task.using(after=jobs).enqueue([])
     # Forked, as fifty fresh interpreters would take a minute.

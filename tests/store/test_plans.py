@@ -1,0 +1,52 @@
+"""No statement may cost more as the backlog grows, which SQLite's plans show without timing."""
+
+import importlib
+import pkgutil
+import re
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import litequeue.store
+from litequeue.store import control, listing
+from litequeue.store.selection import PARTS
+from litequeue.store.sql import Statement
+
+
+def statements():
+    for module in pkgutil.iter_modules(litequeue.store.__path__):
+        if not module.name.startswith(("postgres", "copy", "doctor")):
+            members = vars(importlib.import_module(f"litequeue.store.{module.name}"))
+            for name, value in members.items():
+                if isinstance(value, Statement):
+                    yield f"{module.name}.{name}", value
+
+
+@pytest.fixture
+def plan(lq, database):
+    def explain(statement):
+        text = statement.render("qmark", 2).text
+        rows = connection.execute(f"EXPLAIN QUERY PLAN {text}", [1] * text.count("?"))
+        return "\n".join(row[3] for row in rows)
+
+    with closing(sqlite3.connect(database)) as connection:
+        yield explain
+
+
+@pytest.mark.only("sqlite")
+def test_no_statement_scans_the_jobs_or_their_details(plan):
+    plans = {name: plan(statement) for name, statement in statements()}
+    assert len(plans) > 60
+    scan = r"SCAN (TABLE )?litequeue_(jobs|payloads|attempts|steps|waits|starts|uniques)\b"
+    assert {name: text for name, text in plans.items() if re.search(scan, text)} == {}
+    assert "litequeue_jobs_ready" in plans["claim._NEXT"]
+    assert "TEMP B-TREE" not in plans["claim._NEXT"] + plans["claim._HEADS"]
+
+
+@pytest.mark.only("sqlite")
+def test_listing_and_purging_read_one_stage_of_one_lane_in_the_order_of_its_index(plan):
+    for part in (part for part in PARTS if part.by_id):
+        for statement in listing._newest_of(part), control._chunk_of(part):
+            assert "litequeue_jobs_listed (lane=? AND stage=?" in plan(statement)
+            assert "TEMP B-TREE" not in plan(statement)
