@@ -10,6 +10,7 @@ demo: runtime
 	$(BIN)/python examples/checksums.py $(FOLDER)
 
 test: dev
+	$(BIN)/python -m tests.machine
 	$(BIN)/python -m pytest -q -n 4 $(ARGS)
 
 lint: dev

@@ -4,20 +4,20 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
 
 
 def apt_install(package):
-    """Returns whether it could try. Test processes take turns, as apt runs only once at a time."""
+    """Does nothing unless run as root. Processes take turns, as apt runs only once at a time."""
     if os.geteuid() != 0 or not shutil.which("apt-get"):
-        return False
+        return
     environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
     with FileLock(Path(tempfile.gettempdir(), "litequeue-tests-apt.lock")):
         for words in (["update"], ["install", "--yes", package]):
-            subprocess.run(["apt-get", "-qq", *words], env=environment, check=True)
-    return True
+            subprocess.run(["apt-get", "-qq", *words], env=environment)
 
 
 def program(name, package):
@@ -26,3 +26,14 @@ def program(name, package):
     path = shutil.which(name)
     assert path, f"The tests need {name}. Install it (on Debian, the package {package})."
     return path
+
+
+if __name__ == "__main__":
+    # Before the tests, so that no install counts against a test's time limit.
+    from tests import postgres_server
+
+    for name in ("chromium", "git", "strace", "Xvfb"):
+        if not shutil.which(name):
+            apt_install(name.lower())
+    with suppress(RuntimeError):  # Then the tests that need it fail, and say what to do.
+        postgres_server.programs()

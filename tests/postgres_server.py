@@ -16,6 +16,8 @@ import psycopg
 from filelock import FileLock
 from sqlalchemy import make_url
 
+from tests.machine import apt_install
+
 # Beside the temporary folders, where the unprivileged user can run it too.
 _CONDA_PREFIX = Path(tempfile.gettempdir(), f"litequeue-postgresql-{os.getuid()}")
 # Its input ends when the process that owns the server does, even by kill -9.
@@ -34,10 +36,8 @@ def _installed():
 def programs():
     """The folder that has `initdb` and `pg_ctl`. Installs them if need be."""
     with FileLock(f"{_CONDA_PREFIX}.lock"):  # One installer, however many processes ask.
-        if not _installed() and os.getuid() == 0 and shutil.which("apt-get"):
-            quiet = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-            subprocess.run(["apt-get", "update", "-qq"], env=quiet)
-            subprocess.run(["apt-get", "install", "-qq", "-y", "postgresql"], env=quiet)
+        if not _installed():
+            apt_install("postgresql")
         if not _installed() and shutil.which("micromamba"):
             create = ["micromamba", "create", "-qy", "-p", _CONDA_PREFIX, "-c", "conda-forge"]
             subprocess.run([*create, "postgresql"])

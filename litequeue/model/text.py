@@ -35,10 +35,14 @@ def describe(error: BaseException) -> ErrorInfo:
         message = str(error)
     except BaseException:
         message = "<the error's __str__ raised>"
+    frames = error.__traceback__
+    # The frames above the handler are the same for every job, and only in the reader's way.
+    while frames and frames.tb_frame.f_globals.get("__package__") == "litequeue.worker":
+        frames = frames.tb_next
     try:
-        lines = traceback.format_exception(error)
+        lines = traceback.format_exception(type(error), error, frames)
     except BaseException:
-        lines = traceback.format_tb(error.__traceback__)
+        lines = traceback.format_tb(frames)
     return ErrorInfo(
         storable(type(error).__name__, 200),
         storable(message, MESSAGE_LENGTH),

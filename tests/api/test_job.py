@@ -274,3 +274,13 @@ def test_each_attempt_is_logged_with_its_fields(frozen, lq, caplog):
         ("ERROR", bad.id, "failed", at(4)),
     ]
     assert {(record.task, record.duration) for record in caplog.records} == {("t", 2)}
+
+
+def test_a_traceback_begins_at_the_handler(lq):
+    @lq.task(retries=0)
+    def broken():
+        raise ValueError("no")
+
+    job = broken.enqueue()
+    lq.run_due(raise_errors=False)
+    assert job.info().error.traceback.splitlines()[1].endswith("in broken")
