@@ -20,11 +20,13 @@ class Batch:
             borrowed.check(connection)
         self._binding, self._connection = binding, connection
         self._new: list[NewJob] | None = None
-        self._checked: object = self
+        self._checked = object()  # The last task that passed `_check`.
+        self._location = ""
         self._ids: list[int] | None = None
+        self._jobs: list[Job[Any]] = []
 
     def __enter__(self) -> Self:
-        self._new, self._ids, self._jobs = [], None, list[Job[Any]]()
+        self._new, self._ids, self._jobs = [], None, []
         return self
 
     def add(self, task: Task[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> None:

@@ -12,7 +12,7 @@ from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, InvalidValue, UnusableDatabase
 from litequeue.store import connections, database, format
 from litequeue.store.borrowed import Borrowed
-from litequeue.store.connections import Connections, Seat
+from litequeue.store.connections import Connections
 from litequeue.store.database import Database, Presence, Work
 from litequeue.store.group_commit import GroupCommit, StillWaiting
 from litequeue.store.sqlite_borrow import savepoint
@@ -162,7 +162,7 @@ class SQLite(Database):
             except BaseException as error:
                 if tx and (connection.in_transaction or isinstance(error, sqlite3.Error)):
                     tx.committed = False
-                self._recover(self._writer, error)
+                self._recover(error)
                 raise
             finally:
                 if tx and tx.committed and tx.news:
@@ -175,12 +175,12 @@ class SQLite(Database):
             self._announce()
         return result
 
-    def _recover(self, seat: Seat[sqlite3.Connection], error: BaseException) -> None:
+    def _recover(self, error: BaseException) -> None:
         # The method, not the statement: on a full disk, SQLite has already rolled back.
-        seat.connection().rollback()
+        self._writer.connection().rollback()
         if _CAUSES.get(_code(error), _LOCKED) is not _LOCKED:
             self.trouble = _CAUSES[_code(error)]
-            seat.discard()  # One that was opened read-only would stay so.
+            self._writer.discard()  # One that was opened read-only would stay so.
         if _code(error) == sqlite3.SQLITE_READONLY:
             # A process maps the WAL's index once, so any other connection would keep that so too.
             self._checkpointers.close()
