@@ -1,5 +1,7 @@
 """Fixtures. A test that uses `database`, even through another fixture, runs on every dialect."""
 
+import gc
+
 import pytest
 
 from litequeue import LiteQueue
@@ -12,6 +14,10 @@ def pytest_generate_tests(metafunc):
     if "database" in metafunc.fixturenames:
         only = metafunc.definition.get_closest_marker("only")
         metafunc.parametrize("dialect", [d for d in DIALECTS if not only or d in only.args])
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk all the modules that the tests import.
 
 
 @pytest.fixture(scope="session")
@@ -33,12 +39,30 @@ def postgres_url(postgres):
     postgres.drop_database(url)
 
 
+@pytest.fixture(scope="session")
+def spare_queues(postgres):
+    from tests.postgres_spares import Spares
+
+    return Spares(postgres)
+
+
+@pytest.fixture
+def spare_url(spare_queues):
+    with spare_queues.lend() as url:
+        yield url
+
+
 @pytest.fixture
 def database(dialect, tmp_path, request):
-    """The path or URL of a new, empty database."""
-    if dialect == "postgres":
-        return request.getfixturevalue("postgres_url")
-    return str(tmp_path / "jobs.db")
+    """The path or URL of a database with no jobs.
+
+    It has no tables either, unless the test is for both dialects and its fixtures open a queue.
+    """
+    if dialect == "sqlite":
+        return str(tmp_path / "jobs.db")
+    opened = {"make_lq", "app"}.intersection(request.fixturenames)
+    spare = opened and not request.node.get_closest_marker("only")
+    return request.getfixturevalue("spare_url" if spare else "postgres_url")
 
 
 @pytest.fixture

@@ -120,9 +120,12 @@ class PostgresServer:
 
     def new_database(self):
         """The URL of an empty database. litequeue, SQLAlchemy and psycopg all read it."""
-        name = f"queue_{next(self._numbers)}"
+        name = self.new_name()
         self.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def new_name(self):
+        return f"queue_{next(self._numbers)}"
 
     def drop_database(self, url):
         self.execute(f"DROP DATABASE {make_url(url).database} WITH (FORCE)")

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 
 from litequeue import LiteQueue
+from tests import warm
 
 WAIT = 30
 
@@ -59,12 +60,17 @@ class App:
         prelude = _PRELUDE.format(database=self.database, folder=str(self.folder))
         (self.folder / "app.py").write_text(prelude + textwrap.dedent(source))
 
-    def spawn(self, code, **options):
-        """Starts a process that runs `code` after `from app import *`."""
-        command = [sys.executable, "-B", "-c", "from app import *\n" + textwrap.dedent(code)]
-        process = subprocess.Popen(
-            command, cwd=self.folder, text=True, start_new_session=True, **options
-        )
+    def spawn(self, code, *, cold=False, **options):
+        """Starts a process that runs `code` after `from app import *`.
+
+        Only a `cold` one imports litequeue itself.
+        """
+        words = ["-c", "from app import *\n" + textwrap.dedent(code)]
+        options |= {"cwd": self.folder, "text": True, "start_new_session": True}
+        if cold:
+            process = subprocess.Popen([sys.executable, "-B", *words], **options)
+        else:
+            process = warm.Python(*words, **options)
         self._processes.append(process)
         return process
 

@@ -4,6 +4,7 @@ Instants and durations are integer microseconds, flags are 0 or 1, and structure
 There are no foreign keys, because a caller's connection may have them off.
 """
 
+from functools import cache
 from typing import Any
 
 from sqlalchemy import BigInteger, Column, ColumnElement, Index, Integer, MetaData, Table, Text
@@ -206,7 +207,8 @@ _INDEXES: list[tuple[Table, str, str, ColumnElement[bool] | None]] = [
 ]
 
 
-def definitions(dialect: Any) -> list[str]:
+@cache
+def definitions(dialect: Any) -> tuple[str, ...]:
     """The statements that create everything, in an SQLAlchemy dialect."""
     from sqlalchemy.schema import CreateIndex, CreateTable
 
@@ -220,4 +222,4 @@ def definitions(dialect: Any) -> list[str]:
         partial: dict[str, Any] = {f"{dialect.name}_where": where}
         indexes.append(Index(f"{table.name}_{name}", *tables[table].c[*columns.split()], **partial))
     parts: list[Any] = [*map(CreateTable, tables.values()), *map(CreateIndex, indexes)]
-    return [str(part.compile(dialect=dialect)) for part in parts]
+    return tuple(str(part.compile(dialect=dialect)) for part in parts)

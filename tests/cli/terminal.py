@@ -2,13 +2,13 @@
 
 import json
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 from click.testing import CliRunner
 
 from litequeue.cli import main
+from tests import warm
 
 LITEQUEUE = str(Path(sys.executable).with_name("litequeue"))
 TERMINAL = {"FORCE_COLOR": "1", "TTY_COMPATIBLE": "1", "COLUMNS": "80", "TERM": "xterm"}
@@ -49,8 +49,7 @@ def rows(text):
 
 
 def in_process(folder, *words, **options):
-    command = [LITEQUEUE, *map(str, words)]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, **options)
+    return warm.run(LITEQUEUE, *words, cwd=folder, **options)
 
 
 def task_of(lq, name="send", error=None, **options):

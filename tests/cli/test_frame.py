@@ -13,12 +13,12 @@ import pytest
 
 from litequeue import LiteQueue, current_job
 from litequeue.cli import main
+from tests import warm
 from tests.cli.terminal import (
     LITEQUEUE,
     TERMINAL,
     as_json,
     dead_job,
-    in_process,
     ok,
     refused,
     rows,
@@ -111,7 +111,7 @@ def test_what_is_no_queue_gets_one_line_and_stays_as_it_is(words, tmp_path, monk
 def test_looking_changes_no_file_not_even_those_of_a_crashed_process(tmp_path):
     code = "import os, litequeue; litequeue.LiteQueue('jobs.db').task(lambda: 0, name='t')"
     code += ".enqueue(); os._exit(0)"
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    warm.output("-c", code, cwd=tmp_path)
     for files in (["jobs.db", "jobs.db-wal"], ["jobs.db"]):
         before = contents(tmp_path)
         for command, *words in LOOKING:
@@ -138,17 +138,16 @@ def test_a_closed_pipe_is_quiet(words, lq, database):
     task_of(lq).enqueue()
     read, write = os.pipe()
     os.close(read)
-    command = [LITEQUEUE, words[0], database, *words[1:]]
-    done = subprocess.run(command, stdout=write, stderr=subprocess.PIPE)
+    done = warm.run(LITEQUEUE, words[0], database, *words[1:], stdout=write)
     os.close(write)
-    assert (done.returncode, done.stderr) == (1, b"")
+    assert (done.returncode, done.stderr) == (1, "")
 
 
 @pytest.mark.only("sqlite")
-def test_text_that_the_terminal_cannot_encode_is_spelled_out(lq, database, tmp_path):
+def test_text_that_the_terminal_cannot_encode_is_spelled_out(lq, database):
     dead_job(lq, "送信")
-    done = in_process(tmp_path, "jobs", database, env=os.environ | {"PYTHONIOENCODING": "latin-1"})
-    assert r"\u9001\u4fe1" in done.stdout
+    env = os.environ | {"PYTHONIOENCODING": "latin-1"}
+    assert rb"\u9001\u4fe1" in subprocess.check_output([LITEQUEUE, "jobs", database], env=env)
 
 
 def test_markup_and_escapes_show_as_text_in_every_command(lq, database):

@@ -1,11 +1,11 @@
 import json
 import signal
-import subprocess
 import sys
 from datetime import datetime
 
 import pytest
 
+from tests import warm
 from tests.cli.terminal import LITEQUEUE, in_process, refused, run
 from tests.support import until
 
@@ -38,7 +38,7 @@ def holding(app):
         app.write(APP + "hold.enqueue()")
         with (log := app.folder / "log").open("w") as file:
             command = [LITEQUEUE, "worker", "app:lq", *words]
-            processes.append(subprocess.Popen(command, cwd=app.folder, stderr=file))
+            processes.append(warm.Python(*command, cwd=app.folder, stderr=file))
         until(app.ledger)
         return processes[-1], log.read_text
 
@@ -56,7 +56,7 @@ def burst(app, target="app:lq", *words):
 
 def test_a_job_enqueued_by_the_script_is_run_by_the_worker(app):
     app.write(APP + "if __name__ == '__main__': greet.enqueue('Ann'); greet.enqueue('\\x1b[2J')")
-    subprocess.run([sys.executable, "app.py"], cwd=app.folder, check=True)
+    warm.output("app.py", cwd=app.folder)
     log = burst(app)
     assert app.lq.job(1).result(timeout=0) == "Hello, Ann"
     assert "with 2 tasks on 8 threads" in log

@@ -2,13 +2,12 @@
 
 import os
 import signal
-import subprocess
-import sys
 import textwrap
 from datetime import UTC, datetime
 
 from litequeue import LiteQueue
 from litequeue.crontab.processes import identity
+from tests import warm
 from tests.support import WAIT, until
 
 NEVER = "0 0 29 2 *"
@@ -52,8 +51,8 @@ class Rig:
         log = self.folder / f"log{len(self._runners)}"
         database = ["--db", self.database] if self.database else []
         with log.open("w") as stderr:
-            runner = subprocess.Popen(
-                [sys.executable, "-c", code, "cron", file, "--tz", "UTC", *database, *options],
+            runner = warm.Python(
+                *("-c", code, "cron", file, "--tz", "UTC", *database, *options),
                 cwd=self.folder,
                 env=os.environ | {"HOME": str(self.folder)} | (env or {}),
                 stderr=stderr,

@@ -3,12 +3,12 @@
 import os
 import re
 import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests import warm
 from tests.dashboard.visiting import client_of
 from tests.machine import program
 from tests.support import WAIT
@@ -59,8 +59,8 @@ def command():
 
     def start(*words, **variables):
         inherited = {k: v for k, v in os.environ.items() if k != "LITEQUEUE_TOKEN"}
-        process = subprocess.Popen(
-            [sys.executable, "-m", "litequeue", "dashboard", "--port", "0", *words],
+        process = warm.Python(
+            *("-m", "litequeue", "dashboard", "--port", "0", *words),
             env=inherited | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

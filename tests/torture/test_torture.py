@@ -3,12 +3,12 @@
 import os
 import signal
 import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from tests import warm
 from tests.torture.soak import ALLOWANCES
 
 
@@ -16,9 +16,9 @@ from tests.torture.soak import ALLOWANCES
 def torture(database, tmp_path):
     def run(options):
         """Returns the exit code, and the properties that it calls broken."""
-        command = [sys.executable, "-m", "tests.torture", "--seed", "1", *options.split()]
-        process = subprocess.Popen(
-            [*command, "--database", database, "--folder", tmp_path],
+        command = ["-m", "tests.torture", "--seed", "1", *options.split()]
+        process = warm.Python(
+            *(*command, "--database", database, "--folder", tmp_path),
             cwd=Path(__file__).parents[2],
             stdout=subprocess.PIPE,
             text=True,

@@ -43,6 +43,7 @@ def test_a_queue_starts_no_thread_until_asked_leaves_none_and_never_touches_its_
         lq.close()
         assert threading.active_count() == 1, threading.enumerate()
         """,
+        cold=True,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )

@@ -1,0 +1,136 @@
+"""Starts Python processes by forking one that has done the imports, which take most of a second.
+
+They are real processes and children of the test's, and they end as any interpreter does. A test of
+importing, or of a variable that Python reads as it starts, uses `subprocess` instead.
+"""
+
+import ctypes
+import gc
+import importlib
+import os
+import pickle
+import runpy
+import socket
+import subprocess
+import sys
+import threading
+import time
+import types
+from functools import cache
+
+_IMPORTED = """
+    click cronsim filelock platformdirs rich.console rich.table sqlalchemy.dialects.postgresql
+    sqlalchemy.dialects.sqlite litequeue.api.front litequeue.store.postgres
+"""
+_PR_SET_CHILD_SUBREAPER = 36
+_asking = threading.Lock()
+
+
+class Python(subprocess.Popen):
+    """`Python(*words)` stands for `Popen([sys.executable, *words])`: a script, -c or -m."""
+
+    def __init__(self, *words, cwd=None, env=None, start_new_session=False, **streams):
+        assert streams.keys() <= {"stdin", "stdout", "stderr", "text"}
+        environment = dict(os.environ if env is None else env)
+        self._request = [*map(str, words)], cwd or os.getcwd(), environment, start_new_session
+        super().__init__([sys.executable, *words], **streams)
+
+    def _execute_child(self, *arguments):
+        pipes = arguments[10:16]  # Both ends, for each of the three streams.
+        ends = pipes[0], pipes[3], pipes[5]
+        streams = [number if end == -1 else end for number, end in enumerate(ends)]
+        with _asking:
+            line, adopt = _server()[0], ctypes.CDLL(None).prctl
+            # The server forks twice, and meanwhile Linux makes such orphans our children.
+            adopt(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            socket.send_fds(line, [pickle.dumps(self._request)], streams)
+            self.pid = max(int(line.recv(16)), int(line.recv(16)))
+            adopt(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+        self._child_created = True
+        self._close_pipe_fds(*pipes)
+
+
+def run(*words, timeout=None, **options):
+    """Waits for a process, and gives its code and its output as `subprocess.run` does."""
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with Python(*words, **streams | options) as process:
+        try:
+            output = process.communicate(timeout=timeout)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, *output)
+
+
+def output(*words, **options):
+    """What a process prints on its way to a successful end."""
+    done = run(*words, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@cache
+def _server():
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        command = [sys.executable, "-P", __file__, str(theirs.fileno())]
+        quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
+        return ours, subprocess.Popen(command, pass_fds=[theirs.fileno()], **quiet)
+
+
+def _serve(line):
+    """Returns in each new process, with what it is to be. The server ends with its client."""
+    while True:
+        request, streams, *_ = socket.recv_fds(line, 1 << 20, 3)
+        if not request:
+            os._exit(0)
+        if not os.fork():
+            if os.fork():
+                os._exit(0)
+            return streams, *pickle.loads(request)
+        os.wait()
+        for stream in streams:
+            os.close(stream)
+        line.send(b"0")
+
+
+def _settle(streams, words, folder, environment, new_session):
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    # A file object remembers whether its descriptor can seek, so the server's will not do.
+    sys.stdin, sys.stdout, sys.stderr = sys.__stdin__, sys.__stdout__, sys.__stderr__ = (
+        os.fdopen(0, closefd=False),
+        os.fdopen(1, "w", closefd=False),
+        os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False),
+    )
+    if new_session:
+        os.setsid()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    time.tzset()
+    return words
+
+
+def _main(first, *rest):
+    sys.dont_write_bytecode = True  # A test may rewrite its module within the second.
+    if first == "-c":
+        sys.argv[:], sys.path[:0] = [first, *rest[1:]], [""]
+        main = sys.modules["__main__"] = types.ModuleType("__main__")
+        exec(rest[0], vars(main))
+    elif first == "-m":
+        sys.argv[:], sys.path[:0] = rest, [os.getcwd()]
+        runpy.run_module(rest[0], run_name="__main__", alter_sys=True)
+    else:
+        sys.argv[:], sys.path[:0] = [first, *rest], [os.path.dirname(os.path.abspath(first))]
+        runpy.run_path(os.path.abspath(first), run_name="__main__")
+
+
+if __name__ == "__main__":
+    for name in _IMPORTED.split():
+        importlib.import_module(name)
+    gc.freeze()  # Or each child's first collection would copy all that it inherited.
+    with socket.socket(fileno=int(sys.argv[1])) as line:
+        words = _settle(*_serve(line))
+        line.send(b"%d" % os.getpid())
+    _main(*words)
