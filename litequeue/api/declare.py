@@ -104,7 +104,7 @@ class Declarations:
         handler = Handler(
             name,
             function,
-            Codec(function, name),
+            Codec(function, name, self._binding.registry.max_payload),
             checks.integer("retries", given["retries"], 0),
             checks.hook("backoff", given["backoff"]),
             check_timeout("timeout", given["timeout"]),

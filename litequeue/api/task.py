@@ -44,7 +44,6 @@ class Task(Generic[P, R]):
     ) -> None:
         self._binding, self._handler = binding, handler
         self._options, self._connection = options, connection
-        self._what = f"The arguments of task {handler.name!r}"
         functools.update_wrapper(self, handler.function, updated=())
 
     @property
@@ -127,7 +126,6 @@ class Task(Generic[P, R]):
     def _new_job(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:
         codec, options = self._handler.codec, self._options
         arguments = codec.encode_arguments(args, kwargs)
-        checks.payload(self._what, arguments, self._binding.registry.max_payload)
         if options.unique_for is not None and options.key is None:
             return NewJob(options, arguments, codec.fingerprint(arguments))
         return NewJob(options, arguments)

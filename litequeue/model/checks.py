@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from litequeue.model import clock
-from litequeue.model.errors import InvalidArguments, InvalidType, InvalidValue
+from litequeue.model.errors import InvalidType, InvalidValue
 
 T = TypeVar("T")
 
@@ -132,16 +132,6 @@ def hook(option: str, value: T) -> T:
             "which can hand work to your loop with asyncio.run_coroutine_threadsafe."
         )
     return value
-
-
-def payload(what: str, encoded: str, most: int) -> str:
-    # No character takes more than four bytes, so short texts need not be encoded to be measured.
-    if len(encoded) * 4 > most and (size := len(encoded.encode())) > most:
-        raise InvalidArguments(
-            f"{what} would take {size:,} bytes, and max_payload is {most:,}. Keep the data "
-            "elsewhere and pass its path or id, or raise max_payload."
-        )
-    return encoded
 
 
 def known(call: str, given: Iterable[str], options: Collection[str]) -> None:

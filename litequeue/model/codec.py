@@ -22,6 +22,7 @@ _NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 # JSON this short holds no integer too long for Python to read back (4,300 digits).
 _SHORT = 4000
+_MOST_SHAPES = 64
 
 
 def plain(text: str) -> Any:
@@ -39,13 +40,33 @@ class Codec:
     `InvalidArguments`. Each hint is resolved when it is first needed, apart from the others.
     """
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self._function = function
-        self._name = name
+    def __init__(
+        self, function: Callable[..., Any], name: str, max_payload: int = sys.maxsize
+    ) -> None:
+        self._function, self._name, self._max_payload = function, name, max_payload
+        self._short = min(_SHORT, max_payload)
         self._signature: _Signature | None = None
+        # The shapes of call whose values are known to come back unchanged, as a tree. A path is
+        # the arguments' types and then the keywords' names. At its end, None gives a record type.
+        self._shapes: dict[object, Any] = {}
+        self._room_for_shapes = _MOST_SHAPES
 
     def encode_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         """A JSON object of what was passed, by parameter name. Defaults are left out."""
+        values = (*args, *kwargs.values()) if kwargs else args
+        try:
+            shape = self._shapes
+            for value in values:
+                shape = shape[type(value)]
+            for name in kwargs:
+                shape = shape[name]
+            if len(data := to_json(shape[None](*values))) <= self._short:
+                return data.decode()
+        except (KeyError, ValueError):
+            pass  # A new shape, or a fault for which the checks will find the parameter.
+        return self._check_and_encode(args, kwargs)
+
+    def _check_and_encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         signature = self._signature or self._inspect()
         try:
             named = signature.bind(args, kwargs)
@@ -53,24 +74,25 @@ class Codec:
             raise InvalidArguments(
                 f"The arguments do not fit {self._name!r}: {misfit}. Pass what the function takes."
             ) from None
-        if not named:
-            return "{}"
-        types = signature.types
-        for name, value in named.items():
-            if type(value) not in types[name].verbatim:
-                break
-        else:
-            try:
-                if len(data := to_json(named)) < _SHORT:
-                    return data.decode()
-            except ValueError:
-                pass  # The checks below find the parameter at fault.
+        types, encoded, verbatim = signature.types, {}, True
         for name, value in named.items():
             try:
-                named[name] = msgspec.Raw(types[name].encode(value))
+                encoded[name] = msgspec.Raw(types[name].encode(value))
             except Misfit as misfit:
                 raise self._unstorable(f"argument {name!r}", types[name], misfit) from None
-        return to_json(named).decode()
+            verbatim = verbatim and type(value) in types[name].verbatim
+        if verbatim and self._room_for_shapes > 0:
+            self._learn_shape([*map(type, named.values()), *kwargs], named)
+        return self._within_limit("arguments", to_json(encoded).decode())
+
+    def _learn_shape(self, path: list[object], parameters: Iterable[str]) -> None:
+        shape = self._shapes
+        for step in path:
+            shape = shape.setdefault(step, {})
+        if None not in shape:
+            fields = {f"value{n}": name for n, name in enumerate(parameters)}
+            shape[None] = msgspec.defstruct("Call", list(fields), rename=fields, gc=False)
+            self._room_for_shapes -= 1
 
     def decode_arguments(self, text: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Stored arguments, ready for `function(*args, **kwargs)`."""
@@ -96,7 +118,7 @@ class Codec:
             return "null"
         typed = (self._signature or self._inspect()).result
         try:
-            return typed.encode(value)
+            return self._within_limit("result", typed.encode(value))
         except Misfit as misfit:
             raise self._unstorable("result", typed, misfit) from None
 
@@ -142,6 +164,16 @@ class Codec:
             way_out = "Make the function accept the job and retry it, or enqueue a new one"
             raise self._unreadable(f"argument {_quote([name])}", misfit, way_out) from None
         return named
+
+    def _within_limit(self, what: str, encoded: str) -> str:
+        most = self._max_payload
+        # No character takes more than four bytes, so a short text need not be measured.
+        if len(encoded) * 4 > most and (size := len(encoded.encode())) > most:
+            raise InvalidArguments(
+                f"The {what} of {self._name!r} would take {size:,} bytes, and max_payload is "
+                f"{most:,}. Keep the data elsewhere and pass its path or id, or raise max_payload."
+            )
+        return encoded
 
     def _unstorable(self, what: str, typed: TypedJson, misfit: Misfit) -> InvalidArguments:
         start = f"Cannot store the {what} of {self._name!r}"

@@ -70,7 +70,7 @@ class Transaction:
         """Runs a statement over `given` rows, and returns how many rows it changed."""
         changed = start = 0
         while start < len(rows):
-            start += self._chunk(statement, rows, start, values)
+            start += self._chunk(statement, rows, start, values, exact=False)
             changed += self.cursor.rowcount
         return changed
 
@@ -80,7 +80,8 @@ class Transaction:
         """`many`, for the new rows' ids. Beside concurrent writers, it must return them."""
         ids: list[int] = []
         while len(ids) < len(rows):
-            count = self._chunk(statement, rows, len(ids), values)
+            # An application's batches tend to keep their size, and SQLite's statements are small.
+            count = self._chunk(statement, rows, len(ids), values, exact=not self.concurrent)
             if self.concurrent:
                 ids += sorted(row[0] for row in self.cursor.fetchall())
             else:
@@ -90,13 +91,18 @@ class Transaction:
         return ids
 
     def _chunk(
-        self, statement: Statement, rows: Sequence[Any], start: int, values: dict[str, Any]
+        self,
+        statement: Statement,
+        rows: Sequence[Any],
+        start: int,
+        values: dict[str, Any],
+        exact: bool,
     ) -> int:
-        """Runs it on a power of two of the rows, so that its few texts all stay prepared."""
-        if len(rows) - start == 1:
-            count, cells = 1, rows[start]
+        """Unless `exact`, takes a power of two of the rows, so that few texts need preparing."""
+        if (count := len(rows) - start) == 1:
+            cells = rows[start]
         else:
-            count = min(1 << (len(rows) - start).bit_length() - 1, _MOST_ROWS)
+            count = min(count if exact else 1 << count.bit_length() - 1, _MOST_ROWS)
             cells = chain.from_iterable(rows[start : start + count])
         text, before, after = statement.render(self.style, count)
         get = values.__getitem__

@@ -152,14 +152,14 @@ class _RunningJob(CurrentJob):
         self._runner.complete(self._run, connection, result)
 
     def _begin_step(self, name: str, fn: Callable[..., Any]) -> tuple[str, Codec]:
-        name, codec = super()._begin_step(name, fn)
+        name, _ = super()._begin_step(name, fn)
         if name in self._run.steps:
             raise InvalidValue(
                 f"Step {name!r} was already used in this attempt. Give each step its own name, "
                 "with the loop's index if it is in a loop."
             )
         self._run.steps.add(name)
-        return name, codec
+        return name, Codec(fn, name, self._runner.max_payload)
 
     def _sleep(self, seconds: float) -> None:
         self._run.sleep(seconds)

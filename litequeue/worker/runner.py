@@ -37,6 +37,7 @@ class _Unfit(Abort):
 class Runner:
     def __init__(self, db: Database, registry: Registry) -> None:
         self._db, self._registry, self._pid = db, registry, os.getpid()
+        self.max_payload = registry.max_payload
         #: Runs with progress that the dispatcher has not yet taken.
         self.progressed: set[Run] = set()
         self._loop: EventLoop | None = None
@@ -107,12 +108,9 @@ class Runner:
     def _encode(self, run: Run, value: object) -> tuple[str | None, ErrorInfo | None]:
         """The result, or a note on why it is missing. The work is done, so it is no failure."""
         try:
-            return self._within_limit("The result", run.handler.codec.encode_result(value)), None
+            return run.handler.codec.encode_result(value), None
         except Exception as error:
             return None, ErrorInfo("ResultNotStored", text.describe(error).message)
-
-    def _within_limit(self, what: str, encoded: str) -> str:
-        return checks.payload(what, encoded, self._registry.max_payload)
 
     def _raised(self, run: Run, error: BaseException) -> Outcome:
         if isinstance(error, Snooze) and not run.timed_out:
@@ -152,7 +150,6 @@ class Runner:
         return self._db.read(lambda tx: steps.step_result(tx, run.claim.id, name))
 
     def save_step(self, run: Run, name: str, result: str) -> None:
-        self._within_limit(f"The result of step {name!r}", result)
         self._db.write(lambda tx: steps.save_step(tx, run.claim, name, result), Access.APPEND)
 
     def complete(self, run: Run, connection: object, value: object) -> None:

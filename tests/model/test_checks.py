@@ -3,7 +3,7 @@ from enum import StrEnum
 
 import pytest
 
-from litequeue import InvalidArguments, Priority
+from litequeue import Priority
 from litequeue.model import checks
 from litequeue.model.errors import InvalidType, InvalidValue
 
@@ -43,9 +43,3 @@ def test_a_huge_value_gets_a_short_error_that_names_the_option(check):
         with pytest.raises((InvalidType, InvalidValue), match=r"^option must") as caught:
             check("option", value)
         assert len(str(caught.value)) < 200
-
-
-def test_a_payload_is_measured_in_bytes():
-    assert checks.payload("It", "é" * 5, 10) == "é" * 5
-    with pytest.raises(InvalidArguments, match="11 bytes, and max_payload is 10"):
-        checks.payload("It", "é" * 5 + "x", 10)

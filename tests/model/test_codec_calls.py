@@ -271,3 +271,39 @@ def test_a_thread_may_use_a_codec_while_another_is_resolving_its_hint():
     with ThreadPoolExecutor(2) as pool:
         texts = list(pool.map(lambda day: codec.encode_arguments((day,), {}), [DAY, DAY]))
     assert [codec.decode_arguments(text) for text in texts] == [((DAY,), {})] * 2
+
+
+def test_a_payload_is_measured_in_bytes_on_the_first_call_and_on_later_ones():
+    def say(s: str) -> str: ...
+
+    codec = Codec(say, "say", max_payload=18)
+    for _ in range(2):
+        with pytest.raises(InvalidArguments, match="19 bytes, and max_payload is 18"):
+            codec.encode_arguments(("é" * 5 + "x",), {})
+        assert codec.encode_arguments(("é" * 5,), {}) == '{"s":"ééééé"}'
+    with pytest.raises(InvalidArguments, match="result of 'say' would take 20 bytes"):
+        codec.encode_result("é" * 9)
+
+
+_VALUES = st.sampled_from([1, 2, "x", "\ud800", True, None, 1.5, float("nan"), [1]])
+_CALLS = st.tuples(
+    st.lists(_VALUES, max_size=4).map(tuple),
+    st.dictionaries(st.sampled_from(["a", "b", "c", "d", "other"]), _VALUES, max_size=2),
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.lists(_CALLS, min_size=10, max_size=30))
+def test_no_earlier_call_changes_how_a_later_one_is_stored_or_refused(calls):
+    def f(a: int = 0, /, b=None, c: str | None = None, *, d: int = 0): ...
+
+    def answer(codec, call):
+        try:
+            return codec.encode_arguments(*call)
+        except InvalidArguments as error:
+            return str(error)
+
+    used = Codec(f, "f")
+    plain_calls = [((1,), {}), ((1, "x"), {}), ((1,), {"b": "x"}), ((), {"d": 1, "b": "x"})]
+    for call in [*plain_calls, ((10**5000,), {}), ((1, "\ud800"), {}), *calls] * 2:
+        assert answer(used, call) == answer(Codec(f, "f"), call)
