@@ -67,11 +67,6 @@ class Database(ABC):
         self._lanes: dict[Lane, int] = {}
 
     @property
-    def grace(self) -> float:
-        """Seconds that a worker's lock must be missing before that proves its death."""
-        return 0.0
-
-    @property
     def present(self) -> bool:
         """False while a worker of ours has lost its lock, so that its claims would not last."""
         return True
@@ -108,10 +103,6 @@ class Database(ABC):
     def close_if_unwanted(self) -> None:
         if not self.wanted:
             self.close()
-
-    def grace_of(self, worker: int) -> float:
-        """`grace`, for one worker."""
-        return self.grace
 
     def knows(self, lane: Lane) -> bool:
         return lane in self._lanes
@@ -169,6 +160,10 @@ class Database(ABC):
     @abstractmethod
     def living(self, workers: Collection[int]) -> set[int]:
         """Those of the workers whose locks are held. Changes nothing."""
+
+    @abstractmethod
+    def grace(self, worker: int) -> float:
+        """Seconds that a worker's lock must be missing before that proves its death."""
 
     @abstractmethod
     def forget(self, worker: int) -> None:

@@ -70,3 +70,8 @@ def confirm_start(tx: Transaction, claim: Claim, at: int) -> None:
     tx.run(_CONFIRM, job=claim.id, token=claim.token, at=at)
     gates.release(tx, (), [claim.limit_key])
     tx.news = True
+
+
+def vacate(tx: Transaction) -> None:
+    """Tells other workers that a limited job has left room. With one writer, any commit does."""
+    tx.news |= tx.concurrent

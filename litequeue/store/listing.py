@@ -43,14 +43,14 @@ _HISTORY = Statement(
 _STEPS = Statement(
     select(steps.c.job, steps.c.name).where(among(steps.c.job)).order_by(steps.c.position)
 )
-_OUTCOME = Statement(
+_BRIEF = Statement(
     select(jobs.c.stage, jobs.c.result, *lanes.c["task", "namespace"])
     .join_from(jobs, lanes, lanes.c.id == jobs.c.lane)
     .where(jobs.c.id == p.id)
 )
-_BRIEF = select(jobs.c.id, jobs.c.lane, jobs.c.stage, jobs.c.due_at).where(jobs.c.id < p.before)
-_NEWEST = Statement(_BRIEF.order_by(jobs.c.id.desc()).limit(p.limit))
-_WITH_KEY = Statement(_BRIEF.where(jobs.c.key == p.key))
+_BEFORE = select(jobs.c.id, jobs.c.lane, jobs.c.stage, jobs.c.due_at).where(jobs.c.id < p.before)
+_NEWEST = Statement(_BEFORE.order_by(jobs.c.id.desc()).limit(p.limit))
+_WITH_KEY = Statement(_BEFORE.where(jobs.c.key == p.key))
 _LAST_READY = Statement(
     select(jobs.c.id)
     .where(READY_PART.test, jobs.c.id + 0 < p.before)
@@ -76,7 +76,7 @@ class Brief(msgspec.Struct, frozen=True):
 
 
 def brief(tx: Transaction, job_id: int) -> Brief | None:
-    row = tx.first(_OUTCOME, id=job_id)
+    row = tx.first(_BRIEF, id=job_id)
     return Brief(*row) if row else None
 
 

@@ -10,7 +10,7 @@ from sqlalchemy.exc import ArgumentError
 from litequeue.model import checks
 from litequeue.model.errors import InvalidValue, UnusableDatabase
 from litequeue.store.database import Database
-from litequeue.store.sqlite import SQLite
+from litequeue.store.sqlite.dialect import SQLite
 
 Location = str | os.PathLike[str] | URL
 
@@ -20,10 +20,17 @@ _AT_IN_PASSWORD = re.compile(r"://[^:/]*:[^@]*@[^=]*@")
 
 def open_database(target: object, *, durable: bool, create: bool) -> Database:
     """With `create`, makes whatever is missing. Without it, changes nothing."""
+    if isinstance(place := locate(target), URL):
+        return _postgres(place, durable, create)
+    return SQLite(place, durable=durable, create=create)
+
+
+def locate(target: object) -> Path | URL:
+    """The real path of an SQLite file, or the URL of a PostgreSQL database."""
     if isinstance(target, URL) or (isinstance(target, str) and "://" in target):
         url = _parse(target)
         if url.get_backend_name() in ("postgresql", "postgres"):
-            return _postgres(url, durable, create)
+            return url
         if url.get_backend_name() != "sqlite":
             raise InvalidValue(
                 f"database is a {url.get_backend_name()} URL, which litequeue does not support. "
@@ -34,12 +41,12 @@ def open_database(target: object, *, durable: bool, create: bool) -> Database:
         target = url.database or ""
     if not isinstance(target, str | os.PathLike):
         raise checks.wrong_type("database", "a path or a URL", target)
-    return SQLite(_file(os.fsdecode(target)), durable=durable, create=create)
+    return _file(os.fsdecode(target))
 
 
 def _postgres(url: URL, durable: bool, create: bool) -> Database:
     try:
-        from litequeue.store.postgres import Postgres
+        from litequeue.store.postgres.dialect import Postgres
     except ImportError as error:
         raise UnusableDatabase(
             f"A postgresql:// URL needs psycopg 3 ({error}). Install the postgres extra: in "

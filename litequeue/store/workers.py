@@ -24,6 +24,7 @@ _BEAT = Statement(
 )
 _LEAVE = Statement(delete(workers).where(among(workers.c.id)))
 _PROFILES = Statement(select(workers.c.id, workers.c.profile))
+_ONE = Statement(select(workers.c.id).where(workers.c.id == p.id))
 _holders = select(jobs.c.holder).where(HELD).distinct().subquery()
 _PULSES = Statement(
     select(_holders.c.holder, workers.c.beat, workers.c.stall_timeout).outerjoin(
@@ -86,6 +87,10 @@ def leave(tx: Transaction, *ids: int) -> None:
 
 def registered(tx: Transaction) -> list[int]:
     return tx.column(_PROFILES)
+
+
+def is_registered(tx: Transaction, worker: int) -> bool:
+    return bool(tx.all(_ONE, id=worker))
 
 
 def live(db: Database, namespace: str | None, patience: float | None = None) -> list[Profile]:

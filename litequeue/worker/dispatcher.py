@@ -14,7 +14,7 @@ from litequeue.model import clock, text
 from litequeue.model.errors import DatabaseUnavailable
 from litequeue.model.transitions import Ending, Outcome
 from litequeue.model.values import Event
-from litequeue.store import claim, due, gates, listing, workers
+from litequeue.store import claim, due, gates, limits, listing, workers
 from litequeue.store.database import Database, RowLocked
 from litequeue.store.due import Agenda
 from litequeue.store.finish import Recorded
@@ -211,9 +211,9 @@ class Dispatcher:
         if changed := turn.version != seen or tx.news:
             turn.agenda = due.agenda(tx)
             self._check_holdings(tx, turn)
-        if tx.concurrent and changed and not turn.recorded:
-            # A janitor removes the row of a worker whose lock went missing in an outage.
-            self._registered &= self.id in workers.registered(tx)
+        if changed and not turn.recorded:
+            # A janitor removes the row of a worker whose lock has gone missing.
+            self._registered &= workers.is_registered(tx, self.id)
         self._keep_agenda(tx, turn)
         if changed or tx.news:
             self._picker.invalidate()
@@ -221,10 +221,9 @@ class Dispatcher:
         if claiming and not sorting:
             turn.picked = self._picker.pick(tx, self._profile, self.free, self.busy)
             self._claim(tx, turn)
-        if tx.concurrent and not tx.news:
-            # Another worker may be waiting for the room that a limited job has left.
-            limited = self._profile.limited
-            tx.news = any(each.outcome.claim.lane.task in limited for each in turn.recorded)
+        limited = self._profile.limited
+        if limited and any(each.outcome.claim.lane.task in limited for each in turn.recorded):
+            limits.vacate(tx)
         if self._beat_due(turn.picked.runs):
             workers.beat(tx, self.id, self._profile, self._stall_timeout)
             turn.beat = True

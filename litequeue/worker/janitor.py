@@ -11,7 +11,6 @@ class Janitor:
         self._db, self._registry = db, registry
         self._interval = min(max(registry.retention / clock.SECOND / 4, 0.25), 60)
         self._next_at = 0.0
-        self._lockless: set[int] = set()
         #: Whether a round is under way.
         self.more = False
 
@@ -33,13 +32,9 @@ class Janitor:
 
     def _forget_dead_workers(self, patience: float) -> None:
         registered = set(self._db.read(workers.registered, patience))
-        before, self._lockless = self._lockless, registered - self._db.living(registered)
-        # A worker whose lock may yet come back has until the next round.
-        if dead := {
-            each
-            for each in self._lockless
-            if each in before or self._db.grace_of(each) <= self._db.grace
-        }:
-            self._db.write(lambda tx: workers.leave(tx, *dead), patience=patience)
-            for each in dead:
-                self._db.forget(each)
+        # One that wins its lock back finds its row gone, and registers again.
+        if lockless := registered - self._db.living(registered):
+            self._db.write(lambda tx: workers.leave(tx, *lockless), patience=patience)
+            for each in lockless:
+                if not self._db.grace(each):
+                    self._db.forget(each)

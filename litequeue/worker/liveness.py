@@ -54,9 +54,7 @@ class Liveness:
         }
         for pulse in pulses:
             limit = (pulse.stall_timeout or float("inf")) / clock.SECOND
-            if pulse.worker in lockless and lockless[pulse.worker] >= self._db.grace_of(
-                pulse.worker
-            ):
+            if pulse.worker in lockless and lockless[pulse.worker] >= self._db.grace(pulse.worker):
                 self._recover(pulse, "Its worker's process ended while it ran.", patience)
                 del lockless[pulse.worker]
             elif silent[pulse] > limit * 1.25:  # No beat is due in the first quarter.

@@ -9,7 +9,7 @@ import pytest
 
 from litequeue import LiteQueue
 from litequeue.store import database as databases
-from litequeue.store import doctor_sqlite
+from litequeue.store.doctor import sqlite as doctor_sqlite
 from tests.cli.terminal import as_json, ok, on_terminal, refused, run, task_of
 
 

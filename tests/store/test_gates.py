@@ -136,7 +136,7 @@ def test_a_parked_job_in_a_callers_transaction_does_not_stop_the_worker(lq, data
 
 @pytest.mark.only("postgres")
 def test_a_freed_slot_wakes_the_worker_of_another_queue(make_lq, monkeypatch):
-    monkeypatch.setattr("litequeue.store.postgres.FALLBACK", 1e9)
+    monkeypatch.setattr("litequeue.store.postgres.dialect.FALLBACK", 1e9)
     go, started = threading.Event(), threading.Event()
 
     def limited():

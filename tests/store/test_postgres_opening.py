@@ -94,7 +94,7 @@ def test_an_unknown_parameter_is_named(postgres):
 def test_a_missing_extra_is_named(postgres, monkeypatch):
     url = in_userinfo(postgres.url())
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    monkeypatch.delitem(sys.modules, "litequeue.store.postgres", raising=False)
+    monkeypatch.delitem(sys.modules, "litequeue.store.postgres.dialect", raising=False)
     assert "[postgres]" in refusal(UnusableDatabase, url)
 
 

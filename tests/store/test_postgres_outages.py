@@ -12,9 +12,8 @@ from freezegun import freeze_time
 from litequeue import DatabaseUnavailable, State
 from litequeue.model import clock
 from litequeue.store import database as store
-from litequeue.store import postgres as dialect
-from litequeue.store import postgres_workers
-from litequeue.store.postgres_session import Session
+from litequeue.store.postgres import dialect, presence
+from litequeue.store.postgres.session import Session
 from tests.support import WAIT, until
 
 pytestmark = pytest.mark.only("postgres")
@@ -83,7 +82,7 @@ def test_a_slow_returner_keeps_its_job_when_every_lock_vanished(app, outage):
     owner.send_signal(signal.SIGSTOP)
     outage()
     # Well past the usual second of grace.
-    until(lambda: app.lq._binding.db.grace > 1)
+    until(lambda: app.lq._binding.db.grace(0) > 1)
     assert not app.lq.wait_idle(2)
     owner.send_signal(signal.SIGCONT)
     app.raise_flag("go")
@@ -99,7 +98,7 @@ def test_a_worker_that_starts_just_after_a_restart_is_as_patient(app, postgres):
     postgres.restart()
     db = app.lq._binding.db
     assert app.lq.health().workers == ()
-    assert db.grace == dialect.SETTLING
+    assert db.grace(0) == dialect.SETTLING
 
 
 def test_a_killed_workers_job_restarts_elsewhere_within_two_seconds(app):
@@ -129,7 +128,7 @@ def test_a_worker_claims_nothing_until_it_has_its_lock_back(lq, postgres, databa
     task = lq.task(echo)
     lq.start()
     with monkeypatch.context() as patch:
-        patch.setattr(postgres_workers.SessionPresence, "_take_lock", refuse)
+        patch.setattr(presence.SessionPresence, "_take_lock", refuse)
         postgres.execute(DROP_ALL, database)
         until(lambda: not lq._binding.db.present)
         job = task.enqueue(1)

@@ -12,8 +12,7 @@ import pytest
 from litequeue import DatabaseUnavailable, DuplicateJob, State, current_job
 from litequeue.model import clock
 from litequeue.store import database as store
-from litequeue.store import postgres as dialect
-from litequeue.store import postgres_session
+from litequeue.store.postgres import dialect, scripts, session
 from litequeue.store.transaction import Access
 from tests.support import WAIT, until
 
@@ -224,7 +223,7 @@ def test_an_outcome_whose_row_is_locked_holds_up_no_other_job(lq, database):
 
 
 def test_a_frozen_writer_loses_the_lock_and_later_writes_again(make_lq, monkeypatch):
-    monkeypatch.setattr(dialect, "FROZEN", 0.3)
+    monkeypatch.setattr(scripts, "FROZEN", 0.3)
     frozen, other = make_lq(), make_lq()
     entered, thaw, tries = threading.Event(), threading.Event(), []
 
@@ -303,7 +302,7 @@ def test_plans_made_for_a_tiny_queue_do_not_walk_a_large_one(lq, postgres, datab
                 batch.add(task, n)
         assert lq.wait_idle(WAIT)
 
-    monkeypatch.setattr(postgres_session, "PLAN_LIFE", 0)
+    monkeypatch.setattr(session, "PLAN_LIFE", 0)
     task = lq.task(echo)
     postgres.execute("VACUUM ANALYZE litequeue_jobs", database)
     lq.start()

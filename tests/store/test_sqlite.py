@@ -10,7 +10,7 @@ import pytest
 
 from litequeue import DatabaseUnavailable, current_job
 from litequeue.store import database as patience
-from litequeue.store.sqlite import WAL_LIMIT
+from litequeue.store.sqlite.wal import WAL_LIMIT
 from tests.support import WAIT, until
 
 pytestmark = pytest.mark.only("sqlite")

@@ -38,7 +38,7 @@ def preload(database):
         importlib.import_module("sqlalchemy.dialects.sqlite")
     else:
         importlib.import_module("sqlalchemy.dialects.postgresql")
-        importlib.import_module("litequeue.store.postgres")
+        importlib.import_module("litequeue.store.postgres.dialect")
     for each in gc.get_objects():
         if isinstance(each, Statement):
             each.render("qmark" if outside.is_sqlite(database) else "numeric_dollar")

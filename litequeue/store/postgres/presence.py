@@ -10,7 +10,7 @@ from contextlib import suppress
 import psycopg
 
 from litequeue.model import clock
-from litequeue.store.postgres_session import Session
+from litequeue.store.postgres.session import Session
 from litequeue.store.transaction import Transaction
 
 CHANNEL = "litequeue"

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from litequeue.model.errors import DatabaseUnavailable, UnusableDatabase
 from litequeue.store import database, format, schema
-from litequeue.store.doctor_findings import Finding, judge
-from litequeue.store.sqlite import WAL_LIMIT
+from litequeue.store.doctor.findings import Finding, judge
+from litequeue.store.sqlite.wal import WAL_LIMIT
 
 _MOUNTS = Path("/proc/self/mounts")
 _NETWORK = re.compile(

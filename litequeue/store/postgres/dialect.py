@@ -1,4 +1,4 @@
-"""The PostgreSQL dialect: concurrent writers, kept in order by row locks and one advisory lock."""
+"""Transactions on PostgreSQL: concurrent writers, kept in order by row locks and one other lock."""
 
 import os
 import secrets
@@ -15,19 +15,14 @@ from sqlalchemy.exc import ArgumentError
 
 from litequeue.model import clock
 from litequeue.model.errors import InvalidValue, UnusableDatabase
-from litequeue.store import (
-    database,
-    format,
-    postgres_borrowed,
-    postgres_session,
-    postgres_shards,
-    postgres_workers,
-)
+from litequeue.store import database, format
 from litequeue.store.borrowed import Borrowed
 from litequeue.store.connections import Connections
 from litequeue.store.database import Database, Presence, RowLocked, Work
-from litequeue.store.postgres_session import ROW_LOCKED, Session
-from litequeue.store.postgres_workers import CHANNEL, SessionPresence
+from litequeue.store.postgres import errors, scripts, shards
+from litequeue.store.postgres.borrowed import IDENTITY, savepoint
+from litequeue.store.postgres.presence import CHANNEL, SessionPresence, living
+from litequeue.store.postgres.session import Session, without_secrets
 from litequeue.store.transaction import Access, NeedsExclusive, Transaction
 
 T = TypeVar("T")
@@ -36,58 +31,10 @@ T = TypeVar("T")
 SETTLING = 5.0
 #: Seconds between looks for news whose notification was lost.
 FALLBACK = 2.0
-#: Seconds after which the server ends a transaction that holds the lock and has gone silent.
-FROZEN = 5.0
 
-_LOCK = int.from_bytes(b"litequeu")
 _OLDEST_SERVER = 13
 # After a shared write had to run as exclusive, the next ones start so for this many seconds.
 _STAY_EXCLUSIVE = 0.05
-
-# All local to the transaction, so that none reaches another client of a pooler. A plan is often
-# made while the tables are tiny, so it should be the one that still suits them when large.
-_PLANNER = "".join(
-    f"SET LOCAL {setting};"
-    for setting in (
-        *(f"enable_{way} = off" for way in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")),
-        "cpu_index_tuple_cost = 1",  # Or a walk through a whole index passes for cheap.
-        "jit = off",
-        "plan_cache_mode = force_generic_plan",
-    )
-)
-_MICROSECONDS = "(extract(epoch FROM {}) * 1000000)::bigint"
-_NOW = _MICROSECONDS.format("clock_timestamp()")
-# When one backend crashes, the server recovers without a new start time, but with new statistics.
-_UP_SINCE = _MICROSECONDS.format(
-    "greatest(pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time())"
-)
-_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_PLANNER} SELECT {_NOW}"
-# A crash forgets the ids of transactions that had not reached the disk, and gives them out again.
-# So after a restart, only an id from before the checkpoint that ended the recovery can be ours.
-_FATE = f"""
-SELECT CASE WHEN {_UP_SINCE} > $2 AND $1 >= (
-    SELECT split_part(next_xid, ':', 1)::bigint << 32 | split_part(next_xid, ':', 2)::bigint
-    FROM pg_control_checkpoint()
-) THEN 'aborted' ELSE pg_xact_status($1::text::xid8) END
-"""
-_JUST_RESTARTED = f"""
-SELECT {_NOW} - {_UP_SINCE} < $1
-    AND EXISTS (SELECT FROM litequeue_jobs WHERE holder IS NOT NULL AND started_at < {_UP_SINCE})
-"""
-
-
-def _begin_write(access: Access, durable: bool) -> str:
-    script = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_PLANNER} SET LOCAL lock_timeout = 250;"
-    if not durable:
-        script += "SET LOCAL synchronous_commit = off;"
-    if access is Access.APPEND:
-        return f"{script} SELECT {_NOW}, pg_current_xact_id()"
-    return (
-        f"{script} SET LOCAL idle_in_transaction_session_timeout = {int(FROZEN * 1000)};"
-        f"SELECT pg_advisory_xact_lock{'_shared' if access is Access.SHARED else ''}({_LOCK});"
-        # From here on, others wait while we do.
-        f"SET LOCAL lock_timeout = 50; SELECT {_NOW}, NULL"
-    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,9 +52,9 @@ class Postgres(Database):
     _driver_error = psycopg.Error
 
     def __init__(self, url: URL, *, durable: bool, create: bool) -> None:
-        super().__init__(postgres_session.without_secrets(url))
+        super().__init__(without_secrets(url))
         self._connect = lambda: Session(url)
-        self._begin = {access: _begin_write(access, durable) for access in Access}
+        self._begin = {access: scripts.begin_write(access, durable) for access in Access}
         # Apart, so that enqueues which wait for a key cannot keep a worker from its turn.
         self._appenders = Connections(self._connect, 4)
         self._writers = Connections(self._connect, 2)
@@ -130,13 +77,13 @@ class Postgres(Database):
             ours = self._read(self._check)
         except (psycopg.Error, ArgumentError) as error:
             # No chain, because the driver's error carries the password in an attribute.
-            raise postgres_session.cannot_open(self.location, error) from None
+            raise errors.cannot_open(self.location, error) from None
         if not ours and not create:
             raise format.not_ours(self.location)
         if not ours:
             self.write(lambda tx: format.create(tx, self.location))
         self._identity: tuple[Any, ...] = self.read(
-            lambda tx: tx.cursor.execute(postgres_borrowed.IDENTITY).fetchone()
+            lambda tx: tx.cursor.execute(IDENTITY).fetchone()
         )
 
     def _check(self, tx: Transaction) -> bool:
@@ -180,7 +127,7 @@ class Postgres(Database):
 
     def _read(self, work: Work[T]) -> T:
         with self._session(self._readers) as session:
-            self._start(session, _BEGIN_READ)
+            self._start(session, scripts.BEGIN_READ)
             result = work(Transaction(session.cursor, "numeric_dollar", self.now(), {}))
             session.script("COMMIT")
             return result
@@ -217,7 +164,7 @@ class Postgres(Database):
         except psycopg.Error as error:
             if not isinstance(error, psycopg.errors.DeadlockDetected):
                 self.trouble = self._cause(error) or self.trouble
-            if sent and postgres_session.dropped(error) and self._went_through(sent, deadline):
+            if sent and errors.dropped(error) and self._went_through(sent, deadline):
                 return sent
             raise
 
@@ -225,7 +172,7 @@ class Postgres(Database):
         try:
             began, xid = self._start(session, self._begin[access])
         except psycopg.errors.LockNotAvailable as error:
-            raise postgres_session.Crowded(str(error)) from error
+            raise errors.Crowded(str(error)) from error
         tx = Transaction(session.cursor, "numeric_dollar", self.now(), self._lanes)
         tx.concurrent, tx.shared, tx.read_version = True, access is Access.SHARED, self.version
         result = work(tx)
@@ -240,7 +187,7 @@ class Postgres(Database):
         while sent.xid is not None:
             try:
                 [(fate,)] = self._read(
-                    lambda tx: tx.cursor.execute(_FATE, [sent.xid, sent.began]).fetchall()
+                    lambda tx: tx.cursor.execute(scripts.FATE, [sent.xid, sent.began]).fetchall()
                 )
                 if fate != "in progress":
                     return bool(fate == "committed")
@@ -258,10 +205,7 @@ class Postgres(Database):
 
     @contextmanager
     def _borrow(self, borrowed: Borrowed) -> Iterator[Transaction]:
-        with postgres_borrowed.savepoint(borrowed, self.location, self._identity) as (
-            cursor,
-            style,
-        ):
+        with savepoint(borrowed, self.location, self._identity) as (cursor, style):
             tx = Transaction(cursor, style, self.now(), self._lanes)
             tx.concurrent = True
             yield tx
@@ -269,13 +213,13 @@ class Postgres(Database):
                 cursor.execute(f"NOTIFY {CHANNEL}")  # The server sends it at the caller's commit.
 
     def _cause(self, error: Exception) -> str | None:
-        return postgres_session.cause(error)
+        return errors.cause(error)
 
     def _failure(self, error: Exception) -> Any:
         if isinstance(error, psycopg.errors.InsufficientPrivilege):
-            return postgres_session.cannot_open(self.location, error)
-        if self._cause(error) is ROW_LOCKED:
-            return RowLocked(*self._unavailable(ROW_LOCKED).args)
+            return errors.cannot_open(self.location, error)
+        if self._cause(error) is errors.ROW_LOCKED:
+            return RowLocked(*self._unavailable(errors.ROW_LOCKED).args)
         return super()._failure(error)
 
     @property
@@ -306,8 +250,7 @@ class Postgres(Database):
     def present(self) -> bool:
         return all(each.held for each in self._attending())
 
-    @property
-    def grace(self) -> float:
+    def grace(self, worker: int) -> float:
         # What took our own lock has probably taken everyone's.
         since = clock.awake() - SETTLING
         shaken = any(not each.held or each.returned_at > since for each in self._attending())
@@ -315,9 +258,9 @@ class Postgres(Database):
 
     def living(self, workers: Collection[int]) -> set[int]:
         def look(tx: Transaction) -> set[int]:
-            found = postgres_workers.living(tx, workers)
+            found = living(tx, workers)
             if len(found) < len(workers):
-                tx.cursor.execute(_JUST_RESTARTED, [int(SETTLING * clock.SECOND)])
+                tx.cursor.execute(scripts.JUST_RESTARTED, [int(SETTLING * clock.SECOND)])
                 (self._just_restarted,) = tx.cursor.fetchone()
             return found
 
@@ -328,7 +271,7 @@ class Postgres(Database):
         """The server has freed the lock, and there is nothing else."""
 
     def compact(self, patience: float | None = None) -> None:
-        self.write(postgres_shards.fold, Access.SHARED, patience)
+        self.write(shards.fold, Access.SHARED, patience)
 
     def backup(self, path: Path) -> None:
         raise InvalidValue(

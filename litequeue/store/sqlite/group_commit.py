@@ -38,7 +38,7 @@ class GroupCommit:
         self,
         transact: Callable[[Work[Any]], Any],
         retry: Callable[[Callable[[], Any], float], Any],
-        transient: Callable[[Exception], bool],
+        transient: Callable[[Exception], object],
     ) -> None:
         self._transact, self._retry, self._transient = transact, retry, transient
         self._reset()

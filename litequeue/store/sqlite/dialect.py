@@ -1,45 +1,27 @@
-"""The SQLite dialect: one writing connection per process, a few readers, and the WAL's upkeep."""
+"""Transactions on SQLite: one writing connection per process, and a few readers."""
 
 import os
 import sqlite3
 from collections.abc import Collection, Hashable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from litequeue.model import clock
-from litequeue.model.errors import DatabaseUnavailable, InvalidValue, UnusableDatabase
+from litequeue.model.errors import DatabaseUnavailable, UnusableDatabase
 from litequeue.store import connections, database, format
 from litequeue.store.borrowed import Borrowed
 from litequeue.store.connections import Connections
 from litequeue.store.database import Database, Presence, Work
-from litequeue.store.group_commit import GroupCommit, StillWaiting
-from litequeue.store.sqlite_borrow import savepoint
-from litequeue.store.sqlite_workers import FilePresence, WorkerFolder
+from litequeue.store.sqlite import errors, files
+from litequeue.store.sqlite.borrowed import savepoint
+from litequeue.store.sqlite.group_commit import GroupCommit, StillWaiting
+from litequeue.store.sqlite.presence import FilePresence, WorkerFolder
+from litequeue.store.sqlite.wal import WAL_LIMIT, Wal
 from litequeue.store.transaction import Access, Transaction
 
 T = TypeVar("T")
-
-#: The WAL is checkpointed when it passes this size, and then cut back to it.
-WAL_LIMIT = 8 << 20
-_LOCKED = (
-    "another connection holds the write lock. If that is your own open transaction, pass it as "
-    "connection=; otherwise end the long write."
-)
-_CAUSES = {
-    sqlite3.SQLITE_BUSY: _LOCKED,
-    sqlite3.SQLITE_LOCKED: _LOCKED,
-    sqlite3.SQLITE_PROTOCOL: _LOCKED,
-    sqlite3.SQLITE_FULL: "the disk is full. Free some space.",
-    sqlite3.SQLITE_IOERR: "the disk gave an I/O error. It may be full or failing.",
-    sqlite3.SQLITE_READONLY: "it is read-only. Make the file and its folder writable.",
-    sqlite3.SQLITE_CANTOPEN: "it cannot be opened. Check that it exists, and its permissions.",
-}
-
-
-def _code(error: BaseException) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 class SQLite(Database):
@@ -49,17 +31,15 @@ class SQLite(Database):
     def __init__(self, path: Path, *, durable: bool, create: bool) -> None:
         super().__init__(str(path))
         self.path = path
-        self._wal = f"{path}-wal"
         self._durable, self._create = durable, create
         self._folder = WorkerFolder(path)
         self._writers = Connections(self._connect_writer, 1)
-        self._checkpointers = Connections(self._connect, 1)
+        self._wal = Wal(path, self._connect)
         self._readers = Connections(self._connect_reader, 4)
         self._writer = self._writers.all[0]
-        self._line = GroupCommit(self._transact, self._retry, lambda e: _code(e) in _CAUSES)
+        self._line = GroupCommit(self._transact, self._retry, errors.cause)
         # `data_version` is blind to the writer's own commits, so they are counted here.
         self._news = 0
-        self._next_wal_check, self._checkpoint_at = 0.0, WAL_LIMIT
         try:
             self._open()
         except BaseException:
@@ -71,12 +51,7 @@ class SQLite(Database):
             raise UnusableDatabase(
                 f"litequeue needs SQLite 3.35, and this Python has {sqlite3.sqlite_version}."
             )
-        try:
-            _prepare(self.path, self._create)
-        except OSError as error:
-            raise UnusableDatabase(
-                f"Cannot open {self.path}: {error.strerror}. Choose a folder that you can write to."
-            ) from error
+        files.prepare(self.path, self._create)
         ours = self.read(lambda tx: format.check(tx, self.location))
         if self._create:
             # The switch ignores `busy_timeout` beside a writer, so it needs our own retries.
@@ -130,7 +105,7 @@ class SQLite(Database):
     def _connect_reader(self) -> sqlite3.Connection:
         # The last writable connection to close folds the WAL into the file, which an onlooker
         # must not do. But with no WAL there, a read-only one would leave an empty one behind.
-        return self._connect("ro" if not self._create and os.path.exists(self._wal) else "rw")
+        return self._connect("ro" if not self._create and os.path.exists(self._wal.path) else "rw")
 
     def _read(self, work: Work[T]) -> T:
         seat = self._readers.pick()
@@ -145,7 +120,7 @@ class SQLite(Database):
         try:
             return self._line.submit(work, access is Access.APPEND, deadline)
         except StillWaiting:
-            raise self._unavailable(self.trouble or _LOCKED) from None
+            raise self._unavailable(self.trouble or errors.LOCKED) from None
 
     def _transact(self, work: Work[T]) -> T:
         with self._writer.lock:
@@ -169,7 +144,7 @@ class SQLite(Database):
                     self._news += 1
             if connection.total_changes != changes:
                 self.trouble = None
-                self._tend_wal(connection)
+                self._wal.tend(connection)
         self._lanes.update(tx.new_lanes)
         if tx.news:
             self._announce()
@@ -178,40 +153,13 @@ class SQLite(Database):
     def _recover(self, error: BaseException) -> None:
         # The method, not the statement: on a full disk, SQLite has already rolled back.
         self._writer.connection().rollback()
-        if _CAUSES.get(_code(error), _LOCKED) is not _LOCKED:
-            self.trouble = _CAUSES[_code(error)]
+        if (cause := errors.cause(error)) not in (None, errors.LOCKED):
+            self.trouble = cause
             self._writer.discard()  # One that was opened read-only would stay so.
-        if _code(error) == sqlite3.SQLITE_READONLY:
+        if errors.code(error) == sqlite3.SQLITE_READONLY:
             # A process maps the WAL's index once, so any other connection would keep that so too.
-            self._checkpointers.close()
+            self._wal.close()
             self._readers.close()
-
-    def _tend_wal(self, writer: sqlite3.Connection) -> None:
-        """Checkpoints while holding the write lock, in place of SQLite's automatic checkpoint.
-
-        That one races other processes' commits. Beside busy writers it never catches up, so the
-        WAL grows, and before SQLite 3.51.3 the race can corrupt the file.
-        """
-        now = clock.awake()
-        if now < self._next_wal_check:
-            return
-        self._next_wal_check = now + 0.005
-        # The commit stands whatever happens here, and a later one tries again.
-        with suppress(OSError, sqlite3.Error):
-            size = os.stat(self._wal).st_size
-            if size <= WAL_LIMIT:
-                self._checkpoint_at = WAL_LIMIT
-            if size <= self._checkpoint_at:
-                return
-            seat = self._checkpointers.all[0]
-            try:
-                writer.execute("BEGIN IMMEDIATE")
-                with seat.lock:
-                    seat.connection().execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-            finally:
-                writer.rollback()
-            # If a reader pins the WAL, do not pay for a futile checkpoint at every commit.
-            self._checkpoint_at = size + WAL_LIMIT // 16
 
     def _announce(self) -> None:
         super()._announce()
@@ -225,9 +173,9 @@ class SQLite(Database):
         self._announce()
 
     def _cause(self, error: Exception) -> str | None:
-        if _code(error) == sqlite3.SQLITE_NOTADB:
-            raise _not_a_database(self.path) from error
-        return _CAUSES.get(_code(error))
+        if errors.code(error) == sqlite3.SQLITE_NOTADB:
+            raise errors.not_a_database(self.path) from error
+        return errors.cause(error)
 
     def version(self) -> Hashable:
         with self._writer.lock:
@@ -251,62 +199,19 @@ class SQLite(Database):
     def living(self, workers: Collection[int]) -> set[int]:
         return set(filter(self._folder.alive, workers))
 
-    def grace_of(self, worker: int) -> float:
+    def grace(self, worker: int) -> float:
         return self._folder.grace(worker)
 
     def forget(self, worker: int) -> None:
         self._folder.forget(worker)
 
     def backup(self, path: Path) -> None:
-        if path.exists():
-            raise InvalidValue(f"{path} exists already. Back up to a new file, or remove that one.")
-        # Under another name until it is whole, so that no one takes half a copy for a backup.
-        partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.partial")
-
         def copy(tx: Transaction) -> None:
             format.check(tx, self.location)  # A read, to fix the snapshot.
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with closing(sqlite3.connect(partial)) as target:
-                    tx.cursor.connection.backup(target)
-                partial.replace(path)
-            except (OSError, sqlite3.Error) as error:
-                with suppress(OSError):
-                    partial.unlink()
-                raise InvalidValue(f"Cannot write the backup {path}: {error}.") from error
+            files.back_up(tx.cursor.connection, path)
 
         self.read(copy)
 
     def close(self) -> None:
-        for each in (self._readers, self._checkpointers, self._writers):
+        for each in (self._readers, self._wal, self._writers):
             each.close()
-
-
-def _not_a_database(path: Path) -> UnusableDatabase:
-    return UnusableDatabase(f"{path} is not an SQLite database. Check the path.")
-
-
-def _prepare(path: Path, create: bool) -> None:
-    """Makes sure that a file is there to open, without opening it.
-
-    Closing any descriptor of the file would drop the locks of this process's connections to it.
-    """
-    if not path.exists():
-        if not create:
-            raise UnusableDatabase(f"{path} does not exist. Check the path.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-    # SQLite would take a file of one byte for an empty database, and overwrite it.
-    elif not path.is_file() or path.stat().st_size == 1:
-        raise _not_a_database(path)
-    if not create:
-        return
-    for each in (path.parent, path):
-        if each.exists() and not os.access(each, os.W_OK):
-            raise UnusableDatabase(
-                f"Cannot open {path}: {each} is read-only. Make it writable, or choose another "
-                "place for the database."
-            )
-    try:
-        sqlite3.connect(path).close()
-    except sqlite3.Error as error:
-        raise UnusableDatabase(f"Cannot create {path}: {error}. Choose another place.") from error

@@ -1,15 +1,7 @@
-"""Examines a database, even one that cannot be opened as a queue, and changes nothing."""
+"""The doctor's checks of a PostgreSQL server."""
 
-import os
-from contextlib import closing, suppress
-from pathlib import Path
-
-from sqlalchemy import make_url
-from sqlalchemy.exc import ArgumentError
-
-from litequeue.store import doctor_sqlite, schema
-from litequeue.store.doctor_findings import Finding, judge
-from litequeue.store.opening import open_database
+from litequeue.store import schema
+from litequeue.store.doctor.findings import Finding, judge
 from litequeue.store.transaction import Transaction
 
 _SERVER = """
@@ -23,27 +15,7 @@ SELECT current_setting('server_version'), current_setting('fsync'),
 _LONG_TRANSACTION = 600
 
 
-def examine(target: str) -> list[Finding]:
-    """Raises for what is missing, out of reach, or no database of ours."""
-    if (path := _file_of(target)) and path.is_file():
-        return doctor_sqlite.examine(path)
-    # This refuses all but a server, in the words that every other command uses.
-    with closing(open_database(target, durable=True, create=False)) as db:
-        return db.read(_examine_server)
-
-
-def _file_of(target: str) -> Path | None:
-    with suppress(ArgumentError, ValueError):
-        if "://" in target:
-            url = make_url(target)
-            if url.get_backend_name() != "sqlite" or url.host:
-                return None
-            target = url.database or ""
-        return Path(os.path.realpath(os.path.expanduser(target)))
-    return None
-
-
-def _examine_server(tx: Transaction) -> list[Finding]:
+def examine(tx: Transaction) -> list[Finding]:
     tx.cursor.execute(_SERVER)
     [(version, fsync, autovacuum, most, read_only, connected, oldest)] = tx.cursor.fetchall()
     return [
