@@ -7,7 +7,6 @@ import importlib
 import typing
 
 from litequeue.model.backoff import Backoff
-from litequeue.model.cron import Cron
 from litequeue.model.errors import (
     Closed,
     DatabaseUnavailable,
@@ -38,17 +37,16 @@ if typing.TYPE_CHECKING:
     from litequeue.api.front import LiteQueue
     from litequeue.api.job import Job
     from litequeue.api.task import Task
+    from litequeue.model.cron import Cron
 else:
-    # These need SQLAlchemy, which takes longer to import than all the rest. A module that only
-    # uses `current_job` or an error, or a command that opens no database, never loads it.
-    _LAZY = {"LiteQueue": "front", "Job": "job", "Task": "task"}
+    # These need other libraries, and SQLAlchemy takes longer to import than all the rest. A module
+    # that only uses `current_job` or an error, or a command that opens no database, never loads it.
+    _LAZY = {"LiteQueue": "api.front", "Job": "api.job", "Task": "api.task", "Cron": "model.cron"}
 
     def __getattr__(name):
         if name not in _LAZY:
             raise AttributeError(f"module 'litequeue' has no attribute {name!r}")
-        value = globals()[name] = getattr(
-            importlib.import_module(f"litequeue.api.{_LAZY[name]}"), name
-        )
+        value = globals()[name] = getattr(importlib.import_module(f"litequeue.{_LAZY[name]}"), name)
         return value
 
     def __dir__():

@@ -7,8 +7,8 @@ hundred. The bounds here keep priority, pause and cancel prompt, and a crash's r
 from collections.abc import Iterable
 
 from litequeue.model.transitions import Claim
+from litequeue.worker.attempt import LiveAttempt
 from litequeue.worker.registry import Handler
-from litequeue.worker.run import Run
 
 #: Seconds of work to claim ahead for each thread.
 HORIZON = 0.005
@@ -28,11 +28,11 @@ class Pace:
     def __init__(self) -> None:
         self._seconds: dict[Handler, float] = {}
 
-    def measure(self, runs: Iterable[Run]) -> None:
+    def measure(self, attempts: Iterable[LiveAttempt]) -> None:
         samples: dict[Handler, list[float]] = {}
-        for run in runs:
-            if run.seconds and run.handler.limits is None:
-                samples.setdefault(run.handler, []).append(run.seconds)
+        for attempt in attempts:
+            if attempt.seconds and attempt.handler.limits is None:
+                samples.setdefault(attempt.handler, []).append(attempt.seconds)
         for handler, seconds in samples.items():
             mean = sum(seconds) / len(seconds) + _OVERHEAD
             # Quick to believe that a task has slowed down, and slower to believe the opposite.

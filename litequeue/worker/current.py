@@ -11,18 +11,20 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from litequeue.model import checks, clock, text
 from litequeue.model.backoff import Duration
-from litequeue.model.codec import Codec
-from litequeue.model.errors import Interrupted, InvalidType, InvalidValue
+from litequeue.model.errors import Interrupted, InvalidType
 from litequeue.model.values import Progress
 
 if TYPE_CHECKING:
-    from litequeue.worker.run import Run
-    from litequeue.worker.runner import Runner
+    from litequeue.worker.attempt import LiveAttempt
+    from litequeue.worker.executor import Executor
+    from litequeue.worker.step import Step
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-current: "ContextVar[tuple[Run, Runner] | None]" = ContextVar("litequeue_job", default=None)
+current: "ContextVar[tuple[LiveAttempt, Executor] | None]" = ContextVar(
+    "litequeue_job", default=None
+)
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=partial(current.set, None))  # A child has no claims.
@@ -76,14 +78,15 @@ class CurrentJob:
         The result is typed by the return hint of `fn`, and raises `InvalidArguments` if it cannot
         be stored. A name may be used once per attempt.
         """
-        name, codec = self._begin_step(name, fn)
-        if (stored := self._load_step(name)) is not None:
-            return codec.decode_result(stored)  # type: ignore[no-any-return]
+        step = self._begin_step(name, fn)
+        if step and step.load():
+            return step.result  # type: ignore[no-any-return]
         value = fn(*args, **kwargs)
         if inspect.iscoroutine(value):
             value.close()
             raise InvalidType(f"Step {name!r} is async. Use `await current_job().astep(...)`.")
-        self._save_step(name, codec, value)
+        if step:
+            step.save(value)
         return value
 
     @overload
@@ -98,13 +101,14 @@ class CurrentJob:
         """`step` for an async handler."""
         import asyncio
 
-        name, codec = self._begin_step(name, fn)
-        if (stored := await asyncio.to_thread(self._load_step, name)) is not None:
-            return codec.decode_result(stored)
+        step = self._begin_step(name, fn)
+        if step is not None and await asyncio.to_thread(step.load):
+            return step.result
         value = fn(*args, **kwargs)
         if inspect.isawaitable(value):
             value = await value
-        await asyncio.to_thread(self._save_step, name, codec, value)
+        if step:
+            await asyncio.to_thread(step.save, value)
         return value
 
     def complete(self, connection: object, result: object = None) -> None:
@@ -114,20 +118,16 @@ class CurrentJob:
         has lost the job. If the transaction is not committed, the attempt counts as failed.
         """
 
-    def _begin_step(self, name: str, fn: Callable[..., Any]) -> tuple[str, Codec]:
-        name = checks.name("A step's name", name)
-        return name, Codec(checks.function("A step's fn", fn), name)
+    def _begin_step(self, name: str, fn: Callable[..., Any]) -> "Step | None":
+        return self._step(checks.name("A step's name", name), checks.function("A step's fn", fn))
+
+    def _step(self, name: str, fn: Callable[..., Any]) -> "Step | None":
+        return None
 
     def _sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
     def _report(self, progress: Progress) -> None:
-        pass
-
-    def _load_step(self, name: str) -> str | None:
-        return None
-
-    def _save_step(self, name: str, codec: Codec, value: object) -> None:
         pass
 
 
@@ -137,39 +137,26 @@ def _plain(number: float) -> float:
 
 
 class _RunningJob(CurrentJob):
-    def __init__(self, run: "Run", runner: "Runner") -> None:
-        self._run, self._runner = run, runner
-        claim = run.claim
+    def __init__(self, attempt: "LiveAttempt", executor: "Executor") -> None:
+        self._attempt, self._executor = attempt, executor
+        claim = attempt.claim
         self.id, self.attempt = claim.id, claim.attempt
         first = claim.first_due_at
         self.scheduled_for = clock.to_datetime(claim.due_at if first is None else first)
 
     @property
     def interrupted(self) -> bool:
-        return self._run.interrupted
+        return self._attempt.interrupted
 
     def complete(self, connection: object, result: object = None) -> None:
-        self._runner.complete(self._run, connection, result)
+        self._executor.complete(self._attempt, connection, result)
 
-    def _begin_step(self, name: str, fn: Callable[..., Any]) -> tuple[str, Codec]:
-        name, _ = super()._begin_step(name, fn)
-        if name in self._run.steps:
-            raise InvalidValue(
-                f"Step {name!r} was already used in this attempt. Give each step its own name, "
-                "with the loop's index if it is in a loop."
-            )
-        self._run.steps.add(name)
-        return name, Codec(fn, name, self._runner.max_payload)
+    def _step(self, name: str, fn: Callable[..., Any]) -> "Step":
+        return self._executor.step(self._attempt, name, fn)
 
     def _sleep(self, seconds: float) -> None:
-        self._run.sleep(seconds)
+        self._attempt.sleep(seconds)
 
     def _report(self, progress: Progress) -> None:
-        self._run.progress = progress
-        self._runner.progressed.add(self._run)
-
-    def _load_step(self, name: str) -> str | None:
-        return self._runner.load_step(self._run, name)
-
-    def _save_step(self, name: str, codec: Codec, value: object) -> None:
-        self._runner.save_step(self._run, name, codec.encode_result(value))
+        self._attempt.progress = progress
+        self._executor.progressed.add(self._attempt)

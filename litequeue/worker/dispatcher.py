@@ -3,14 +3,10 @@
 import os
 import secrets
 import socket
-import sys
-import traceback
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
-import msgspec
-
-from litequeue.model import clock, text
+from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable
 from litequeue.model.transitions import Ending, Outcome
 from litequeue.model.values import Event
@@ -20,16 +16,14 @@ from litequeue.store.due import Agenda
 from litequeue.store.finish import Recorded
 from litequeue.store.transaction import Access, Transaction
 from litequeue.store.workers import Profile
-from litequeue.worker import ahead
+from litequeue.worker.attempt import LiveAttempt
+from litequeue.worker.executor import Executor
+from litequeue.worker.in_flight import InFlight
 from litequeue.worker.outbox import Outbox
 from litequeue.worker.picker import LOOK_AGAIN, Picked, Picker
 from litequeue.worker.registry import Registry
 from litequeue.worker.report import Events, log_attempts
-from litequeue.worker.run import Run
-from litequeue.worker.runner import Runner
 
-#: Seconds after its timeout in which a handler may still stop by itself.
-GRACE = 0.2
 # After an outage, claims wait this many seconds at most for overdue jobs to be put in order.
 _SORTING = 0.5
 
@@ -44,7 +38,7 @@ class _Turn:
     recorded: list[Recorded]
     events: list[Event]
     picked: Picked = field(default_factory=Picked)
-    to_signal: list[Run] = field(default_factory=list)
+    to_signal: list[LiveAttempt] = field(default_factory=list)
     orphans: list[Outcome] = field(default_factory=list)
     behind: bool = False
     beat: bool = False
@@ -74,15 +68,11 @@ class Dispatcher:
         )
         # No heartbeat can be written while the only thread is in a handler.
         self._stall_timeout = None if inline else registry.stall_timeout
-        self.runner = Runner(db, registry)
+        self.executor = Executor(db, registry)
         self.events = Events(registry, inline=inline)
-        self.outbox = Outbox(db, self.events, self.runner.progressed)
+        self.outbox = Outbox(db, self.events, self.executor.progressed)
         self._picker = Picker(registry, claims_ahead=not inline)
-        #: Claimed, and their outcomes not yet taken.
-        self.busy: set[Run] = set()
-        #: Recorded already, while their threads go on.
-        self.detached: set[Run] = set()
-        self._timed: set[Run] = set()
+        self.in_flight = InFlight(db, threads, self.executor, self.outbox, self._picker.pace)
         self.agenda = Agenda()
         self._picked = Picked()
         self._seen: Hashable = None
@@ -90,11 +80,6 @@ class Dispatcher:
         self._next_beat, self._last_now, self._turned_at = 0.0, 0, 0
         self._behind_since: float | None = None
         self._report: _Turn | None = None
-
-    @property
-    def free(self) -> int:
-        threads = self._profile.threads
-        return threads - len(self.busy) - max(len(self.detached) - threads, 0)
 
     @property
     def more(self) -> bool:
@@ -107,7 +92,7 @@ class Dispatcher:
 
     @property
     def settled(self) -> bool:
-        return not (self.busy or self.outbox or self.outbox.stuck or self.more)
+        return not (self.in_flight.busy or self.outbox or self.outbox.stuck or self.more)
 
     def next_at(self) -> int | None:
         """When time alone will give a turn something to do."""
@@ -117,42 +102,6 @@ class Dispatcher:
         return min(
             (t if t > last else last + LOOK_AGAIN for t in times if t is not None), default=None
         )
-
-    def collect(self, runs: list[Run]) -> None:
-        """Takes the outcomes of runs whose threads are done with them."""
-        self._picker.pace.measure(runs)
-        self.busy.difference_update(runs)
-        self._timed.difference_update(runs)
-        outcomes = self.outbox.outcomes
-        for run in runs:
-            if run.detached:
-                # Its late result is dropped, and all that is left is to let go of the job.
-                self.detached.remove(run)
-                outcomes.append(msgspec.structs.replace(run.detached, held=False))
-            else:
-                outcomes.append(run.outcome or run.unstarted(self._db.now()))
-
-    def enforce_timeouts(self) -> None:
-        for run in list(self._timed):
-            if run.deadline and clock.awake() > run.deadline + GRACE and not run.outcome:
-                frame = sys._current_frames().get(run.thread or 0)
-                where = "".join(traceback.format_stack(frame)) if frame else ""
-                self._detach(
-                    run, self.runner.timed_out(run, text.storable(where, text.TRACEBACK_LENGTH))
-                )
-
-    def abandon(self) -> None:
-        """Records the running jobs as interrupted, because the process is about to end."""
-        now = self._db.now()
-        for run in [run for run in self.busy if not run.outcome]:
-            self._detach(run, Outcome(run.claim, Ending.INTERRUPTED, run.started_at or now, now))
-
-    def _detach(self, run: Run, outcome: Outcome) -> None:
-        run.detached = msgspec.structs.replace(outcome, held=True)
-        self.outbox.outcomes.append(run.detached)
-        self.busy.remove(run)
-        self._timed.discard(run)
-        self.detached.add(run)
 
     def look_again(self) -> None:
         """Makes the next turn assume nothing."""
@@ -175,14 +124,14 @@ class Dispatcher:
             or self._db.version() != self._seen
         )
 
-    def _beat_due(self, claimed: Sequence[Run]) -> bool:
+    def _beat_due(self, claimed: Sequence[LiveAttempt]) -> bool:
         # While writes are failing, a beat is also how we learn that they work again.
         if not self._registered or self._db.trouble:
             return True
-        return bool(self.busy or self.detached or claimed) and clock.awake() >= self._next_beat
+        return bool(self.in_flight or claimed) and clock.awake() >= self._next_beat
 
-    def turn(self, claiming: bool, patience: float | None = None) -> list[Run]:
-        """Returns the runs that it claimed."""
+    def turn(self, claiming: bool, patience: float | None = None) -> list[LiveAttempt]:
+        """Returns the attempts that it claimed."""
         if len(self._registry.handlers) != len(self._profile.tasks):
             handlers = self._registry.handlers.copy()
             limited = frozenset(name for name, handler in handlers.items() if handler.limits)
@@ -200,7 +149,7 @@ class Dispatcher:
             return []  # The caller writes those singly, and then takes another turn.
         self.outbox.clear()
         self._accept(turn, claiming)
-        return turn.picked.runs
+        return turn.picked.attempts
 
     def _turn(self, tx: Transaction, claiming: bool) -> _Turn:
         # Forgotten until the commit, so that nothing learned in a rolled-back turn is trusted.
@@ -219,21 +168,20 @@ class Dispatcher:
             self._picker.invalidate()
         sorting = turn.behind and clock.awake() < (self._behind_since or clock.awake()) + _SORTING
         if claiming and not sorting:
-            turn.picked = self._picker.pick(tx, self._profile, self.free, self.busy)
             self._claim(tx, turn)
         limited = self._profile.limited
         if limited and any(each.outcome.claim.lane.task in limited for each in turn.recorded):
             limits.vacate(tx)
-        if self._beat_due(turn.picked.runs):
+        if self._beat_due(turn.picked.attempts):
             workers.beat(tx, self.id, self._profile, self._stall_timeout)
             turn.beat = True
         return turn
 
     def _check_holdings(self, tx: Transaction, turn: _Turn) -> None:
         held = workers.holdings(tx, self.id)
-        for run in (*self.busy, *self.detached):
-            if held.pop((run.claim.id, run.claim.token), True):  # Cancelled, or lost.
-                turn.to_signal.append(run)
+        for attempt in self.in_flight.all():
+            if held.pop((attempt.claim.id, attempt.claim.token), True):  # Cancelled, or lost.
+                turn.to_signal.append(attempt)
         for outcome in self.outbox.stuck:
             held.pop((outcome.claim.id, outcome.claim.token), None)
         if held:
@@ -256,17 +204,18 @@ class Dispatcher:
             turn.agenda = due.agenda(tx)
 
     def _claim(self, tx: Transaction, turn: _Turn) -> None:
-        runs = turn.picked.runs
-        claim.grant(tx, self.id, [run.claim for run in runs])
-        if runs and (self._registry.arounds or self._registry.subscribers):
-            infos = listing.infos(tx, [run.claim.id for run in runs])
-            for run, info in zip(runs, infos, strict=True):
-                run.info = info
+        turn.picked = self._picker.pick(tx, self._profile, self.in_flight.free, self.in_flight.busy)
+        attempts = turn.picked.attempts
+        claim.grant(tx, self.id, [attempt.claim for attempt in attempts])
+        if attempts and (self._registry.arounds or self._registry.subscribers):
+            infos = listing.infos(tx, [attempt.claim.id for attempt in attempts])
+            for attempt, info in zip(attempts, infos, strict=True):
+                attempt.info = info
             if self._registry.subscribers:
                 turn.events += [Event("started", info) for info in infos]
 
     def _accept(self, turn: _Turn, claiming: bool) -> None:
-        now, runs = clock.awake(), turn.picked.runs
+        now, attempts = clock.awake(), turn.picked.attempts
         self._seen, self.agenda, self._picked = turn.version, turn.agenda, turn.picked
         self._claiming, self._turned_at = claiming, turn.now
         self._behind_since = (self._behind_since or now) if turn.behind else None
@@ -274,17 +223,9 @@ class Dispatcher:
             self._registered = True
             self._next_beat = now + self._registry.stall_timeout / clock.SECOND / 4
         self.outbox.outcomes += turn.orphans
-        start_by = now + ahead.PATIENCE
-        for run in runs[max(self.free, 0) :]:
-            run.start_by = start_by
-        self.busy.update(runs)
-        for run in runs:
-            if run.timeout:
-                self._timed.add(run)
-            if run.handler.limits and run.handler.limits.rate:
-                self.outbox.expect_start(run)
-        for run in turn.to_signal:
-            run.signal()
+        self.in_flight.add(attempts)
+        for attempt in turn.to_signal:
+            attempt.signal()
         self._report = turn
 
     def report(self) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from litequeue.model import clock
-from litequeue.worker.run import Run
+from litequeue.worker.attempt import LiveAttempt
 
 # Seconds that the asyncio tasks which handlers left behind get for their `finally` blocks.
 _CLEAN_UP = 1
@@ -37,7 +37,7 @@ class EventLoop:
             loop.run_until_complete(loop.shutdown_asyncgens())
         loop.close()
 
-    def wait_for(self, coroutine: Coroutine[Any, Any, Any], run: Run) -> Any:
+    def wait_for(self, coroutine: Coroutine[Any, Any, Any], attempt: LiveAttempt) -> Any:
         """Runs a handler's coroutine, with this thread's context, and cancels it if interrupted."""
         finished = threading.Event()
         tasks: list[asyncio.Task[Any]] = []
@@ -54,13 +54,13 @@ class EventLoop:
                 )
 
         self._loop.call_soon_threadsafe(start)
-        run.on_signal = cancel
-        if run.interrupted:
+        attempt.on_signal = cancel
+        if attempt.interrupted:
             cancel()
-        if not finished.wait(run.deadline and max(run.deadline - clock.awake(), 0)):
+        if not finished.wait(attempt.deadline and max(attempt.deadline - clock.awake(), 0)):
             cancel()
             finished.wait()
-        run.on_signal = None
+        attempt.on_signal = None
         # No name may keep the task: with its error's traceback, it would form a cycle.
         return tasks.pop().result()
 

@@ -13,7 +13,7 @@ from litequeue.worker.scheduler import Scheduler
 
 def run_due(db: Database, registry: Registry, raise_errors: bool) -> int:
     dispatcher = Dispatcher(db, registry, 1, None, inline=True)
-    with closing(db.attend(dispatcher.id)), closing(dispatcher.runner):
+    with closing(db.attend(dispatcher.id)), closing(dispatcher.executor):
         try:
             return _run(db, registry, dispatcher, raise_errors)
         finally:
@@ -37,16 +37,16 @@ def _run(db: Database, registry: Registry, dispatcher: Dispatcher, raise_errors:
     while True:
         scheduler.fire(dispatcher.agenda.schedules_revision)
         dispatcher.look_again()
-        runs = dispatcher.turn(claiming=not errors)
+        attempts = dispatcher.turn(claiming=not errors)
         dispatcher.report()
         if dispatcher.outbox.stuck:
             dispatcher.outbox.write_stuck(None)
             continue
         if errors:
             raise errors[0]
-        if not (runs or slot_due() or dispatcher.more):
+        if not (attempts or slot_due() or dispatcher.more):
             return count
-        for run in runs:
-            dispatcher.runner.run(run, errors if raise_errors else None)
-        dispatcher.collect(runs)
-        count += len(runs)
+        for attempt in attempts:
+            dispatcher.executor.execute(attempt, errors if raise_errors else None)
+        dispatcher.in_flight.collect(attempts)
+        count += len(attempts)

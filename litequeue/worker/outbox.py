@@ -10,8 +10,8 @@ from litequeue.store import limits, steps
 from litequeue.store.database import Database, RowLocked
 from litequeue.store.finish import Recorded, finish
 from litequeue.store.transaction import Transaction
+from litequeue.worker.attempt import LiveAttempt
 from litequeue.worker.report import Events, log
-from litequeue.worker.run import Run
 
 #: Seconds between writes of progress.
 THROTTLE = 0.1
@@ -20,14 +20,14 @@ _START_MARGIN = 20_000
 
 
 class Outbox:
-    def __init__(self, db: Database, events: Events, progressed: set[Run]) -> None:
+    def __init__(self, db: Database, events: Events, progressed: set[LiveAttempt]) -> None:
         self._db, self._events, self._progressed = db, events, progressed
         self.outcomes: list[Outcome] = []
         #: Outcomes that failed by themselves. They stay out of shared transactions.
         self.stuck: list[Outcome] = []
-        self._progress: dict[Run, Progress] = {}
-        self._starts: dict[Run, int] = {}
-        self._unconfirmed: set[Run] = set()
+        self._progress: dict[LiveAttempt, Progress] = {}
+        self._starts: dict[LiveAttempt, int] = {}
+        self._unconfirmed: set[LiveAttempt] = set()
         self._next_notes = self._next_stuck = 0.0
 
     def __bool__(self) -> bool:
@@ -38,38 +38,40 @@ class Outbox:
         """Whether any outcome is still to be written."""
         return bool(self.outcomes or self.stuck)
 
-    def expect_start(self, run: Run) -> None:
+    def expect_start(self, attempt: LiveAttempt) -> None:
         """Notes a rate-limited job, whose real start time is still to be written."""
-        self._unconfirmed.add(run)
+        self._unconfirmed.add(attempt)
 
     def take_notes(self) -> None:
-        """Picks up progress and start times: now for runs that ended, and throttled for others."""
+        """Picks up progress and start times: at once if the attempt has ended, or throttled."""
         if not (self._progressed or self._unconfirmed):
             return
         if everyone := clock.awake() >= self._next_notes:
             self._next_notes = clock.awake() + THROTTLE
-        for run in list(self._progressed):
-            if everyone or run.outcome:
-                self._progressed.discard(run)  # Before reading, so that no later report is missed.
-                assert run.progress is not None
-                self._progress[run] = run.progress
-        for run in list(self._unconfirmed):
-            if run.outcome:
-                self._starts[run] = min(
-                    run.outcome.finished_at, run.outcome.started_at + _START_MARGIN
+        for attempt in list(self._progressed):
+            if everyone or attempt.outcome:
+                self._progressed.discard(
+                    attempt
+                )  # Before reading, so that no later report is missed.
+                assert attempt.progress is not None
+                self._progress[attempt] = attempt.progress
+        for attempt in list(self._unconfirmed):
+            if attempt.outcome:
+                self._starts[attempt] = min(
+                    attempt.outcome.finished_at, attempt.outcome.started_at + _START_MARGIN
                 )
-            elif everyone and run.started_at:
-                self._starts[run] = run.started_at + _START_MARGIN
+            elif everyone and attempt.started_at:
+                self._starts[attempt] = attempt.started_at + _START_MARGIN
         self._unconfirmed.difference_update(self._starts)
 
     def write(self, tx: Transaction) -> tuple[list[Recorded], list[Event]]:
         """Writes everything. Call `clear` after the commit."""
-        for run, at in self._starts.items():
-            limits.confirm_start(tx, run.claim, at)
+        for attempt, at in self._starts.items():
+            limits.confirm_start(tx, attempt.claim, at)
         saved = [
-            run.claim.id
-            for run, progress in self._progress.items()
-            if steps.save_progress(tx, run.claim, progress)
+            attempt.claim.id
+            for attempt, progress in self._progress.items()
+            if steps.save_progress(tx, attempt.claim, progress)
         ]
         events = self._events.of(tx, "progress", saved)
         recorded = finish(tx, self.outcomes)

@@ -12,9 +12,9 @@ from litequeue.store.transaction import Transaction
 from litequeue.store.workers import Profile
 from litequeue.worker import ahead
 from litequeue.worker.ahead import Pace
+from litequeue.worker.attempt import LiveAttempt
 from litequeue.worker.heap import Heap
 from litequeue.worker.registry import Handler, Registry
-from litequeue.worker.run import Run
 
 _GATES_PER_TURN = 100
 #: How soon to look again at a job that another writer had locked. No news comes if it lets go.
@@ -23,7 +23,7 @@ LOOK_AGAIN = 25_000
 
 @dataclass(slots=True)
 class Picked:
-    runs: list[Run] = field(default_factory=list)
+    attempts: list[LiveAttempt] = field(default_factory=list)
     #: When a limit will next let a job through by itself.
     retry_at: int | None = None
     #: Whether a limit keeps due jobs waiting.
@@ -49,16 +49,18 @@ class Picker:
         self._heap.invalidate()
         self._gated = True
 
-    def pick(self, tx: Transaction, profile: Profile, free: int, busy: Collection[Run]) -> Picked:
-        """The best jobs for `free` threads, beside the `busy` runs, and then some ahead."""
+    def pick(
+        self, tx: Transaction, profile: Profile, free: int, busy: Collection[LiveAttempt]
+    ) -> Picked:
+        """The best jobs for `free` threads, beside the `busy` attempts, and then some ahead."""
         picked = Picked()
-        worst = max([self._suspicion(run.claim) for run in busy], default=0)
+        worst = max([self._suspicion(attempt.claim) for attempt in busy], default=0)
         if free <= 0 or worst >= ALONE_CRASHES:
             return picked
         admission = _Admission(tx, picked)
         if self._gated:
             self._open_gates(tx, profile, admission)
-        handlers, cost_of, runs = self._registry.handlers, self.pace.cost, picked.runs
+        handlers, cost_of, attempts = self._registry.handlers, self.pace.cost, picked.attempts
         # A subscriber would be told of starts that are then handed back.
         may_go_ahead = self._claims_ahead and not self._registry.subscribers
         budget = 0.0
@@ -66,28 +68,28 @@ class Picker:
         def wanted(lane: Lane) -> int:
             usual = self.pace.usual(handlers[lane.task])
             extra = int(profile.threads * ahead.HORIZON / usual) if may_go_ahead else 0
-            return free + min(extra, ahead.MOST) - min(len(runs), free)
+            return free + min(extra, ahead.MOST) - min(len(attempts), free)
 
         for job in self._heap.walk(tx, secrets.randbits(62), profile.serves, wanted):
             handler = handlers[job.lane.task]
             cost, crashes = cost_of(handler, job), job.crashes and self._suspicion(job)
-            if len(runs) >= free:
+            if len(attempts) >= free:
                 budget -= cost
-                if budget < 0 or cost > ahead.HORIZON or len(runs) == free + ahead.MOST:
+                if budget < 0 or cost > ahead.HORIZON or len(attempts) == free + ahead.MOST:
                     break
-            elif picked.more or (crashes >= ALONE_CRASHES and (busy or runs)):
+            elif picked.more or (crashes >= ALONE_CRASHES and (busy or attempts)):
                 break  # A job that must run alone keeps its place while the pool empties.
             elif not self._admit(job, handler, min(crashes, worst) >= SUSPECT_CRASHES, admission):
                 continue
             elif may_go_ahead and not budget and cost <= ahead.HORIZON:
-                slow = sum(not run.quick for run in (*busy, *runs))
+                slow = sum(not attempt.quick for attempt in (*busy, *attempts))
                 budget = (profile.threads - slow) * ahead.HORIZON
-            run = Run(job, handler)
-            run.quick = cost <= ahead.HORIZON
-            runs.append(run)
+            attempt = LiveAttempt(job, handler)
+            attempt.quick = cost <= ahead.HORIZON
+            attempts.append(attempt)
             if crashes > worst and (worst := crashes) >= ALONE_CRASHES:
                 break
-        if self._heap.skipped and len(runs) < free:
+        if self._heap.skipped and len(attempts) < free:
             picked.retry_at = min(picked.retry_at or tx.now + LOOK_AGAIN, tx.now + LOOK_AGAIN)
         if admission.park():
             self._gated = True

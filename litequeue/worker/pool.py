@@ -5,23 +5,23 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from queue import Empty, SimpleQueue
 
-from litequeue.worker.run import Run
-from litequeue.worker.runner import Runner
+from litequeue.worker.attempt import LiveAttempt
+from litequeue.worker.executor import Executor
 
 
 class Pool:
     """Daemon threads, as a ThreadPoolExecutor would keep the process from exiting."""
 
-    def __init__(self, runner: Runner, wake: Callable[[], None]) -> None:
-        self._runner, self._wake = runner, wake
-        self._queue: SimpleQueue[Run | None] = SimpleQueue()
-        self._finished: deque[Run] = deque()
+    def __init__(self, executor: Executor, wake: Callable[[], None]) -> None:
+        self._executor, self._wake = executor, wake
+        self._queue: SimpleQueue[LiveAttempt | None] = SimpleQueue()
+        self._finished: deque[LiveAttempt] = deque()
         self._threads: list[threading.Thread] = []
         self._size = 0
 
-    def submit(self, runs: Iterable[Run]) -> None:
-        for run in runs:
-            self._queue.put(run)
+    def submit(self, attempts: Iterable[LiveAttempt]) -> None:
+        for attempt in attempts:
+            self._queue.put(attempt)
 
     def resize(self, least: int, most: int) -> None:
         """Starts threads only as they are needed, and retires spares that no longer are."""
@@ -34,34 +34,34 @@ class Pool:
             self._queue.put(None)
             self._size -= 1
 
-    def finished(self) -> list[Run]:
+    def finished(self) -> list[LiveAttempt]:
         return [self._finished.popleft() for _ in range(len(self._finished))]
 
-    def withdraw(self) -> list[Run]:
-        """Takes back the runs that no thread has started."""
-        runs: list[Run] = []
+    def withdraw(self) -> list[LiveAttempt]:
+        """Takes back the attempts that no thread has started."""
+        attempts: list[LiveAttempt] = []
         while True:
             try:
-                run = self._queue.get_nowait()
+                attempt = self._queue.get_nowait()
             except Empty:
-                return runs
-            if run is None:
+                return attempts
+            if attempt is None:
                 self._size += 1
             else:
-                runs.append(run)
+                attempts.append(attempt)
 
     def _serve(self) -> None:
-        queue, finished, run_one = self._queue, self._finished, self._runner.run
-        while (run := queue.get()) is not None:
+        queue, finished, execute = self._queue, self._finished, self._executor.execute
+        while (attempt := queue.get()) is not None:
             # The outcomes of very short jobs wait for each other, to share one turn. They never
             # wait for a longer job, or for an idle thread.
-            if not run.quick and finished:
+            if not attempt.quick and finished:
                 self._wake()
-            run_one(run)
-            finished.append(run)
-            if not run.quick or queue.empty():
+            execute(attempt)
+            finished.append(attempt)
+            if not attempt.quick or queue.empty():
                 self._wake()
-            del run
+            del attempt
 
     def close(self) -> None:
         self.resize(0, 0)

@@ -15,8 +15,10 @@ def loaded_by(code):
     return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
 
 
-def test_importing_loads_no_database_library():
-    assert not loaded_by("import litequeue") & {"sqlalchemy", "asyncio"}
+def test_importing_loads_no_other_library():
+    added = {name.partition(".")[0] for name in loaded_by("import litequeue") - loaded_by("")}
+    assert added - sys.stdlib_module_names == {"litequeue"}
+    assert "asyncio" not in added
 
 
 def test_a_plain_queue_loads_nothing_of_the_other_features(tmp_path):

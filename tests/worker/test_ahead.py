@@ -28,10 +28,10 @@ def instant(monkeypatch):
     """Has every job measured as a microsecond long, however busy the machine is."""
     measure = ahead.Pace.measure
 
-    def measure_as_instant(self, runs):
-        for run in runs:
-            run.seconds = run.seconds and 1e-6
-        measure(self, runs)
+    def measure_as_instant(self, attempts):
+        for attempt in attempts:
+            attempt.seconds = attempt.seconds and 1e-6
+        measure(self, attempts)
 
     monkeypatch.setattr(ahead.Pace, "measure", measure_as_instant)
 

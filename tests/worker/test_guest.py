@@ -10,7 +10,7 @@ from datetime import timedelta
 import pytest
 
 from litequeue.store import workers
-from litequeue.worker import worker
+from litequeue.worker import loop
 from tests.support import WAIT, until
 from tests.worker.watching import count_steps, db_of, until_awaited
 
@@ -119,11 +119,21 @@ def test_a_killed_worker_leaves_the_list_at_once_and_the_register_at_the_next_st
     until(lambda: dead not in db_of(app.lq).read(workers.registered))
 
 
+def test_a_worker_that_was_taken_for_dead_registers_again(lq, make_lq):
+    lq.start()
+    assert lq.wait_idle(WAIT)
+    db = db_of(make_lq())
+    [registered] = db.read(workers.registered)
+    db.write(lambda tx: workers.leave(tx, registered))
+
+    until(lambda: lq.health().workers)
+
+
 def test_health_notices_a_loop_that_makes_no_progress(lq, release, monkeypatch):
     lq.start()
-    monkeypatch.setattr(lq._workers[-1], "_collect", release.wait)
+    monkeypatch.setattr(lq._workers[-1]._loop, "_collect", release.wait)
     until_awaited(release)
-    monkeypatch.setattr(worker, "_STUCK", 0.05)
+    monkeypatch.setattr(loop, "_STUCK", 0.05)
 
     assert "no progress" in until(lambda: lq.health().last_error)
     assert (lq.health().ok, lq.health().running) == (False, True)

@@ -61,13 +61,20 @@ def test_a_frozen_owner_loses_its_job_and_its_late_result_is_refused(app, lq):
     assert lq.stats().total_succeeded == 1
 
 
-def test_a_jump_of_the_wall_clock_takes_no_job_from_its_owner(make_lq, monkeypatch, release):
+@pytest.fixture
+def coveted(make_lq, release):
+    """A running job, and a second worker that would take it over."""
     owner, other = make_lq(stall_timeout=2), make_lq(stall_timeout=2)
     job = owner.task(lambda: release.wait() and "first", name="work").enqueue()
     other.task(lambda: "second", name="work")
     owner.start()
     reaches(job, "running")
     other.start()
+    return job, other
+
+
+def test_a_jump_of_the_wall_clock_takes_no_job_from_its_owner(coveted, monkeypatch, release):
+    job, other = coveted
 
     real = time.time_ns
     monkeypatch.setattr(time, "time_ns", lambda: real() + 8 * 3600 * 10**9)
@@ -80,13 +87,8 @@ def test_a_jump_of_the_wall_clock_takes_no_job_from_its_owner(make_lq, monkeypat
 
 
 @pytest.mark.only("sqlite")
-def test_deleting_the_folder_of_locks_takes_no_job_from_its_owner(make_lq, database, release):
-    owner, other = make_lq(stall_timeout=2), make_lq(stall_timeout=2)
-    job = owner.task(lambda: release.wait() and "first", name="work").enqueue()
-    other.task(lambda: "second", name="work")
-    owner.start()
-    reaches(job, "running")
-    other.start()
+def test_deleting_the_folder_of_locks_takes_no_job_from_its_owner(coveted, database, release):
+    job, other = coveted
     assert other.wait_idle(WAIT)
 
     shutil.rmtree(f"{database}-workers", ignore_errors=True)  # It may be refilled meanwhile.
@@ -169,4 +171,4 @@ def test_threads_that_ignore_their_timeout_are_replaced_by_at_most_as_many_spare
     assert behind.result(WAIT) == "done"
     assert lq.wait_idle(WAIT)
     assert [(job.info().state, job.info().result) for job in jobs] == [("dead", None)] * 4
-    until(lambda: lq._workers[-1]._pool._size <= 2)
+    until(lambda: lq._workers[-1]._loop.pool._size <= 2)

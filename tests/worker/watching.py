@@ -27,14 +27,14 @@ def until_awaited(event):
 
 def count_steps(lq):
     """A list that grows by one with each step of the worker's loop."""
-    worker, steps = lq._workers[-1], []
-    step = worker._step
+    loop, steps = lq._workers[-1]._loop, []
+    step = loop._step
 
     def counted():
         step()
         steps.append(None)
 
-    worker._step = counted
+    loop._step = counted
     return steps
 
 

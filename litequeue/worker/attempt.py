@@ -10,7 +10,7 @@ from litequeue.model.transitions import Claim, Ending, Outcome
 from litequeue.model.values import JobInfo, Progress
 from litequeue.worker.registry import Handler
 
-# One for all runs, because an event for each would cost more than a short job does.
+# One for all attempts, because an event for each would cost more than a short job does.
 _signalled = threading.Condition()
 
 
@@ -23,7 +23,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_in_child)
 
 
-class Run:
+class LiveAttempt:
     """Each field has one writer: the job's thread, or else the dispatcher."""
 
     # Written by the dispatcher.
