@@ -9,7 +9,7 @@ from litequeue.model.options import Lane
 from litequeue.model.transitions import Claim, Stage
 from litequeue.store.lanes import NAMES, UNPAUSED
 from litequeue.store.schema import READY, jobs, lanes, payloads
-from litequeue.store.sql import Statement, among, p, to_json
+from litequeue.store.sql import Statement, among, locked, p, to_json
 from litequeue.store.transaction import Transaction
 
 _ORDER = (jobs.c.rank, jobs.c.due_at, jobs.c.id)
@@ -39,12 +39,11 @@ def _heads() -> Statement:
 
 _HEADS = _heads()
 _NEXT = Statement(
-    select(*claim_columns(jobs.c.attempt + 1))
+    locked(select(*claim_columns(jobs.c.attempt + 1)), skip=True)
     .where(*_CLAIMABLE, jobs.c.lane == p.lane)
     .order_by(*_ORDER)
     .limit(p.limit)
     .offset(p.offset)
-    .with_for_update(skip_locked=True)
 )
 _OTHERS = Statement(
     select(jobs.c.id)

@@ -16,7 +16,7 @@ from litequeue.store.database import Database
 from litequeue.store.moves import ROW, Row
 from litequeue.store.schema import attempts, jobs, payloads, steps, waits
 from litequeue.store.selection import PARTS, Part
-from litequeue.store.sql import Statement, among, p
+from litequeue.store.sql import Statement, among, locked, p
 from litequeue.store.tally import Total
 from litequeue.store.transaction import Transaction
 
@@ -142,7 +142,8 @@ def remove(tx: Transaction, rows: Collection[Row]) -> int:
             tx.run(statement, ids=ids)
         for row in rows:
             tx.count(row.lane, row.stage, Total.REMOVED)
-        gates.release(tx, [row.id for row in rows])
+        succeeded = {row.id for row in rows if row.stage == Stage.SUCCEEDED}
+        gates.release(tx, [row.id for row in rows], succeeded=succeeded)
     return len(rows)
 
 
@@ -178,7 +179,7 @@ def retry_dead(db: Database, scope: Scope) -> int:
 
 @cache
 def _chunk_of(part: Part) -> Statement:
-    rows = ROW.where(part.test).limit(_CHUNK).with_for_update()
+    rows = locked(ROW).where(part.test).limit(_CHUNK)
     if not part.by_id:
         # Only a purge comes here. It leaves nothing behind, so each chunk starts from the front.
         return Statement(rows.where(jobs.c.holder.is_(None), jobs.c.id + 0 <= p.newest))

@@ -8,7 +8,7 @@ from litequeue.model.transitions import Stage, cancellation
 from litequeue.store import gates, moves
 from litequeue.store.moves import ROW
 from litequeue.store.schema import SCHEDULED, jobs, meta, waits
-from litequeue.store.sql import Statement, p
+from litequeue.store.sql import Statement, locked, p
 from litequeue.store.transaction import Transaction
 
 CHUNK = 2000
@@ -22,16 +22,16 @@ _AGENDA = Statement(
     )
 )
 _DUE = Statement(
-    ROW.where(SCHEDULED, jobs.c.due_at <= p.now)
+    locked(ROW, skip=True)
+    .where(SCHEDULED, jobs.c.due_at <= p.now)
     .order_by(jobs.c.due_at)
     .limit(CHUNK)
-    .with_for_update(skip_locked=True)
 )
 _EXPIRED = Statement(
-    ROW.where(jobs.c.expires_at <= p.now)
+    locked(ROW, skip=True)
+    .where(jobs.c.expires_at <= p.now)
     .order_by(jobs.c.expires_at)
     .limit(CHUNK)
-    .with_for_update(skip_locked=True)
 )
 
 

@@ -16,18 +16,17 @@ from litequeue.store.database import Database
 from litequeue.store.lanes import lane_id
 from litequeue.store.moves import ROW, Row
 from litequeue.store.schema import attempts, jobs, payloads, steps, waits
-from litequeue.store.sql import InsertRows, Statement, among, p, to_json
+from litequeue.store.sql import InsertRows, Statement, among, kept, locked, p, to_json
 from litequeue.store.transaction import Access, Transaction
 
 #: Longer arguments go to a table of their own.
 INLINE = 500
 
 _ADD_PAYLOADS = InsertRows(payloads, ["job", "arguments"])
-_STAGES = Statement(select(jobs.c.id, jobs.c.stage).where(among(jobs.c.id)))
+# Kept until the commit, or one could succeed and be pruned before anyone can see who waits for it.
+_STAGES = Statement(kept(select(jobs.c.id, jobs.c.stage)).where(among(jobs.c.id)))
 _LOCK_WAITING = Statement(
-    ROW.where(
-        jobs.c.id == p.id, jobs.c.holder.is_(None), jobs.c.stage < Stage.DEAD
-    ).with_for_update()
+    locked(ROW).where(jobs.c.id == p.id, jobs.c.holder.is_(None), jobs.c.stage < Stage.DEAD)
 )
 _BLANK = {
     column.name: 0 if column.server_default else None for column in jobs.c if column.name != "id"

@@ -14,7 +14,7 @@ from litequeue.model.values import ErrorInfo
 from litequeue.store import activity, gates
 from litequeue.store.enqueue import enqueue
 from litequeue.store.schema import attempts, jobs
-from litequeue.store.sql import Statement, given, p, to_json
+from litequeue.store.sql import Statement, given, locked, p, to_json
 from litequeue.store.tally import Total
 from litequeue.store.transaction import Transaction
 
@@ -38,7 +38,7 @@ _SUCCEED = Statement(
     row=jobs.c["id", "token", "started_at", "finished_at", "result"],
 )
 _LOCK = Statement(
-    select(jobs.c.stage, jobs.c.cancel_requested, jobs.c.on_dead).where(*OURS).with_for_update()
+    locked(select(jobs.c.stage, jobs.c.cancel_requested, jobs.c.on_dead)).where(*OURS)
 )
 _APPLY = Statement(
     update(jobs)

@@ -5,7 +5,7 @@ at the gate of a full `limit_key`. Every transition that can free a gate ends in
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 
 from sqlalchemy import delete, exists, func, insert, select, update
 
@@ -18,7 +18,7 @@ from litequeue.store import moves
 from litequeue.store.lanes import NAMES, UNPAUSED
 from litequeue.store.moves import ROW, Row
 from litequeue.store.schema import PARKED, gates, jobs, lanes, waits
-from litequeue.store.sql import InsertRows, Statement, among, p, to_json
+from litequeue.store.sql import InsertRows, Statement, among, locked, p, to_json
 from litequeue.store.transaction import Transaction
 
 #: The most jobs that one turn parks at, or lets through, a gate.
@@ -36,17 +36,19 @@ _END_WAIT = Statement(
     )
 )
 _UNBLOCKED = Statement(
-    ROW.where(
+    locked(ROW).where(
         among(jobs.c.id), jobs.c.stage == Stage.BLOCKED, ~exists().where(waits.c.job == jobs.c.id)
-    ).with_for_update()
+    )
 )
 _BLOCKERS = Statement(select(waits.c.blocker, waits.c.needs_success).where(waits.c.job == p.job))
 _PASS_ON = Statement(
     update(waits).where(waits.c.blocker == p.job, waits.c.needs_success == 0).values(blocker=p.to)
 )
 _LEAVE_LINE = Statement(delete(waits).where(waits.c.job == p.job, waits.c.needs_success == 0))
+_UNCHECKED = Statement(select(waits.c.job, waits.c.blocker).where(waits.c.unchecked == 1))
+_AT_HAND = Statement(locked(select(jobs.c.id), skip=True).where(among(jobs.c.id)))
 _CHECK = Statement(
-    update(waits).where(waits.c.unchecked == 1).values(unchecked=0).returning(waits.c.blocker)
+    update(waits).where(waits.c.unchecked == 1, among(waits.c.blocker)).values(unchecked=0)
 )
 
 _THIS_GATE = (gates.c.limit_key == p.key, gates.c.lane == p.lane)
@@ -79,10 +81,10 @@ _OPENING = Statement(
     .limit(p.limit)
 )
 _BEST_PARKED = Statement(
-    ROW.where(PARKED, jobs.c.lane == p.lane, jobs.c.limit_key == p.key)
+    locked(ROW, skip=True)
+    .where(PARKED, jobs.c.lane == p.lane, jobs.c.limit_key == p.key)
     .order_by(jobs.c.rank, jobs.c.due_at, jobs.c.id)
     .limit(p.limit)
-    .with_for_update(skip_locked=True)
 )
 _FIRST_PARKED = Statement(
     select(jobs.c.rank, jobs.c.due_at, jobs.c.id)
@@ -110,7 +112,14 @@ def line_up(tx: Transaction, job: int, behind: int) -> None:
 def recheck(tx: Transaction) -> None:
     """Catches the waits whose blockers finished while they were being written."""
     tx.serialize()
-    release(tx, set(tx.column(_CHECK)))
+    new = tx.all(_UNCHECKED)
+    # A caller's open transaction may be replacing a waiter. That one's blockers go another time.
+    at_hand = set(tx.column(_AT_HAND, ids=to_json([job for job, _ in new])))
+    put_off = {blocker for job, blocker in new if job not in at_hand}
+    if ids := {blocker for _, blocker in new} - put_off:
+        tx.run(_CHECK, ids=to_json(list(ids)))
+        release(tx, ids)
+        tx.news = True
 
 
 def blockers(tx: Transaction, job: int) -> dict[int, bool]:
@@ -124,8 +133,16 @@ def waiters(tx: Transaction, rows: Iterable[Row]) -> list[Row]:
     return [row for row in moves.lock(tx, ids) if row.stage == Stage.BLOCKED] if ids else []
 
 
-def release(tx: Transaction, ids: Collection[int], limit_keys: Iterable[str | None] = ()) -> None:
-    """Opens what these jobs kept shut. Call it once they have finished, gone or been let go."""
+def release(
+    tx: Transaction,
+    ids: Collection[int],
+    limit_keys: Iterable[str | None] = (),
+    succeeded: Container[int] = (),
+) -> None:
+    """Opens what these jobs kept shut. Call it once they have finished, gone or been let go.
+
+    `succeeded` names those that had done so before they were deleted, as a wait may be unchecked.
+    """
     for key in set(limit_keys):
         if key is not None:
             tx.serialize()
@@ -137,7 +154,7 @@ def release(tx: Transaction, ids: Collection[int], limit_keys: Iterable[str | No
         doomed: dict[int, str] = {}
         for job, blocker, needs_success, stage, holder in waiting:
             gone = stage is None
-            if needs_success and (gone or stage == Stage.CANCELLED):
+            if needs_success and blocker not in succeeded and (gone or stage == Stage.CANCELLED):
                 fate = "deleted" if gone else "cancelled"
                 doomed[job] = f"Job {blocker}, which it was to run after, was {fate}."
             if gone or (

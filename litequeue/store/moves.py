@@ -9,7 +9,7 @@ from sqlalchemy import Select, select, update
 from litequeue.model.transitions import Stage
 from litequeue.model.values import ErrorInfo
 from litequeue.store.schema import jobs
-from litequeue.store.sql import Statement, among, p, to_json
+from litequeue.store.sql import Statement, among, locked, p, to_json
 from litequeue.store.transaction import Transaction
 
 
@@ -27,7 +27,7 @@ class Row(Struct, frozen=True, gc=False):
 
 ROW: Select[Any] = select(*jobs.c[Row.__struct_fields__])
 
-_LOCK = Statement(ROW.where(among(jobs.c.id)).order_by(jobs.c.id).with_for_update())
+_LOCK = Statement(locked(ROW).where(among(jobs.c.id)).order_by(jobs.c.id))
 _MOVE = Statement(update(jobs).where(among(jobs.c.id)).values(stage=p.stage))
 _CANCEL = Statement(
     update(jobs)

@@ -16,6 +16,7 @@ from litequeue.store.transaction import Transaction
 CHUNK = 500
 
 _OLD = (jobs.c.finished_at <= p.before, jobs.c.holder.is_(None))
+# These take the stronger lock that deleting needs, and so also pass over the rows that are `kept`.
 _FINISHED = Statement(
     ROW.where(PRUNABLE, among(jobs.c.lane), *_OLD).limit(CHUNK).with_for_update(skip_locked=True)
 )

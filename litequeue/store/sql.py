@@ -8,13 +8,14 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from sqlalchemy import (
     ColumnClause,
     ColumnElement,
     FromClause,
+    Select,
     Table,
     column,
     insert,
@@ -31,6 +32,7 @@ from sqlalchemy.sql import ClauseElement
 #: A driver's placeholders. "qmark" is SQLite's; the others are PostgreSQL drivers'.
 Style = Literal["qmark", "format", "numeric_dollar"]
 
+_Rows = TypeVar("_Rows", bound=Select[Any])
 _PARAMETER = re.compile(r"\$([a-z_]+)")
 
 
@@ -65,6 +67,19 @@ def among(value: ColumnElement[Any], name: str = "ids") -> ColumnElement[bool]:
         value.op("IN")(literal_column(f"(SELECT value FROM json_each(${name}))")),
         value.op("=")(literal_column(f"ANY(CAST(translate(${name}, '[]', '{{}}') AS BIGINT[]))")),
     )
+
+
+def locked(rows: _Rows, *, skip: bool = False) -> _Rows:
+    """Locks the rows against other writers, or with `skip` leaves out those that are locked.
+
+    It gets past `kept`, which only stands in the way of deleting them.
+    """
+    return rows.with_for_update(key_share=True, skip_locked=skip)
+
+
+def kept(rows: _Rows) -> _Rows:
+    """Keeps the rows from being deleted, and from nothing else."""
+    return rows.with_for_update(read=True, key_share=True)
 
 
 def to_json(value: object) -> str:

@@ -6,15 +6,15 @@ from litequeue.model.transitions import Claim
 from litequeue.model.values import Progress
 from litequeue.store.finish import OURS, claim_lost
 from litequeue.store.schema import jobs, steps
-from litequeue.store.sql import Statement, p, to_json
+from litequeue.store.sql import Statement, locked, p, to_json
 from litequeue.store.transaction import Transaction
 
 # The handler's own transaction may have locked the row, and progress is not worth waiting for.
-_FREE = select(jobs.c.id).where(*OURS).with_for_update(skip_locked=True).correlate(None)
+_FREE = locked(select(jobs.c.id), skip=True).where(*OURS).correlate(None)
 _PROGRESS = Statement(
     update(jobs).where(jobs.c.id == _FREE.scalar_subquery()).values(progress=p.progress)
 )
-_OWN = Statement(select(jobs.c.id).where(*OURS).with_for_update())
+_OWN = Statement(locked(select(jobs.c.id)).where(*OURS))
 _RESULT = Statement(select(steps.c.result).where(steps.c.job == p.job, steps.c.name == p.name))
 _POSITION = select(func.count()).where(steps.c.job == p.job).scalar_subquery()
 _SAVE = Statement(

@@ -193,7 +193,6 @@ class Dispatcher:
         agenda = turn.agenda
         if agenda.unchecked_waits:
             gates.recheck(tx)
-            tx.news = True
         if agenda.expires_at is not None and agenda.expires_at <= tx.now:
             expired = due.expire(tx)
             turn.events += self.events.of(tx, "cancelled", expired)

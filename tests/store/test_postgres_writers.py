@@ -12,6 +12,7 @@ import pytest
 from litequeue import DatabaseUnavailable, DuplicateJob, State, current_job
 from litequeue.model import clock
 from litequeue.store import database as store
+from litequeue.store import prune
 from litequeue.store.postgres import dialect, scripts, session
 from litequeue.store.transaction import Access
 from tests.support import WAIT, until
@@ -320,3 +321,35 @@ def test_plans_made_for_a_tiny_queue_do_not_walk_a_large_one(lq, postgres, datab
     )
     [(read,)] = until(lambda: (found := postgres.execute(rows, database))[0][0] > 1433 and found)
     assert read < 30_000
+
+
+def test_a_blocker_that_succeeds_is_not_pruned_from_under_an_open_transaction(lq, database):
+    def prune_all():
+        lq._binding.db.write(lambda tx: prune.prune(tx, None, 0))
+
+    task = lq.task(echo)
+    first = task.enqueue(1)
+    with psycopg.connect(database) as connection:
+        second = task.using(after=first, connection=connection).enqueue(2)
+        assert lq.run_due() == 1
+        prune_all()
+    prune_all()  # Before any worker has seen the new wait.
+    assert [job.id for job in lq.jobs()] == [second.id]
+    lq.run_due()
+    assert second.result(0) == 2
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+def test_replacing_a_job_whose_wait_is_new_holds_up_no_other_job(lq, database, ending):
+    task = lq.task(echo)
+    first = task.using(delay=600).enqueue(1)
+    keyed = task.using(key="k", on_duplicate="replace", after=first)
+    waiter, sibling = keyed.enqueue(2), task.using(after=task.enqueue(3)).enqueue(4)
+    with psycopg.connect(database) as connection:
+        keyed.using(connection=connection).enqueue(5)
+        lq.start()
+        assert sibling.result(WAIT) == 4
+        assert lq.wait_idle(WAIT)
+        getattr(connection, ending)()
+    first.retry()
+    assert waiter.result(WAIT) == (5 if ending == "commit" else 2)
