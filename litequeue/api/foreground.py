@@ -1,6 +1,5 @@
 """Blocks the main thread while a worker runs, and turns signals into a stop."""
 
-import logging
 import os
 import signal
 import threading
@@ -13,13 +12,6 @@ from litequeue.worker.report import log
 from litequeue.worker.worker import Worker
 
 _replaced: dict[int, Any] = {}
-
-
-def log_to_stderr() -> None:
-    """Shows our log, unless the application has set up logging itself."""
-    if not logging.getLogger().handlers and len(log.handlers) <= 1:
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-        log.setLevel(log.level or logging.INFO)
 
 
 @contextmanager

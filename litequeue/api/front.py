@@ -192,7 +192,7 @@ class LiteQueue(Lifecycle):
         """An entry for each minute in which attempts ended: of the last hour, or up to a week."""
         db, scope = self._binding.db, self._binding.scope(namespace, queue, task)
         start = db.now() - clock.HOUR if since is None else checks.instant("since", since)
-        return db.read(lambda tx: activity.read(tx, scope, start))
+        return db.read(lambda tx: activity.by_minute(tx, scope, start))
 
     def queue(self, name: str, *, namespace: str | None = None) -> Queue:
         return Queue(self._binding, self._binding.namespace(namespace), checks.name("name", name))

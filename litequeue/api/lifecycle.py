@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Collection
 from typing import Self
 
-from litequeue.api import foreground
+from litequeue.api import foreground, logs
 from litequeue.api.binding import Binding
 from litequeue.model import checks
 from litequeue.model.backoff import Duration
@@ -16,8 +16,6 @@ from litequeue.store import stats, workers
 from litequeue.store.opening import Location, open_database
 from litequeue.worker import inline
 from litequeue.worker.worker import Worker
-
-_MOST_THREADS = 10_000
 
 
 class Lifecycle:
@@ -56,7 +54,7 @@ class Lifecycle:
         self._start(threads, queues)
 
     def _start(self, threads: int, queues: Collection[str] | None) -> Worker:
-        threads = checks.integer("threads", threads, 1, _MOST_THREADS)
+        threads = checks.integer("threads", threads, 1, checks.MOST_THREADS)
         names = None if queues is None else checks.names("queues", queues)
         if names == ():
             raise InvalidValue("queues is empty, so nothing would run. Leave it out to serve all.")
@@ -119,7 +117,8 @@ class Lifecycle:
         It logs to standard error, unless the application has set up logging.
         """
         seconds = checks.patience("stop_timeout", stop_timeout)
-        foreground.log_to_stderr()
+        if not logs.are_set_up():
+            logs.to_stderr()
         foreground.run(lambda: self._start(threads, queues), seconds)
 
     def wait_idle(self, timeout: Duration | None = None) -> bool:

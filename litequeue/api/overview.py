@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from litequeue.api.front import LiteQueue
+from litequeue.api.queue import Queue
 from litequeue.model.options import Lane
-from litequeue.model.values import Stats, WorkerInfo
-from litequeue.store import lanes, stats, workers
+from litequeue.model.values import Activity, Stats, WorkerInfo
+from litequeue.store import activity, lanes, stats, workers
 from litequeue.store.workers import Profile
 
 Cause = Literal["paused", "no_worker", "unknown_task", "limit"]
@@ -50,6 +51,23 @@ def open_existing(database: str) -> LiteQueue:
 def probe(lq: LiteQueue) -> None:
     """Raises within about a second if the database does not answer."""
     lq._binding.db.read(lanes.paused_queues, patience=1)
+
+
+def queues_in(lq: LiteQueue, namespace: str | None, name: str | None) -> list[Queue]:
+    """The queues in use that match. None matches all."""
+    return [
+        each
+        for each in lq.queues()
+        if namespace in (None, each.namespace) and name in (None, each.name)
+    ]
+
+
+def activity_by_queue(lq: LiteQueue, since: int) -> dict[tuple[str, str], list[Activity]]:
+    """For each active (namespace, queue), an entry per lane. One read serves any number."""
+    scope, found = lq._binding.scope(None, None, None), defaultdict(list)
+    for lane, entry in lq._binding.db.read(lambda tx: activity.by_lane(tx, scope, since)).items():
+        found[lane.namespace, lane.queue].append(entry)
+    return found
 
 
 def overview(lq: LiteQueue, namespace: str | None = None) -> Overview:

@@ -8,6 +8,7 @@ import click
 from litequeue.model import checks, clock
 from litequeue.model.durations import parse_duration
 from litequeue.model.errors import InvalidValue
+from litequeue.model.options import DEFAULT
 
 if TYPE_CHECKING:
     from litequeue.api.front import LiteQueue
@@ -54,7 +55,7 @@ def examples(*lines: str) -> str:
 
 def in_namespace(namespace: str) -> list[str]:
     """The option that a suggested command needs to reach a namespace."""
-    return [] if namespace == "default" else ["--namespace", namespace]
+    return [] if namespace == DEFAULT else ["--namespace", namespace]
 
 
 def opened(db: str) -> "LiteQueue":

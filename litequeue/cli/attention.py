@@ -11,8 +11,10 @@ from litequeue.api.front import LiteQueue
 from litequeue.api.overview import Holdup, Overview, QueueOverview
 from litequeue.cli.arguments import in_namespace
 from litequeue.cli.jobs import headline
-from litequeue.cli.output import cell, clipped, count, qualified, suggestion
+from litequeue.cli.output import cell, clipped, qualified, suggestion
 from litequeue.model.durations import relative
+from litequeue.model.options import DEFAULT
+from litequeue.model.text import count
 from litequeue.model.values import JobInfo, State
 
 Notice = list[RenderableType]
@@ -102,7 +104,7 @@ def _dead(lq: LiteQueue, db: str, queue: QueueOverview, now: datetime) -> Iterat
     name = qualified(queue.namespace, queue.name)
     for job in _newest(lq, queue, State.DEAD, 1):
         # Without a namespace, `retry --dead` would reach this queue's namesakes in all of them.
-        shared = any(q.name == queue.name and q.namespace != "default" for q in lq.queues())
+        shared = any(q.name == queue.name and q.namespace != DEFAULT for q in lq.queues())
         scope = ["--queue", queue.name, *(["--namespace", queue.namespace] if shared else [])]
         yield [
             _title(f"{count(queue.stats.dead, 'dead job')} in {name}", "red"),

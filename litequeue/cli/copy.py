@@ -2,6 +2,8 @@
 
 import click
 
+from litequeue.model.text import count
+
 
 @click.command("copy")
 @click.argument("source", metavar="SRC")
@@ -20,7 +22,7 @@ def copy(source: str, destination: str) -> None:
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("Copying", total=None)
-        count = copy_queue(
+        jobs = copy_queue(
             source, destination, lambda done, rows: progress.update(bar, completed=done, total=rows)
         )
-    click.echo(f"Copied {count:,} {'job' if count == 1 else 'jobs'}, and verified every count.")
+    click.echo(f"Copied {count(jobs, 'job')}, and verified every count.")

@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 import click
 
 from litequeue.cli import output
-from litequeue.crontab.entry import REBOOT, Entry
+from litequeue.crontab.entry import Entry
 from litequeue.crontab.parse import read_crontab
 from litequeue.model.cron import Cron, describe
+from litequeue.model.cron_syntax import REBOOT
 from litequeue.model.durations import relative
 from litequeue.model.text import printable
 
@@ -45,9 +46,10 @@ def cron(
     elif os.name != "posix":
         raise click.ClickException("Running a crontab needs a Unix shell. Use @lq.cron instead.")
     else:
+        from litequeue.api import logs
         from litequeue.crontab.runner import run_crontab
 
-        output.log_to_stderr()
+        logs.to_stderr()
         run_crontab(file, database=db, system=system, tz=tz)
 
 

@@ -12,6 +12,7 @@ from litequeue.cli.arguments import JOB_ID, KEY, NAME, SECONDS, examples
 from litequeue.cli.output import cell, clipped, verbatim
 from litequeue.model import checks
 from litequeue.model.durations import relative, roughly
+from litequeue.model.options import DEFAULT
 from litequeue.model.text import printable
 from litequeue.model.values import ErrorInfo, JobInfo, Progress, State
 
@@ -158,7 +159,7 @@ def _fields(job: JobInfo, now: datetime) -> Iterator[tuple[str, object]]:
         return f"{instant.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC ({relative(instant, now)})"
 
     yield "Queue", job.queue
-    yield "Namespace", None if job.namespace == "default" else job.namespace
+    yield "Namespace", None if job.namespace == DEFAULT else job.namespace
     yield "Priority", job.priority or None
     yield "Key", job.key
     yield "Schedule", job.schedule

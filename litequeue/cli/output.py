@@ -1,9 +1,7 @@
-"""How every command prints: tables, JSON and the log. Users' text always stays text."""
+"""How every command prints: as text, tables or JSON. Users' text always stays text."""
 
 import json
-import logging
 import shlex
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, is_dataclass
 from datetime import UTC, datetime
@@ -11,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from litequeue.model.options import DEFAULT
 from litequeue.model.text import printable
 
 if TYPE_CHECKING:
@@ -19,14 +18,14 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 
-def _plain(value: Any) -> Any:
+def as_plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.astimezone(UTC).isoformat()
     return asdict(value) if is_dataclass(value) and not isinstance(value, type) else str(value)
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(value, default=_plain, indent=2))
+    click.echo(json.dumps(value, default=as_plain, indent=2))
 
 
 def cell(value: object, style: str = "") -> "Text":
@@ -89,48 +88,6 @@ def suggestion(command: str, database: str, *words: object) -> "Text":
     return verbatim(f"  $ {printable(line)}", "cyan")
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def qualified(namespace: str, name: str) -> str:
     """The name of a queue or a schedule, with its namespace unless that is the default."""
-    return name if namespace == "default" else f"{namespace}/{name}"
-
-
-class _TextLog(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record), keep="\n\t")
-
-
-class _JsonLog(logging.Formatter):
-    _STANDARD = frozenset([*vars(logging.makeLogRecord({})), "message", "asctime"])
-
-    def format(self, record: logging.LogRecord) -> str:
-        line = {
-            "time": datetime.fromtimestamp(record.created, UTC),
-            "level": record.levelname,
-            "logger": record.name,
-            "message": record.getMessage(),
-        }
-        for name, value in vars(record).items():
-            if name not in self._STANDARD:
-                line.setdefault(name, value)
-        if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(line, default=_plain, skipkeys=True)
-
-
-def log_to_stderr(*, as_json: bool = False) -> None:
-    """Shows our log. Handlers and a level that the application has set up stay."""
-    root, ours = logging.getLogger(), logging.getLogger("litequeue")
-    ours.setLevel(ours.level or logging.INFO)
-    handler = logging.StreamHandler()
-    if as_json:
-        handler.setFormatter(_JsonLog())
-        # Whatever reads the stream expects JSON on every line.
-        others = [each for each in root.handlers if getattr(each, "stream", None) is not sys.stderr]
-        root.handlers = [*others, handler]
-    else:
-        handler.setFormatter(_TextLog("%(asctime)s %(levelname)s %(message)s"))
-        logging.basicConfig(handlers=[handler])
+    return name if namespace == DEFAULT else f"{namespace}/{name}"

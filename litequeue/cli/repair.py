@@ -7,9 +7,10 @@ import click
 
 from litequeue.cli import arguments
 from litequeue.cli.arguments import JOB_ID, NAME, examples, opened
-from litequeue.cli.output import count, qualified, say
+from litequeue.cli.output import qualified, say
 from litequeue.model.errors import DuplicateJob, InvalidValue, JobNotFound, LiteQueueError
-from litequeue.model.text import printable
+from litequeue.model.options import DEFAULT
+from litequeue.model.text import count, printable
 from litequeue.model.values import State
 
 if TYPE_CHECKING:
@@ -69,11 +70,12 @@ def retry(db: str, ids: tuple[int, ...], dead: bool, **scope: str | None) -> Non
 def _retry_dead(
     lq: "LiteQueue", queue: str | None, task: str | None, namespace: str | None
 ) -> None:
+    from litequeue.api.overview import queues_in
+
     before = retried = 0
-    for each in lq.queues():
-        if queue in (None, each.name) and namespace in (None, each.namespace):
-            before += lq.stats(queue=each.name, task=task, namespace=each.namespace).dead
-            retried += each.retry_dead(task=task)
+    for each in queues_in(lq, namespace, queue):
+        before += lq.stats(queue=each.name, task=task, namespace=each.namespace).dead
+        retried += each.retry_dead(task=task)
     say(f"Retried {count(retried, 'dead job')}.")
     if before > retried:
         raise click.ClickException(
@@ -118,7 +120,7 @@ def _complete_queue(ctx: click.Context, _: click.Parameter, start: str) -> list[
 
 _queue = click.argument("name", metavar="QUEUE", type=NAME, shell_complete=_complete_queue)
 _namespace = click.option(
-    "--namespace", type=NAME, default="default", help="The queue's namespace, if it has one."
+    "--namespace", type=NAME, default=DEFAULT, help="The queue's namespace, if it has one."
 )
 
 

@@ -8,6 +8,7 @@ from litequeue.cli import arguments, output
 from litequeue.cli.arguments import NAME
 from litequeue.cli.output import cell, qualified, say
 from litequeue.model.durations import relative
+from litequeue.model.options import DEFAULT
 from litequeue.model.values import ScheduleInfo
 
 
@@ -39,7 +40,7 @@ def schedules(
     """
     if sum(map(bool, (pause, resume, run_now, as_json))) > 1:
         raise click.UsageError("Give only one of --pause, --resume, --run-now and --json.")
-    stored, home = arguments.opened(db).schedules, namespace or "default"
+    stored, home = arguments.opened(db).schedules, namespace or DEFAULT
     if pause:
         stored.pause(pause, namespace=home)
         say(f"Paused {qualified(home, pause)}.")

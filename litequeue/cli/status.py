@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import click
 
 from litequeue.cli import arguments, output
-from litequeue.cli.output import cell, count
+from litequeue.cli.output import cell
 from litequeue.model.durations import relative, roughly
+from litequeue.model.text import count
 from litequeue.model.values import State, Stats, WorkerInfo
 
 if TYPE_CHECKING:

@@ -5,8 +5,7 @@ import reprlib
 import shutil
 from dataclasses import dataclass
 
-from litequeue.crontab.entry import REBOOT
-from litequeue.model.cron_syntax import five_fields, wrong_count
+from litequeue.model.cron_syntax import REBOOT, five_fields, wrong_count
 from litequeue.model.errors import InvalidValue
 
 _DAY = "(?:sun|mon|tue|wed|thu|fri|sat)"

@@ -37,7 +37,7 @@ def open_queue(crontab: str, database: str | None) -> LiteQueue:
         os.umask(umask)
 
 
-def register_folder(crontab: str, location: str) -> Path:
+def pid_folder(crontab: str, location: str) -> Path:
     """Beside a database file, where every runner looks, or else in the state folder."""
     if os.path.isabs(location):
         return Path(f"{location}-{label(crontab)}")

@@ -9,12 +9,10 @@ from litequeue.crontab import accounts, places, processes
 from litequeue.crontab.entry import Entry
 from litequeue.crontab.parse import read_crontab
 from litequeue.crontab.tasks import CrontabTasks
+from litequeue.model import checks
 from litequeue.model.errors import LiteQueueError
-from litequeue.model.text import printable
+from litequeue.model.text import count, printable
 from litequeue.worker.report import log
-
-# Threads start only when needed, so with the most that a pool allows no entry waits for one.
-_THREADS = 10_000
 
 
 def run_crontab(path: str, *, database: str | None, system: bool, tz: str | None) -> None:
@@ -31,8 +29,8 @@ def run_crontab(path: str, *, database: str | None, system: bool, tz: str | None
 
     def load(entries: tuple[Entry, ...]) -> None:
         tasks.sync(entries)
-        count = "1 entry" if len(entries) == 1 else f"{len(entries)} entries"
-        log.info("%s", printable(f"Loaded {count} from {path} into {lq._binding.db.location}"))
+        loaded = count(len(entries), "entry", "entries")
+        log.info("%s", printable(f"Loaded {loaded} from {path} into {lq._binding.db.location}"))
 
     entries = read()
     with places.open_queue(path, database) as lq:
@@ -41,12 +39,13 @@ def run_crontab(path: str, *, database: str | None, system: bool, tz: str | None
         tasks = CrontabTasks(lq, path)
         load(entries)  # Before the worker starts, which would fire the entries that are gone.
         tasks.enqueue_at_boot()
-        tasks.register.end_leftovers()
+        tasks.pid_files.end_leftovers()
         threading.Thread(
             target=_reload_on, args=[hangups, lambda: load(read())], name="reload", daemon=True
         ).start()
         try:
-            lq.run(threads=_THREADS)
+            # Threads start only when needed, so with the most that may be, no entry waits for one.
+            lq.run(threads=checks.MOST_THREADS)
         finally:
             # `run` has only signalled the jobs that it gave up on. Stay to see their groups end.
             lq.stop(interrupt=True, timeout=processes.GRACE + 2)

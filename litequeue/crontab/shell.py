@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from litequeue.crontab import processes
 from litequeue.crontab.accounts import SH, surroundings
 from litequeue.crontab.output import Output
-from litequeue.crontab.register import Record
+from litequeue.crontab.pid_files import PidFile
 from litequeue.model.errors import LiteQueueError
 from litequeue.worker.current import current_job
 
@@ -41,11 +41,11 @@ class CommandFailed(LiteQueueError):
     """The message tells how the command ended, and then holds the end of its output."""
 
 
-def run(command: Command, record: Record) -> str:
+def run(command: Command, pid_file: PidFile) -> str:
     """Returns the end of the output. Raises `CommandFailed` unless the shell exits with 0."""
     output = Output(f"job {current_job().id} {command.name}")
     options = surroundings(command.user, command.env)
-    with record.lock() as lock:
+    with pid_file.lock() as lock:
         shell = subprocess.Popen(
             [SH, "-c", _GATE, options["env"]["SHELL"] or SH, command.text],
             stdin=subprocess.PIPE,
@@ -59,7 +59,7 @@ def run(command: Command, record: Record) -> str:
     with shell:
         pipes = _Pipes(shell, f"\n{command.stdin or ''}".encode(), output)
         try:
-            record.write(shell.pid)
+            pid_file.write(shell.pid)
             while shell.poll() is None and not current_job().interrupted:
                 pipes.pump()
         finally:

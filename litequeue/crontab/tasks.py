@@ -12,10 +12,11 @@ from litequeue.api import schedules
 from litequeue.api.front import LiteQueue
 from litequeue.api.task import Task
 from litequeue.crontab import places, processes, shell
-from litequeue.crontab.entry import REBOOT, Entry
-from litequeue.crontab.register import Register
+from litequeue.crontab.entry import Entry
+from litequeue.crontab.pid_files import PidFiles
 from litequeue.crontab.shell import Command
 from litequeue.model import clock
+from litequeue.model.cron_syntax import REBOOT
 from litequeue.model.errors import DuplicateJob
 from litequeue.model.options import DEFAULT
 from litequeue.model.schedule import Schedule
@@ -35,7 +36,7 @@ class CrontabTasks:
 
     def __init__(self, lq: LiteQueue, path: str) -> None:
         self._lq, self._db, self._label = lq, lq._binding.db, places.label(path)
-        self.register = Register(places.register_folder(path, self._db.location))
+        self.pid_files = PidFiles(places.pid_folder(path, self._db.location))
         self._at_boot: list[Entry] = []
         name = f"crontab.{self._label}"
         alert = lq.task(self._alert, name=f"{name}.on_dead", queue=QUEUE)
@@ -104,7 +105,7 @@ class CrontabTasks:
 
     def _run(self, command: Command) -> str:
         job = current_job()
-        self.register.end_leftovers(command.name, job.id)
+        self.pid_files.end_leftovers(command.name, job.id)
         if not self._still_wanted(command):
             log.info("job %s is of a removed entry or an earlier boot, so it is cancelled.", job.id)
             assert job.id is not None
@@ -117,12 +118,12 @@ class CrontabTasks:
         arguments: Any = dead.arguments
         failed = msgspec.convert(arguments["command"], Command)
         name, report = f"{failed.name} on_dead", _report(failed, dead)
-        self.register.end_leftovers(name, current_job().id)
+        self.pid_files.end_leftovers(name, current_job().id)
         return self._execute(replace(failed, name=name, text=failed.on_dead or "", stdin=report))
 
     def _execute(self, command: Command) -> str:
-        with self.register.record(command.name, current_job().id) as record:
-            return shell.run(command, record)
+        with self.pid_files.create(command.name, current_job().id) as pid_file:
+            return shell.run(command, pid_file)
 
 
 def _command(entry: Entry, boot: str | None = None) -> Command:

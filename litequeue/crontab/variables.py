@@ -3,11 +3,12 @@
 import re
 import reprlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
+from litequeue.model.checks import NAME_LENGTH
 from litequeue.model.durations import parse_duration
 from litequeue.model.errors import InvalidValue
-from litequeue.model.slots import MISSED_POLICIES
+from litequeue.model.schedule import Missed, Overlap
 from litequeue.model.zones import find_zone
 
 NAME = "LITEQUEUE_NAME"
@@ -39,8 +40,8 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 
 
 def _name(text: str) -> str:
-    if len(text) > 200 or not text.isprintable():
-        raise InvalidValue("a name must be at most 200 printable characters")
+    if len(text) > NAME_LENGTH or not text.isprintable():
+        raise InvalidValue(f"a name must be at most {NAME_LENGTH} printable characters")
     return text
 
 
@@ -50,8 +51,8 @@ _OPTIONS: dict[str, tuple[str, Callable[[str], object]]] = {
     "LITEQUEUE_RETRIES": ("retries", _retries),
     "LITEQUEUE_TIMEOUT": ("timeout", _limit),
     "LITEQUEUE_EXPIRES": ("expires", _limit),
-    "LITEQUEUE_MISSED": ("missed", _one_of(*MISSED_POLICIES)),
-    "LITEQUEUE_OVERLAP": ("overlap", _one_of("skip", "allow")),
+    "LITEQUEUE_MISSED": ("missed", _one_of(*get_args(Missed))),
+    "LITEQUEUE_OVERLAP": ("overlap", _one_of(*get_args(Overlap))),
     "LITEQUEUE_ON_DEAD": ("on_dead", str),
     NAME: ("name", _name),
 }

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from litequeue.api.overview import queues_in
 from litequeue.api.queue import Queue
 from litequeue.dashboard import render
-from litequeue.dashboard.render import count
 from litequeue.dashboard.visit import Visit
 from litequeue.model import checks
 from litequeue.model.errors import InvalidValue
+from litequeue.model.text import count
 from litequeue.model.values import State
 
 Action = Callable[[Visit], str]
@@ -64,12 +65,7 @@ def _queues(visit: Visit, *filters: str) -> list[Queue]:
     # To pass over a misspelt filter would be to act on more jobs than were meant.
     for name in visit.query.keys() - {"back", *visit.scope, *filters}:
         raise InvalidValue(f"{reprlib.repr(name)} is not a filter here, so nothing was changed.")
-    wanted = visit.query.get("queue")
-    return [
-        queue
-        for queue in visit.lq.queues()
-        if visit.namespace in (None, queue.namespace) and wanted in (None, queue.name)
-    ]
+    return queues_in(visit.lq, visit.namespace, visit.query.get("queue"))
 
 
 def pause_queue(visit: Visit) -> str:

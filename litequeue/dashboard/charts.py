@@ -44,7 +44,7 @@ class Chart:
 
 
 def merge(minute: datetime, entries: Sequence[Activity]) -> Activity:
-    """Several minutes as one, with each mean weighted by its attempts."""
+    """Several entries as one, with each mean weighted by its attempts."""
     attempts = sum(each.succeeded + each.failed for each in entries) or 1
     return Activity(
         minute,

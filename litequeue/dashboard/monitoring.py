@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from starlette.responses import PlainTextResponse, Response
 
 from litequeue.api.front import LiteQueue
-from litequeue.api.overview import overview, probe
+from litequeue.api.overview import activity_by_queue, overview, probe
 from litequeue.dashboard.charts import merge
 from litequeue.dashboard.visit import Visit
 from litequeue.model import clock
@@ -39,7 +39,8 @@ class _Figures(Collector):
         self._lq = lq
 
     def collect(self) -> Iterator[Metric]:
-        seen, since = overview(self._lq), clock.to_datetime(clock.now() - 5 * clock.MINUTE)
+        seen = overview(self._lq)
+        recent = activity_by_queue(self._lq, clock.now() - 5 * clock.MINUTE)
         jobs = _gauge("jobs", "Jobs by state.", "state")
         age = _gauge("oldest_ready_age_seconds", "How long the oldest ready job has been due.")
         paused = _gauge("queue_paused", "1 if the queue is paused.")
@@ -60,10 +61,10 @@ class _Figures(Collector):
             paused.add_metric(labels, queue.paused)
             for name, total in totals.items():
                 total.add_metric(labels, getattr(queue.stats, f"total_{name}"))
-            recent = self._lq.activity(since=since, namespace=queue.namespace, queue=queue.name)
-            merged = merge(since, recent)
-            for name, time in times.items() if recent else ():
-                time.add_metric(labels, getattr(merged, name))
+        for names, entries in recent.items():
+            merged = merge(entries[0].minute, entries)
+            for name, time in times.items():
+                time.add_metric(names, getattr(merged, name))
         causes: Counter[tuple[str, str, str]] = Counter()
         for holdup in seen.holdups:
             causes[holdup.namespace, holdup.queue, holdup.cause] += holdup.ready

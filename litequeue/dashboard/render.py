@@ -18,15 +18,11 @@ from starlette.responses import HTMLResponse, Response
 from litequeue.dashboard.visit import Visit
 from litequeue.model import clock
 from litequeue.model.durations import relative, roughly
-from litequeue.model.text import printable, storable
+from litequeue.model.text import count, printable, storable
 from litequeue.model.values import State
 
 _NOTICE = "litequeue_notice"
 _ASSETS = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _text(value: object) -> object:

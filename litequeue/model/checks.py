@@ -17,6 +17,7 @@ INT64 = 2**63 - 1
 # Both fit an index entry of either database, at four bytes a character.
 NAME_LENGTH = 200
 KEY_LENGTH = 500
+MOST_THREADS = 10_000
 
 
 def _shown(value: object) -> str:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from litequeue.model import clock, zones
-from litequeue.model.cron_syntax import five_fields
+from litequeue.model.cron_syntax import REBOOT, five_fields
 from litequeue.model.errors import InvalidType, InvalidValue
 
 
@@ -60,7 +60,7 @@ def describe(expr: str) -> str:
     """An expression or macro in English, such as "At 02:30 every day"."""
     from cronsim import CronSim
 
-    if isinstance(expr, str) and expr.strip().lower() == "@reboot":
+    if isinstance(expr, str) and expr.strip().lower() == REBOOT:
         return "Once after each boot"
     return CronSim(checked(expr), zones.wall_to_datetime(0)).explain()
 

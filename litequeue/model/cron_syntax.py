@@ -10,6 +10,7 @@ from functools import lru_cache
 
 from litequeue.model.errors import InvalidValue
 
+REBOOT = "@reboot"
 MACROS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -122,7 +123,7 @@ def wrong_count(count: int) -> str:
 
 
 def _macro(word: str) -> str:
-    if word.lower() == "@reboot":
+    if word.lower() == REBOOT:
         raise InvalidValue("@reboot has no times, and works only in a crontab file")
     if word.lower() not in MACROS:
         raise InvalidValue(f"unknown macro {reprlib.repr(word)}; use one of {', '.join(MACROS)}")

@@ -5,13 +5,12 @@ import reprlib
 from datetime import datetime
 from decimal import Decimal
 
-from litequeue.model import clock
+from litequeue.model import checks, clock
 from litequeue.model.errors import InvalidValue
 
 _UNITS = {"d": clock.DAY, "h": clock.HOUR, "m": clock.MINUTE, "s": clock.SECOND}
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
 _DURATION = re.compile("".join(rf"(?:({_NUMBER}) ?{unit} ?)?" for unit in _UNITS))
-_LONGEST = 36_500 * clock.DAY
 
 
 def parse_duration(text: str) -> int:
@@ -24,7 +23,7 @@ def parse_duration(text: str) -> int:
         )
     counts = zip(match.groups("0"), _UNITS.values(), strict=True)
     duration = round(sum(Decimal(count) * unit for count, unit in counts))
-    if duration > _LONGEST:
+    if duration > checks.LONGEST:
         raise InvalidValue(f"{reprlib.repr(text)} is too long; write at most 100 years (36500d)")
     return duration
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import get_args
 
 from litequeue.model import clock, rules
 from litequeue.model.errors import InvalidValue
+from litequeue.model.schedule import Missed
 from litequeue.model.when import When
 
-MISSED_POLICIES = ("once", "all", "skip")
 #: A slot that is later than this is missed.
 GRACE = 60 * clock.SECOND
 #: The most runs that `missed="all"` makes up for at once.
@@ -35,7 +36,7 @@ def plan(when: When, *, anchor: int, last: int, now: int, missed: str) -> Plan:
     With `missed="once"` there is one run, for the latest slot: if that one is on time, it also
     stands for those missed before it. Raises `InvalidValue` if `when` cannot be followed.
     """
-    if missed not in MISSED_POLICIES:
+    if missed not in get_args(Missed):
         raise InvalidValue(f"missed must be 'once', 'all' or 'skip', not {missed!r}")
     if last - now >= MAX_CLOCK_WAIT:
         last = now

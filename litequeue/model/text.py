@@ -1,4 +1,4 @@
-"""Makes users' text safe to store and to print."""
+"""Makes users' text safe to store and to print, and puts things into words."""
 
 import traceback
 
@@ -27,6 +27,10 @@ def printable(text: str, keep: str = "") -> str:
 def excerpt(text: str, longest: int = 300) -> str:
     """The start of a text, fit for one line of a message."""
     return printable(text[:longest]) + ("..." if len(text) > longest else "")
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
 def describe(error: BaseException) -> ErrorInfo:

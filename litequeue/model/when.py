@@ -8,10 +8,9 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from litequeue.model import clock, cron, rules, zones
+from litequeue.model import checks, clock, cron, rules, zones
 from litequeue.model.errors import InvalidValue
 
-_LONGEST = timedelta(days=36_500)
 _decoder = msgspec.json.Decoder(rules.Rule)
 
 
@@ -90,7 +89,7 @@ class When:
 
 def _period(duration: float | timedelta) -> int:
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if not 1 / clock.SECOND <= seconds <= _LONGEST.total_seconds():
+    if not 1 / clock.SECOND <= seconds <= checks.LONGEST / clock.SECOND:
         raise InvalidValue(
             f"a schedule's duration must be positive and at most 100 years, not {duration!r}"
         )

@@ -1,11 +1,12 @@
 """Per-minute figures on the attempts that ended."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from sqlalchemy import func, literal_column, select
 
 from litequeue.model import clock
-from litequeue.model.options import Scope
+from litequeue.model.options import Lane, Scope
 from litequeue.model.transitions import Ending, Outcome
 from litequeue.model.values import Activity
 from litequeue.store import lanes
@@ -28,18 +29,16 @@ _ADD = InsertRows(
     f"ON CONFLICT (minute, lane, shard) DO UPDATE SET {', '.join(_MERGES)}",
     shard=SHARD,
 )
-_READ = Statement(
-    select(
-        activity.c.minute,
-        # As floats, because waits of years could overflow an integer sum.
-        *(func.sum(activity.c[name] * literal_column("1.0")) for name in _SUMS),
-        *(func.max(activity.c[name]) for name in _PEAKS),
-    )
+# As floats, because waits of years could overflow an integer sum.
+_MERGED = select(
+    *(func.sum(activity.c[name] * literal_column("1.0")) for name in _SUMS),
+    *(func.max(activity.c[name]) for name in _PEAKS),
     # The addition keeps SQLite from seeking every lane in every minute.
-    .where(activity.c.minute >= p.since, among(activity.c.lane + 0))
-    .group_by(activity.c.minute)
-    .order_by(activity.c.minute)
+).where(activity.c.minute >= p.since, among(activity.c.lane + 0))
+_BY_MINUTE = Statement(
+    _MERGED.add_columns(activity.c.minute).group_by(activity.c.minute).order_by(activity.c.minute)
 )
+_BY_LANE = Statement(_MERGED.add_columns(activity.c.lane).group_by(activity.c.lane))
 # A job can be due in the year 1. Its wait is capped, so that the sums fit in 64 bits.
 _LONGEST_WAIT = 30 * clock.DAY
 
@@ -66,21 +65,31 @@ def _clamped(spans: list[int]) -> list[int]:
     return [min(max(span, 0), _LONGEST_WAIT) for span in spans]
 
 
-def read(tx: Transaction, scope: Scope, since: int) -> list[Activity]:
-    ids = to_json(list(lanes.in_scope(tx, scope)))
-    entries = []
-    for minute, *figures in tx.all(_READ, ids=ids, since=since - since % clock.MINUTE):
-        succeeded, failed, sum_wait, sum_run, max_wait, max_run = map(float, figures)
-        per_attempt = (succeeded + failed) * clock.SECOND
-        entries.append(
-            Activity(
-                clock.to_datetime(minute),
-                int(succeeded),
-                int(failed),
-                sum_wait / per_attempt,
-                max_wait / clock.SECOND,
-                sum_run / per_attempt,
-                max_run / clock.SECOND,
-            )
-        )
-    return entries
+def by_minute(tx: Transaction, scope: Scope, since: int) -> list[Activity]:
+    rows = _read(tx, _BY_MINUTE, lanes.in_scope(tx, scope), since)
+    return [_entry(minute, figures) for *figures, minute in rows]
+
+
+def by_lane(tx: Transaction, scope: Scope, since: int) -> dict[Lane, Activity]:
+    """Each active lane's minutes as one."""
+    named = lanes.in_scope(tx, scope)
+    rows = _read(tx, _BY_LANE, named, since)
+    return {named[lane]: _entry(since, figures) for *figures, lane in rows}
+
+
+def _read(tx: Transaction, statement: Statement, lane_ids: Iterable[int], since: int) -> list[Any]:
+    return tx.all(statement, ids=to_json(list(lane_ids)), since=since - since % clock.MINUTE)
+
+
+def _entry(minute: int, figures: list[Any]) -> Activity:
+    succeeded, failed, sum_wait, sum_run, max_wait, max_run = map(float, figures)
+    per_attempt = (succeeded + failed) * clock.SECOND
+    return Activity(
+        clock.to_datetime(minute),
+        int(succeeded),
+        int(failed),
+        sum_wait / per_attempt,
+        max_wait / clock.SECOND,
+        sum_run / per_attempt,
+        max_run / clock.SECOND,
+    )

@@ -7,7 +7,7 @@ import pytest
 
 from litequeue.crontab import shell
 from litequeue.crontab.output import LINE, Output
-from litequeue.crontab.register import Register
+from litequeue.crontab.pid_files import PidFiles
 from litequeue.crontab.shell import Command, CommandFailed
 
 
@@ -16,8 +16,8 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
 
     def run(text, stdin=None, user=None, **env):
-        with Register(tmp_path / "register").record("entry", 1) as record:
-            return shell.run(Command("entry", text, stdin, user, env), record)
+        with PidFiles(tmp_path / "pids").create("entry", 1) as pid_file:
+            return shell.run(Command("entry", text, stdin, user, env), pid_file)
 
     return run
 

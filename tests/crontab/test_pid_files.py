@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from litequeue.crontab import processes
+from litequeue.crontab.pid_files import PidFiles
 from litequeue.crontab.processes import identity
-from litequeue.crontab.register import Register
 from tests.crontab.rig import HOLD
 from tests.support import WAIT, until
 
@@ -21,7 +21,7 @@ WATCHFUL = (
 @pytest.mark.parametrize(
     "instant",
     [
-        "register.Record.write = die",
+        "pid_files.PidFile.write = die",
         "shell._Pipes.pump = die",
         "pump = shell._Pipes.pump; shell._Pipes.pump = lambda self: (pump(self), die())",
     ],
@@ -29,7 +29,7 @@ WATCHFUL = (
 )
 def test_a_kill_while_a_command_starts_leaves_one_copy(rig, instant):
     rig.write(f"@reboot {WATCHFUL}\n")
-    patch = "from litequeue.crontab import register, shell\n"
+    patch = "from litequeue.crontab import pid_files, shell\n"
     patch += f"die = lambda *_: os.kill(os.getpid(), 9)\n{instant}"
     assert rig.spawn(patch=patch).wait(WAIT) == -signal.SIGKILL
     copies = 2 if "pump(self)" in instant else 1
@@ -93,7 +93,7 @@ def test_a_process_that_only_has_the_same_pid_is_left_alone(
             patch.setattr(processes, "boot", lambda: "an earlier boot")
         known = identity(sleeper.pid if recorded == "another boot" else os.getpid())
     (tmp_path / "entry.1.1.dead").write_text(f"{sleeper.pid} {known}")
-    Register(tmp_path).end_leftovers()
+    PidFiles(tmp_path).end_leftovers()
     assert sleeper.poll() is None
     assert list(tmp_path.iterdir()) == []
 
@@ -104,11 +104,11 @@ def test_a_live_runners_command_is_ended_only_for_its_own_job(
 ):
     if source == "ps":
         monkeypatch.setattr(processes, "_PROC", tmp_path / "missing")
-    register = Register(tmp_path)
-    with register.record("entry", 7) as record:
-        record.write(sleeper.pid)
-        register.end_leftovers()
-        register.end_leftovers("entry", 8)
+    pid_files = PidFiles(tmp_path)
+    with pid_files.create("entry", 7) as pid_file:
+        pid_file.write(sleeper.pid)
+        pid_files.end_leftovers()
+        pid_files.end_leftovers("entry", 8)
         assert sleeper.poll() is None
-        register.end_leftovers("entry", 7)
+        pid_files.end_leftovers("entry", 7)
         assert sleeper.poll() == -signal.SIGTERM

@@ -16,7 +16,7 @@ from litequeue.crontab import processes
 from litequeue.worker.report import log
 
 
-class Register:
+class PidFiles:
     """A file is named `ENTRY.JOB.PID.IDENTITY`, after its runner, and holds the shell's two."""
 
     def __init__(self, folder: Path) -> None:
@@ -24,12 +24,12 @@ class Register:
         self._runner = f"{os.getpid()}.{processes.identity(os.getpid())}"
 
     @contextmanager
-    def record(self, entry: str, job_id: int | None) -> Iterator["Record"]:
+    def create(self, entry: str, job_id: int | None) -> Iterator["PidFile"]:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = self._folder / f"{processes.digest(entry)}.{job_id}.{self._runner}"
         path.touch()
         try:
-            yield Record(path)
+            yield PidFile(path)
         finally:
             path.unlink(missing_ok=True)
 
@@ -37,7 +37,7 @@ class Register:
         """Ends the commands of dead runners, of one entry or all, and earlier ones of this job."""
         prefix = "*" if entry is None else processes.digest(entry)
         left = [path for path in self._folder.glob(f"{prefix}.*.*.*") if _left(path, job_id)]
-        groups = [group for path in left if (group := Record(path).group())]
+        groups = [group for path in left if (group := PidFile(path).group())]
         for group in groups:
             log.warning("Ending process group %d, which an earlier runner left behind.", group)
         processes.end_groups(groups)
@@ -51,7 +51,7 @@ def _left(path: Path, job_id: int | None) -> bool:
     return job == str(job_id) or not pid.isdigit() or processes.identity(int(pid)) != identity
 
 
-class Record:
+class PidFile:
     def __init__(self, path: Path) -> None:
         self._path = path
 
