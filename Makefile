@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test lint coverage torture soak bench oldest lock runtime dev
@@ -47,10 +49,7 @@ lock: dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
 		--no-header --no-annotate pyproject.toml -o requirements.lock
 
-# Tests start hundreds of processes, and each would compile the package again wherever Python is
-# told not to write bytecode.
 runtime: $(VENV)/.runtime
-	@$(BIN)/python -m compileall -q litequeue
 
 dev: runtime $(VENV)/.dev
 

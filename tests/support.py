@@ -15,11 +15,12 @@ WAIT = 30
 
 
 def until(condition, timeout=WAIT):
-    """Polls until `condition()` is true, and returns its value."""
-    deadline = time.clock_gettime(time.CLOCK_MONOTONIC) + timeout  # freezegun leaves this alone.
+    """Polls until `condition()` is true, less often as time passes, and returns its value."""
+    began = time.clock_gettime(time.CLOCK_MONOTONIC)  # freezegun leaves this alone.
     while not (value := condition()):
-        assert time.clock_gettime(time.CLOCK_MONOTONIC) < deadline, "The condition never held."
-        time.sleep(0.005)
+        waited = time.clock_gettime(time.CLOCK_MONOTONIC) - began
+        assert waited < timeout, "The condition never held."
+        time.sleep(min(0.005 + waited / 10, 0.05))
     return value
 
 
@@ -39,7 +40,7 @@ def note(*words):
 
 def wait_for(flag):
     while not (HERE / flag).exists():
-        time.sleep(0.005)
+        time.sleep(0.02)
 
 '''
 
