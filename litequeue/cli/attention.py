@@ -14,7 +14,7 @@ from litequeue.cli.jobs import headline
 from litequeue.cli.output import cell, clipped, qualified, suggestion
 from litequeue.model.durations import relative
 from litequeue.model.options import DEFAULT
-from litequeue.model.text import count
+from litequeue.model.text import count, title
 from litequeue.model.values import JobInfo, State
 
 Notice = list[RenderableType]
@@ -38,7 +38,7 @@ def notices(lq: LiteQueue, db: str, view: Overview, now: datetime) -> Iterator[N
     yield from _schedules(lq, db, now)
 
 
-def _title(text: str, style: str = "yellow") -> RenderableType:
+def _heading(text: str, style: str = "yellow") -> RenderableType:
     return cell(text, f"bold {style}")
 
 
@@ -58,13 +58,13 @@ def _waiting(db: str, view: Overview) -> Iterator[Notice]:
     for (namespace, queue, message), group in list(groups.items())[:_MOST]:
         jobs = count(sum(each.ready for each in group), "job")
         tasks = _some([each.task for each in group])
-        notice = [_title(f"{jobs} waiting in {qualified(namespace, queue)}: {tasks}")]
+        notice = [_heading(f"{jobs} waiting in {qualified(namespace, queue)}: {tasks}")]
         notice.append(_detail(message))
         if group[0].cause == "paused":
             notice.append(suggestion("resume", db, queue, *in_namespace(namespace)))
         yield notice
     if len(groups) > _MOST:
-        yield [_title(f"And {len(groups) - _MOST:,} more like these. --json lists them all.")]
+        yield [_heading(f"And {len(groups) - _MOST:,} more like these. --json lists them all.")]
 
 
 def _running(db: str, view: Overview) -> Iterator[Notice]:
@@ -72,12 +72,12 @@ def _running(db: str, view: Overview) -> Iterator[Notice]:
     unexplained = view.totals.ready - sum(each.ready for each in view.holdups)
     if running and not view.workers:
         yield [
-            _title(f"{count(running, 'job')} left running by a worker that has died"),
+            _heading(f"{count(running, 'job')} left running by a worker that has died"),
             _detail("The next worker to start takes over at once."),
         ]
     elif unexplained and running >= threads:
         yield [
-            _title(f"{count(unexplained, 'job')} waiting for a free thread"),
+            _heading(f"{count(unexplained, 'job')} waiting for a free thread"),
             _detail("Every thread is busy. Look for stuck jobs, or add threads or workers."),
             suggestion("jobs", db, "--state", "running"),
         ]
@@ -87,14 +87,18 @@ def _newest(lq: LiteQueue, queue: QueueOverview, state: State, limit: int) -> li
     return lq.jobs(state=state, queue=queue.name, namespace=queue.namespace, limit=limit)
 
 
+def _name(job: JobInfo) -> str:
+    return f"job {job.id}, {title(job.task, job.schedule)}"
+
+
 def _retrying(lq: LiteQueue, db: str, queue: QueueOverview, now: datetime) -> Iterator[Notice]:
     sample = _newest(lq, queue, State.SCHEDULED, _SAMPLE)
     if failed := [job for job in sample if job.history and job.error]:
         job, name = failed[0], qualified(queue.namespace, queue.name)
         jobs = f"{'At least ' if len(sample) == _SAMPLE else ''}{count(len(failed), 'job')}"
         yield [
-            _title(f"{jobs} in {name} failed, and will be retried"),
-            _detail(f"Newest: job {job.id}, {job.task}, due again {relative(job.due_at, now)}"),
+            _heading(f"{jobs} in {name} failed, and will be retried"),
+            _detail(f"Newest: {_name(job)}, due again {relative(job.due_at, now)}"),
             clipped(f"  {headline(job.error)}"),
             suggestion("show", db, job.id),
         ]
@@ -107,8 +111,8 @@ def _dead(lq: LiteQueue, db: str, queue: QueueOverview, now: datetime) -> Iterat
         shared = any(q.name == queue.name and q.namespace != DEFAULT for q in lq.queues())
         scope = ["--queue", queue.name, *(["--namespace", queue.namespace] if shared else [])]
         yield [
-            _title(f"{count(queue.stats.dead, 'dead job')} in {name}", "red"),
-            _detail(f"Newest: job {job.id}, {job.task}, {relative(job.finished_at or now, now)}"),
+            _heading(f"{count(queue.stats.dead, 'dead job')} in {name}", "red"),
+            _detail(f"Newest: {_name(job)}, {relative(job.finished_at or now, now)}"),
             clipped(f"  {headline(job.error)}"),
             suggestion("show", db, job.id),
             suggestion("retry", db, "--dead", *scope),
@@ -120,7 +124,7 @@ def _schedules(lq: LiteQueue, db: str, now: datetime) -> Iterator[Notice]:
     if paused := [each for each in schedules if each.paused]:
         names = _some([qualified(each.namespace, each.name) for each in paused])
         yield [
-            _title(f"{count(len(paused), 'schedule')} paused: {names}"),
+            _heading(f"{count(len(paused), 'schedule')} paused: {names}"),
             suggestion(
                 "schedules", db, "--resume", paused[0].name, *in_namespace(paused[0].namespace)
             ),
@@ -128,7 +132,7 @@ def _schedules(lq: LiteQueue, db: str, now: datetime) -> Iterator[Notice]:
     if late := [s for s in schedules if not s.paused and s.next_at and s.next_at < now - _LATE]:
         names = _some([qualified(each.namespace, each.name) for each in late])
         yield [
-            _title(f"{count(len(late), 'schedule')} overdue: {names}"),
+            _heading(f"{count(len(late), 'schedule')} overdue: {names}"),
             _detail("A schedule fires only while a worker that has it is alive."),
             suggestion("schedules", db),
         ]

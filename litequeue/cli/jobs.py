@@ -13,7 +13,7 @@ from litequeue.cli.output import cell, clipped, verbatim
 from litequeue.model import checks
 from litequeue.model.durations import relative, roughly
 from litequeue.model.options import DEFAULT
-from litequeue.model.text import printable
+from litequeue.model.text import printable, title
 from litequeue.model.values import ErrorInfo, JobInfo, Progress, State
 
 _STYLES = {
@@ -91,7 +91,7 @@ def _row(job: JobInfo, now: datetime) -> dict[str, object]:
     return {
         "ID": job.id,
         "State": cell(job.state, _STYLES[job.state]),
-        "Task": job.task,
+        "Task": title(job.task, job.schedule),
         "Queue": output.qualified(job.namespace, job.queue),
         "When": relative(job.finished_at or started or job.due_at, now),
         "Details": clipped(details),

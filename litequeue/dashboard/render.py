@@ -18,7 +18,7 @@ from starlette.responses import HTMLResponse, Response
 from litequeue.dashboard.visit import Visit
 from litequeue.model import clock
 from litequeue.model.durations import relative, roughly
-from litequeue.model.text import count, printable, storable
+from litequeue.model.text import count, printable, storable, title
 from litequeue.model.values import State
 
 _NOTICE = "litequeue_notice"
@@ -63,7 +63,9 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(states=[state.value for state in State], versioned=_versioned)
+_templates.globals.update(
+    states=[state.value for state in State], versioned=_versioned, job_title=title
+)
 _templates.filters.update(
     counted=count,
     json=_json,
@@ -98,9 +100,9 @@ def leave_notice(visit: Visit, response: Response, notice: str) -> None:
 
 
 def problem(visit: Visit, status: int, message: str) -> Response:
-    title = HTTPStatus(status).phrase
-    detail = "The dashboard has nothing of the kind here." if message == title else message
-    return page(visit, "problem.html", status, code=status, title=title, message=detail)
+    phrase = HTTPStatus(status).phrase
+    detail = "The dashboard has nothing of the kind here." if message == phrase else message
+    return page(visit, "problem.html", status, code=status, title=phrase, message=detail)
 
 
 def asset(visit: Visit) -> Response:

@@ -33,6 +33,11 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
+def title(task: str, schedule: str | None) -> str:
+    """What to call a job. One task may serve many schedules, as for a crontab's entries."""
+    return task if schedule in (None, task) else f"{task} for {schedule}"
+
+
 def describe(error: BaseException) -> ErrorInfo:
     """Any exception as storable text, even one whose own methods raise."""
     try:

@@ -120,7 +120,7 @@ class Transition(Struct, frozen=True):
     error: ErrorInfo | None
 
 
-def cancellation(reason: str = "Cancelled on request.") -> ErrorInfo:
+def cancellation(reason: str = "On request.") -> ErrorInfo:
     return ErrorInfo("Cancelled", reason)
 
 

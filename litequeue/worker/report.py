@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from queue import SimpleQueue
 
 from litequeue.model import clock
-from litequeue.model.text import printable, storable
+from litequeue.model.text import printable, storable, title
 from litequeue.model.transitions import Ending, Stage
 from litequeue.model.values import Event, EventKind
 from litequeue.store import listing
@@ -59,7 +59,7 @@ def _log_attempt(recorded: Recorded) -> None:
     log.log(
         level,
         "job %d %s attempt %d (due %s, started %s) %s after %.3f s%s",
-        *(claim.id, printable(claim.lane.task), claim.attempt),
+        *(claim.id, printable(title(claim.lane.task, claim.schedule)), claim.attempt),
         *(each.isoformat(timespec="milliseconds") for each in (due_at, started_at)),
         *(ending.value, duration, sequel),
         extra={

@@ -65,7 +65,7 @@ def test_a_cancelled_job_is_not_revived_by_its_blockers_fate(lq, echo):
     job = echo.using(after=[good, bad]).enqueue()
     job.cancel()
     bad.delete()
-    assert (lq.run_due(), job.info().error.message) == (1, "Cancelled on request.")
+    assert (lq.run_due(), job.info().error.message) == (1, "On request.")
 
 
 def test_after_a_missing_job_is_refused(lq, echo):

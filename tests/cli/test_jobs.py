@@ -19,6 +19,14 @@ def test_rows_are_newest_first_with_an_error_or_the_arguments(lq, database):
     assert [*dead[:4], dead[5]] == ["1", "dead", "send", "emails", "OSError: no route"]
 
 
+def test_a_run_is_known_by_its_schedule_in_the_log_the_list_and_the_status(lq, database, caplog):
+    lq.schedules.add("nightly", task_of(lq, error=OSError("no route")), 3600)
+    lq.schedules.run_now("nightly")
+    lq.run_due(raise_errors=False)
+    for text in (caplog.text, ok("jobs", database), ok("status", database)):
+        assert "send for nightly" in text
+
+
 def test_long_details_are_cut_to_fit_a_terminal(lq, database):
     dead_job(lq, "shop.mail.send_receipt", OSError("x" * 5000))
     _, line = on_terminal("jobs", database).splitlines()

@@ -75,6 +75,12 @@ def test_charts_put_minutes_in_their_columns_and_weigh_means_by_attempts():
     assert run.line == "M70 100.0L70.5 100.0L71.5 100.0h.5"
 
 
+def test_a_run_is_listed_with_its_schedule(lq, client, shop):
+    lq.schedules.add("nightly", shop.send, 3600, ["di"])
+    lq.schedules.run_now("nightly")
+    assert "send for nightly" in client.get("/jobs").text
+
+
 def test_jobs_are_filtered(client, shop):
     for query, jobs in {
         "": [shop.scheduled, shop.ready, shop.dead, shop.succeeded],

@@ -1,15 +1,14 @@
-import subprocess
-import sys
 from pathlib import Path
 
 from litequeue import LiteQueue
+from tests import warm
 from tests.release.test_manual import run
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "schedules.py"
 
 
 def test_it_runs_its_delayed_and_recurring_jobs_and_ends(tmp_path):
-    output = subprocess.check_output([sys.executable, EXAMPLE], cwd=tmp_path, text=True)
+    output = warm.output(EXAMPLE, cwd=tmp_path)
     for reminder in ("stand-up", "half a second has passed", "it is time"):
         assert f"Reminder: {reminder}" in output
     assert output.count("Tick for the slot") >= 3

@@ -3,11 +3,11 @@
 import ast
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+
+from tests import warm
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,8 +20,7 @@ def code_of(page):
 def run(page, folder, *command):
     (folder / "page.py").write_text("\n".join(code_of(ROOT / page)))
     environment = os.environ | {"XDG_STATE_HOME": str(folder)}
-    words = [sys.executable, *command, "page.py"]
-    return subprocess.check_output(words, cwd=folder, env=environment, text=True)
+    return warm.output(*command, "page.py", cwd=folder, env=environment)
 
 
 def test_the_readme_program_prints_what_it_says(tmp_path):
@@ -29,8 +28,9 @@ def test_the_readme_program_prints_what_it_says(tmp_path):
 
 
 @pytest.mark.parametrize("page", ["tasks", "desktop", "web"])
-def test_a_page_runs_from_top_to_bottom_and_leaves_a_database(page, tmp_path):
-    run(f"docs/{page}.md", tmp_path)
+def test_a_page_runs_from_top_to_bottom_and_again_on_its_database(page, tmp_path):
+    for _ in range(2):
+        run(f"docs/{page}.md", tmp_path)
     assert list(tmp_path.rglob("*.db"))
 
 
