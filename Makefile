@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint coverage torture soak bench oldest lock runtime dev
+.PHONY: demo test lint repeat coverage torture soak bench oldest lock runtime dev
 
 demo: runtime
 	$(BIN)/python examples/checksums.py $(FOLDER)
@@ -20,6 +20,11 @@ lint: dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The tests 20 times over, three runs at once, so that each run has to share busy cores.
+repeat: dev
+	$(BIN)/python -m tests.machine
+	seq 20 | xargs -P 3 -I {} $(BIN)/python -m pytest -q -p no:cacheprovider $(ARGS)
 
 coverage: dev
 	$(BIN)/coverage erase

@@ -25,7 +25,7 @@ def postgres():
     """This process's own server. A test may stop or restart it."""
     from tests.postgres_server import PostgresServer
 
-    with PostgresServer() as server:
+    with PostgresServer(shared_buffers="16MB", max_connections=100) as server:
         yield server
 
 

@@ -22,7 +22,7 @@ from tests.machine import apt_install
 _CONDA_PREFIX = Path(tempfile.gettempdir(), f"litequeue-postgresql-{os.getuid()}")
 # Its input ends when the process that owns the server does, even by kill -9.
 _CLEANER = 'read _; "$0" stop -s -m immediate -D "$1/data" 2>/dev/null; rm -rf "$1"'
-_HBA = "local all postgres trust\nlocal all all scram-sha-256\n"
+_HBA = "local all postgres,+borrowers trust\nlocal all all scram-sha-256\n"
 
 
 def _installed():
@@ -52,7 +52,7 @@ def programs():
 class PostgresServer:
     """Runs from construction until `close`. Other keywords are the server's settings.
 
-    The user `postgres` needs no password, and every other user does.
+    The user `postgres` and members of the role `borrowers` need no password, and all others do.
     """
 
     def __init__(self, *, fsync=False, **settings):

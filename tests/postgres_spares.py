@@ -1,6 +1,6 @@
 """Uses a queue's PostgreSQL database again, as to make one takes longer than most tests do."""
 
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import psycopg
 from sqlalchemy import make_url
@@ -24,38 +24,37 @@ _EMPTY = ";".join(
         "SELECT setval('litequeue_lanes_id_seq', 1, false)",
     ]
 )
+_EVICT = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = %s"
 
 
 class Spares:
     def __init__(self, server):
-        self._server, self._spare = server, None
+        self._server, self._connection = server, None
+        server.execute("CREATE ROLE borrowers")
 
     @contextmanager
     def lend(self):
         """The URL of a database that has a queue's tables, as new."""
-        (url, seal), self._spare = self._spare or self._make(), None
-        yield url
-        if not self._server.running:
-            self._server.start()
-        url = self._take_back(make_url(url).database)
-        with psycopg.connect(url, autocommit=True) as connection, suppress(psycopg.Error):
-            if connection.execute(_SEAL).fetchall() == seal:
-                connection.execute(_EMPTY)
-                self._spare = url, seal
-        if not self._spare:
-            self._server.drop_database(url)
+        if not self._as_made():
+            self._make()
+        # A user for each test, so that no worker which outlives its test can reach the next.
+        user = self._server.new_name()
+        self._connection.execute(f"{_EMPTY}; CREATE USER {user} SUPERUSER IN ROLE borrowers")
+        yield self._server.url(make_url(self._url).database, user)
+        self._connection.execute(f"ALTER USER {user} NOLOGIN")
+        until(lambda: not self._connection.execute(_EVICT, [user]).fetchall())
+
+    def _as_made(self):
+        try:
+            return self._connection and self._connection.execute(_SEAL).fetchall() == self._seal
+        except psycopg.Error:  # A test has dropped a table, or restarted the server.
+            return False
 
     def _make(self):
-        LiteQueue(url := self._server.new_database()).close()
-        return url, self._server.execute(_SEAL, url)
-
-    def _take_back(self, name):
-        """Renames it, so that no worker which has outlived its test can reach the next."""
-        new = self._server.new_name()
-        evict = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
-        with psycopg.connect(self._server.url(), autocommit=True) as connection:
-            connection.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
-            until(lambda: not connection.execute(evict, [name]).fetchall())
-            connection.execute(f"ALTER DATABASE {name} RENAME TO {new}")
-            connection.execute(f"ALTER DATABASE {new} ALLOW_CONNECTIONS true")
-        return self._server.url(new)
+        if self._connection:
+            self._connection.close()
+            self._server.drop_database(self._url)
+        self._url = self._server.new_database()
+        LiteQueue(self._url).close()
+        self._connection = psycopg.connect(self._url, autocommit=True)
+        self._seal = self._connection.execute(_SEAL).fetchall()
