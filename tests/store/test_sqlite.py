@@ -169,3 +169,10 @@ def test_the_file_and_its_wal_level_off_and_dead_and_waiting_jobs_stay(make_lq, 
     assert max(files) < 15_000_000
     assert max(wals) < 3 * WAL_LIMIT
     assert (dead.info().state, waiting.info().state) == ("dead", "scheduled")
+
+
+def test_small_synced_commits_use_the_same_part_of_the_wal_again(lq, database):
+    work = lq.task(lambda: None, name="work")
+    for _ in range(800):
+        work.enqueue()
+    assert os.path.getsize(f"{database}-wal") < WAL_LIMIT / 2

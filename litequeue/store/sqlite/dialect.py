@@ -34,7 +34,7 @@ class SQLite(Database):
         self._durable, self._create = durable, create
         self._folder = WorkerFolder(path)
         self._writers = Connections(self._connect_writer, 1)
-        self._wal = Wal(path, self._connect)
+        self._wal = Wal(path, self._connect, durable)
         self._readers = Connections(self._connect_reader, 4)
         self._writer = self._writers.all[0]
         self._line = GroupCommit(self._transact, self._retry, errors.cause)
