@@ -6,10 +6,12 @@ from litequeue.api.binding import Binding
 from litequeue.api.job import Job
 from litequeue.api.task import Task, own_task
 from litequeue.model.errors import InvalidValue
-from litequeue.model.options import NewJob
 from litequeue.store import borrowed, enqueue
 
 P = ParamSpec("P")
+#: Jobs in a row with the same options: their task, and the arguments of each.
+_Stretch = tuple[Task[..., Any], list[str]]
+_NO_STRETCH: tuple[object, list[str]] = (object(), [])
 
 
 class Batch:
@@ -19,33 +21,40 @@ class Batch:
         if connection is not None:
             borrowed.check(connection)
         self._binding, self._connection = binding, connection
-        self._new: list[NewJob] | None = None
-        self._checked = object()  # The last task that passed `_check`.
+        self._new: list[_Stretch] | None = None
+        # The last task added, and its stretch's arguments. One value, as threads may share a batch.
+        self._last = _NO_STRETCH
         self._location = ""
         self._ids: list[int] | None = None
         self._jobs: list[Job[Any]] = []
 
     def __enter__(self) -> Self:
-        self._new, self._ids, self._jobs = [], None, []
+        self._new, self._last, self._ids, self._jobs = [], _NO_STRETCH, None, []
         return self
 
     def add(self, task: Task[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> None:
         """Adds a job. Its options come from the task, as in `b.add(task.using(delay=5), x)`."""
         if self._new is None:
             raise InvalidValue("This batch is not open. Add jobs inside `with lq.batch() as b:`.")
-        if task is not self._checked:
-            self._check(task)
-        self._new.append(task._new_job(args, kwargs))
+        last, arguments = self._last
+        if task is not last:
+            arguments = self._turn_to(task, self._new)
+        arguments.append(task._encode(args, kwargs))
 
-    def _check(self, given: object) -> None:
+    def _turn_to(self, given: object, new: list[_Stretch]) -> list[str]:
         task = own_task(self._binding, "The first argument of add()", given)
         if task._connection is not None and task._connection is not self._connection:
             raise InvalidValue("A batch is one transaction. Pass connection to lq.batch() instead.")
-        self._checked = task
+        # Each call of `using` gives a new object, though often with the same options.
+        if not new or (stretch := new[-1])[0]._options != task._options:
+            new.append(stretch := (task, []))
+        self._last = task, stretch[1]
+        return stretch[1]
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        new, self._new = self._new, None
+        stretches, self._new, self._last = self._new or [], None, _NO_STRETCH
         if kind is None:
+            new = [task._new_jobs(arguments) for task, arguments in stretches if arguments]
             db = self._binding.db
             self._location = db.location
             self._ids = enqueue.submit(db, new, self._connection) if new else []

@@ -10,7 +10,7 @@ from litequeue.api.job import Job
 from litequeue.model import checks
 from litequeue.model.backoff import Duration
 from litequeue.model.errors import InvalidValue
-from litequeue.model.options import NewJob, OnDuplicate, Options
+from litequeue.model.options import NewJob, NewJobs, OnDuplicate, Options
 from litequeue.store import borrowed, enqueue
 from litequeue.worker.registry import Handler
 
@@ -44,6 +44,7 @@ class Task(Generic[P, R]):
     ) -> None:
         self._binding, self._handler = binding, handler
         self._options, self._connection = options, connection
+        self._encode = handler.codec.encode_arguments
         functools.update_wrapper(self, handler.function, updated=())
 
     @property
@@ -104,7 +105,7 @@ class Task(Generic[P, R]):
         Raises `InvalidArguments` if they do not fit the signature or cannot be stored unchanged,
         `DuplicateJob` under `key` or `unique_for`, and `DatabaseUnavailable` after 30 s.
         """
-        return self._submit(self._new_job(args, kwargs), self._connection)
+        return self._submit(self._encode(args, kwargs), self._connection)
 
     @overload
     async def aenqueue(
@@ -116,23 +117,27 @@ class Task(Generic[P, R]):
         """`enqueue`, without blocking the event loop. It also takes an async `connection`."""
         import asyncio
 
-        submit = functools.partial(self._submit, self._new_job(args, kwargs))
+        submit = functools.partial(self._submit, self._encode(args, kwargs))
         if self._connection is None:
             return await asyncio.to_thread(submit, None)
         if (connection := borrowed.asynchronous(self._connection)) is not None:
             return await connection.run_sync(submit)  # type: ignore[no-any-return]
         return submit(self._connection)  # A blocking connection belongs to this thread.
 
-    def _new_job(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:
-        codec, options = self._handler.codec, self._options
-        arguments = codec.encode_arguments(args, kwargs)
-        if options.unique_for is not None and options.key is None:
-            return NewJob(options, arguments, codec.fingerprint(arguments))
-        return NewJob(options, arguments)
+    def _new_jobs(self, arguments: list[str]) -> NewJobs:
+        options = self._options
+        if options.unique_for is None or options.key is not None:
+            return NewJobs(options, arguments)
+        return NewJobs(options, arguments, [*map(self._handler.codec.fingerprint, arguments)])
 
-    def _submit(self, job: NewJob, connection: object) -> Job[Any]:
+    def _submit(self, arguments: str, connection: object) -> Job[Any]:
         db = self._binding.db
-        return Job(self._binding, db.location, enqueue.submit(db, [job], connection)[0])
+        [job_id] = enqueue.submit(db, [self._new_jobs([arguments])], connection)
+        return Job(self._binding, db.location, job_id)
+
+    def _new_job(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:
+        """The job that a schedule stores, and enqueues for each slot."""
+        return NewJob(self._options, self._encode(args, kwargs))
 
 
 def own_task(binding: Binding, option: str, task: object) -> Task[..., Any]:

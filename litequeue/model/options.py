@@ -1,7 +1,8 @@
 """What is stored with a job, and how `using` changes it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import zip_longest
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -97,15 +98,27 @@ class NewJob(Struct, frozen=True, gc=False):
     fingerprint: str | None = None
 
 
+class NewJobs(Struct, frozen=True, gc=False):
+    """What one enqueue, or a stretch of a batch, stores: a job for each of `arguments`."""
+
+    options: Options
+    arguments: Sequence[str]
+    fingerprints: Sequence[str] = ()
+
+    def singly(self) -> list[NewJob]:
+        pairs = zip_longest(self.arguments, self.fingerprints)
+        return [NewJob(self.options, *pair) for pair in pairs]
+
+
 class OnDead(Struct, frozen=True):
     """The job that a death enqueues. Stored whole, as the recorder may lack the code."""
 
     options: Options
     parameter: str
 
-    def job_for(self, dead_id: int, namespace: str) -> NewJob:
+    def job_for(self, dead_id: int, namespace: str) -> NewJobs:
         arguments = msgspec.json.encode({self.parameter: dead_id}).decode()
-        return NewJob(msgspec.structs.replace(self.options, namespace=namespace), arguments)
+        return NewJobs(msgspec.structs.replace(self.options, namespace=namespace), [arguments])
 
 
 def check_timeout(option: str, value: object) -> int:

@@ -1,15 +1,13 @@
 """The transition that accepts new jobs."""
 
-import itertools
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import delete, select, update
 
 from litequeue.model.errors import DuplicateJob, InvalidValue, JobNotFound
-from litequeue.model.options import NewJob, Options
+from litequeue.model.options import NewJob, NewJobs, Options
 from litequeue.model.transitions import Stage, cancellation
 from litequeue.store import gates, moves, unique
 from litequeue.store.database import Database
@@ -40,29 +38,29 @@ _DROP_DEPENDENCIES = Statement(
 _DROP_PAST = [Statement(delete(t).where(t.c.job == p.job)) for t in (payloads, attempts, steps)]
 
 
-def submit(db: Database, new: Sequence[NewJob], connection: object = None) -> list[int]:
+def submit(db: Database, new: Sequence[NewJobs], connection: object = None) -> list[int]:
     """Enqueues in a commit of ours, or in the transaction of the caller's `connection`."""
     if not db.single_writer:
         # Made apart, or an open transaction's new lane would block all others who need it.
-        for lane in {job.options.lane for job in new if not db.knows(job.options.lane)}:
+        for lane in {each.options.lane for each in new if not db.knows(each.options.lane)}:
             db.write(lambda tx, lane=lane: lane_id(tx, lane), Access.APPEND)  # type: ignore[misc]
     if connection is None:
         return db.write(lambda tx: enqueue(tx, new), Access.APPEND)
     return db.write_with(connection, lambda tx: enqueue(tx, new))
 
 
-def enqueue(tx: Transaction, new: Sequence[NewJob]) -> list[int]:
+def enqueue(tx: Transaction, new: Sequence[NewJobs]) -> list[int]:
     """Returns the id of each job, or of the job that it duplicates."""
     if tx.concurrent:
-        unique.lock(tx, [(j.options.namespace, j.options.key) for j in new if j.options.key], new)
-    if len(new) == 1 and not new[0].options.unique:
-        return add(tx, new[0].options, [new[0].arguments])
+        guarded = [job for each in new if each.options.unique for job in each.singly()]
+        keys = [(job.options.namespace, job.options.key) for job in guarded if job.options.key]
+        unique.lock(tx, keys, guarded)
     ids: list[int] = []
-    for options, run in itertools.groupby(new, attrgetter("options")):
-        if options.unique:
-            ids += [_enqueue_unique(tx, job) for job in run]
+    for each in new:
+        if each.options.unique:
+            ids += [_enqueue_unique(tx, job) for job in each.singly()]
         else:
-            ids += add(tx, options, [job.arguments for job in run])
+            ids += add(tx, each.options, each.arguments)
     return ids
 
 

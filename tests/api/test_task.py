@@ -142,6 +142,22 @@ def test_a_batch_mixes_tasks_and_options_and_keeps_their_order(lq, echo, fail):
     assert (lq.stats().ready, lq.stats().scheduled) == (300, 1)
 
 
+def test_a_batch_goes_on_after_a_refused_job_and_can_be_used_again(lq, echo, fail):
+    batch = lq.batch()
+    for first in (1, 4):
+        with batch:
+            batch.add(echo.using(priority=1), first)
+            with pytest.raises(InvalidArguments):
+                batch.add(fail, 1, 2)
+            batch.add(echo.using(priority=1), first + 1)
+            batch.add(echo.using(unique_for=60, on_duplicate="keep"), first + 2)
+            batch.add(echo.using(unique_for=60, on_duplicate="keep"), first + 2)
+        assert [job.id for job in batch.jobs] == [first, first + 1, first + 2, first + 2]
+    assert [(job.arguments["value"], job.priority) for job in lq.jobs()][::-1] == [
+        (n, int(n % 3 > 0)) for n in range(1, 7)
+    ]
+
+
 def test_a_batch_that_raises_enqueues_nothing(lq, echo):
     with pytest.raises(InvalidArguments), lq.batch() as batch:
         batch.add(echo, 1)
