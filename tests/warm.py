@@ -1,7 +1,7 @@
 """Starts Python processes by forking one that has done the imports, which take most of a second.
 
 They are real processes and children of the test's, and they end as any interpreter does. A test of
-importing, or of a variable that Python reads as it starts, uses `subprocess` instead.
+importing, of hash seeds, or of a variable that Python reads as it starts, uses `subprocess`.
 """
 
 import ctypes
@@ -131,6 +131,9 @@ if __name__ == "__main__":
         importlib.import_module(name)
     gc.freeze()  # Or each child's first collection would copy all that it inherited.
     with socket.socket(fileno=int(sys.argv[1])) as line:
-        words = _settle(*_serve(line))
-        line.send(b"%d" % os.getpid())
+        request = _serve(line)
+        try:
+            words = _settle(*request)
+        finally:
+            line.send(b"%d" % os.getpid())
     _main(*words)

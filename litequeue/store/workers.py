@@ -1,5 +1,6 @@
 """The register of workers, and the recovery of the jobs that a lost one held."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import msgspec
@@ -81,8 +82,14 @@ def beat(tx: Transaction, worker: int, profile: Profile, stall_timeout: int | No
     tx.run(_BEAT, id=worker, profile=to_json(profile), stall_timeout=stall_timeout)
 
 
-def leave(tx: Transaction, *ids: int) -> None:
-    tx.run(_LEAVE, ids=to_json(ids))
+def leave(tx: Transaction, worker: int) -> None:
+    tx.run(_LEAVE, ids=to_json([worker]))
+
+
+def expel(tx: Transaction, dead: Collection[int]) -> None:
+    """It is news, so that one which is alive after all registers again, even in this process."""
+    tx.run(_LEAVE, ids=to_json(list(dead)))
+    tx.news = True
 
 
 def registered(tx: Transaction) -> list[int]:

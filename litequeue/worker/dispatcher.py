@@ -160,8 +160,7 @@ class Dispatcher:
         if changed := turn.version != seen or tx.news:
             turn.agenda = due.agenda(tx)
             self._check_holdings(tx, turn)
-        if changed and not turn.recorded:
-            # A janitor removes the row of a worker whose lock has gone missing.
+            # A janitor removes the row of a worker whose lock has been missing for a while.
             self._registered &= workers.is_registered(tx, self.id)
         self._keep_agenda(tx, turn)
         if changed or tx.news:

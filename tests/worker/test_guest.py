@@ -5,12 +5,15 @@ import os
 import socket
 import subprocess
 import time
+from contextlib import closing
 from datetime import timedelta
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from litequeue.store import workers
-from litequeue.worker import loop
+from litequeue.worker import janitor, loop
 from tests.support import WAIT, until
 from tests.worker.watching import count_steps, db_of, until_awaited
 
@@ -119,14 +122,29 @@ def test_a_killed_worker_leaves_the_list_at_once_and_the_register_at_the_next_st
     until(lambda: dead not in db_of(app.lq).read(workers.registered))
 
 
-def test_a_worker_that_was_taken_for_dead_registers_again(lq, make_lq):
+@pytest.mark.parametrize("by", ["its own process", "another"])
+def test_a_worker_that_was_taken_for_dead_registers_again(lq, make_lq, by):
     lq.start()
     assert lq.wait_idle(WAIT)
-    db = db_of(make_lq())
-    [registered] = db.read(workers.registered)
-    db.write(lambda tx: workers.leave(tx, registered))
+    db = db_of(make_lq() if by == "another" else lq)
+    db.write(lambda tx: workers.expel(tx, workers.registered(tx)))
 
     until(lambda: lq.health().workers)
+
+
+@pytest.mark.only("sqlite")
+def test_a_worker_whose_lock_file_is_gone_is_forgotten_only_after_its_grace(lq, monkeypatch):
+    db, now = db_of(lq), [0.0]
+    folder = Path(f"{db.location}-workers")
+    with closing(db.attend(7)):
+        db.write(lambda tx: workers.beat(tx, 7, workers.Profile("h", 1, 1, 0, None, None), None))
+        (folder / "7.lock").unlink()
+        monkeypatch.setattr(janitor, "clock", SimpleNamespace(awake=lambda: now[0], SECOND=10**6))
+        tidy = janitor.Janitor(db, lq._binding.registry).tidy
+        for now[0], left in (0, [7]), (0.9, [7]), (1, []):
+            tidy(WAIT)
+            assert db.read(workers.registered) == left
+            assert (folder / "7.wake").exists() == bool(left)
 
 
 def test_health_notices_a_loop_that_makes_no_progress(lq, release, monkeypatch):
