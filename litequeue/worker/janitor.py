@@ -33,9 +33,8 @@ class Janitor:
         if not self.more:
             self._forget_dead_workers(patience)
             self._db.compact(patience)
-            self._next_at = clock.awake() + min(
-                self._interval, _SOON if self._lockless else _SELDOM
-            )
+            longest = _SOON if self._lockless else _SELDOM
+            self._next_at = clock.awake() + min(self._interval, longest)
 
     def _forget_dead_workers(self, patience: float) -> None:
         registered, now = self._db.read(workers.registered, patience), clock.awake()
