@@ -75,9 +75,9 @@ class App:
         self._processes.append(process)
         return process
 
-    def run(self, code):
+    def run(self, code, *, cold=False):
         """Runs `code` to a successful end, and returns what it printed."""
-        process = self.spawn(code, stdout=subprocess.PIPE)
+        process = self.spawn(code, cold=cold, stdout=subprocess.PIPE)
         output, _ = process.communicate(timeout=2 * WAIT)
         assert process.returncode == 0
         return output

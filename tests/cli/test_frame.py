@@ -109,8 +109,8 @@ def test_what_is_no_queue_gets_one_line_and_stays_as_it_is(words, tmp_path, monk
 
 
 def test_looking_changes_no_file_not_even_those_of_a_crashed_process(tmp_path):
-    code = "import os, litequeue; litequeue.LiteQueue('jobs.db').task(lambda: 0, name='t')"
-    code += ".enqueue(); os._exit(0)"
+    code = "import os, litequeue; lq = litequeue.LiteQueue('jobs.db');"
+    code += "lq.task(lambda: 0, name='t').enqueue(); os._exit(0)"
     warm.output("-c", code, cwd=tmp_path)
     for files in (["jobs.db", "jobs.db-wal"], ["jobs.db"]):
         before = contents(tmp_path)

@@ -192,7 +192,7 @@ CHILDREN = f"""
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_started_parent_and_its_multiprocessing_children_share_the_jobs(app, method):
     app.write(TASKS + CHILDREN)
-    app.run(f"share_with_children({method!r})")
+    app.run(f"share_with_children({method!r})", cold=True)
     assert len(app.ledger("started")) == 3
     check_each_ran_once(app)
 
@@ -200,6 +200,6 @@ def test_a_started_parent_and_its_multiprocessing_children_share_the_jobs(app, m
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_multiprocessing_child_that_returns_in_mid_job_has_not_crashed(app, method):
     app.write(TASKS + CHILDREN)
-    app.run(f"run_children({method!r}, leave_in_mid_job, ())")
+    app.run(f"run_children({method!r}, leave_in_mid_job, ())", cold=True)
     [job] = app.lq.jobs()
     check_was_no_crash(app.lq.job(job.id))

@@ -1,6 +1,6 @@
 """The application under torture: its tasks, and the mix of jobs that its producers enqueue."""
 
-import os
+import posix
 import time
 
 from litequeue import Backoff, DuplicateJob, LiteQueue, Priority, current_job
@@ -105,7 +105,8 @@ class Workload:
 
     def _poison(self, job, ticket):
         self._ledger.note(Kind.POISONED, self._ledger.process)
-        os._exit(POISON_EXIT)
+        # Coverage replaces `os._exit` with a slow save, which two threads at once can crash.
+        posix._exit(POISON_EXIT)
 
     def _hostage(self, job, ticket):
         self._board.captor = self._ledger.process
