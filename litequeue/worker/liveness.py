@@ -24,10 +24,13 @@ class Liveness:
         self._unsure = True
 
     @property
-    def due(self) -> bool:
+    def watching(self) -> bool:
         # With one writer, a claim by anyone else makes us take a turn, and so `expect_change`.
-        quiet = self._db.single_writer and not (self._silent or self._unsure)
-        return not quiet and clock.awake() >= self._checked_at + INTERVAL
+        return bool(self._silent) or self._unsure or not self._db.single_writer
+
+    @property
+    def due(self) -> bool:
+        return self.watching and clock.awake() >= self._checked_at + INTERVAL
 
     def expect_change(self) -> None:
         self._unsure = True

@@ -18,8 +18,9 @@ from litequeue.worker.troubles import Troubles
 
 #: Seconds that one write waits for the database. Then the loop reports, and tries again.
 PATIENCE = 0.5
-# After a hint the loop polls this often, and then half as often each time, down to `INTERVAL`.
+# After a hint the loop polls this often, and then half as often each time, down to `_IDLE`.
 _EAGER = 0.001
+_IDLE = 0.5
 # Seconds without a finished step after which the loop counts as stuck.
 _STUCK = 10.0
 
@@ -154,7 +155,9 @@ class Loop:
         dispatcher = self._dispatcher
         if dispatcher.outbox or dispatcher.more or (self._janitor.more and not self.stopping):
             return max(self._rest_until - clock.awake(), 0)
-        pause, self._poll = self._poll, min(self._poll * 2, liveness.INTERVAL)
+        pause, self._poll = self._poll, min(self._poll * 2, _IDLE)
+        if self._liveness.watching or self._in_flight:
+            pause = min(pause, liveness.INTERVAL)
         if self._in_flight.free <= 0:
             pause = ahead.PATIENCE
         if busy := self._in_flight.busy:
