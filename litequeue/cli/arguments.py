@@ -8,7 +8,7 @@ import click
 from litequeue.model import checks, clock
 from litequeue.model.durations import parse_duration
 from litequeue.model.errors import InvalidValue
-from litequeue.model.options import DEFAULT
+from litequeue.model.values import DEFAULT
 
 if TYPE_CHECKING:
     from litequeue.api.front import LiteQueue

@@ -13,9 +13,8 @@ from litequeue.cli.arguments import in_namespace
 from litequeue.cli.jobs import headline
 from litequeue.cli.output import cell, clipped, qualified, suggestion
 from litequeue.model.durations import relative
-from litequeue.model.options import DEFAULT
 from litequeue.model.text import count, title
-from litequeue.model.values import JobInfo, State
+from litequeue.model.values import DEFAULT, JobInfo, State
 
 Notice = list[RenderableType]
 

@@ -12,9 +12,8 @@ from litequeue.cli.arguments import JOB_ID, KEY, NAME, SECONDS, examples
 from litequeue.cli.output import cell, clipped, verbatim
 from litequeue.model import checks
 from litequeue.model.durations import relative, roughly
-from litequeue.model.options import DEFAULT
 from litequeue.model.text import printable, title
-from litequeue.model.values import ErrorInfo, JobInfo, Progress, State
+from litequeue.model.values import DEFAULT, ErrorInfo, JobInfo, Progress, State
 
 _STYLES = {
     State.SCHEDULED: "blue",

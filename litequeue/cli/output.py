@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from litequeue.model.options import DEFAULT
 from litequeue.model.text import printable
+from litequeue.model.values import DEFAULT
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -9,9 +9,8 @@ from litequeue.cli import arguments
 from litequeue.cli.arguments import JOB_ID, NAME, examples, opened
 from litequeue.cli.output import qualified, say
 from litequeue.model.errors import DuplicateJob, InvalidValue, JobNotFound, LiteQueueError
-from litequeue.model.options import DEFAULT
 from litequeue.model.text import count, printable
-from litequeue.model.values import State
+from litequeue.model.values import DEFAULT, State
 
 if TYPE_CHECKING:
     from litequeue.api.front import LiteQueue

@@ -8,8 +8,7 @@ from litequeue.cli import arguments, output
 from litequeue.cli.arguments import NAME
 from litequeue.cli.output import cell, qualified, say
 from litequeue.model.durations import relative
-from litequeue.model.options import DEFAULT
-from litequeue.model.values import ScheduleInfo
+from litequeue.model.values import DEFAULT, ScheduleInfo
 
 
 @click.command(

@@ -9,7 +9,7 @@ import platformdirs
 
 from litequeue.api.front import LiteQueue
 from litequeue.crontab.processes import digest
-from litequeue.model.options import DEFAULT
+from litequeue.model.values import DEFAULT
 
 
 def label(crontab: str) -> str:

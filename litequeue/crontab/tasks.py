@@ -18,9 +18,8 @@ from litequeue.crontab.shell import Command
 from litequeue.model import clock
 from litequeue.model.cron_syntax import REBOOT
 from litequeue.model.errors import DuplicateJob
-from litequeue.model.options import DEFAULT
 from litequeue.model.schedule import Schedule
-from litequeue.model.values import JobInfo
+from litequeue.model.values import DEFAULT, JobInfo
 from litequeue.model.when import When
 from litequeue.store import schedules as stored
 from litequeue.store.transaction import Transaction

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from litequeue.model import checks
 from litequeue.model.errors import InvalidValue
+from litequeue.model.values import DEFAULT
 
-DEFAULT = "default"
 OnDuplicate = Literal["error", "keep", "replace"]
 
 

@@ -5,6 +5,9 @@ from datetime import datetime
 from enum import IntEnum, StrEnum
 from typing import Any, Literal
 
+#: The queue and the namespace of a job that names none.
+DEFAULT = "default"
+
 
 class State(StrEnum):
     """Where a job is in its life."""

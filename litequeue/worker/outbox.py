@@ -50,9 +50,8 @@ class Outbox:
             self._next_notes = clock.awake() + THROTTLE
         for attempt in list(self._progressed):
             if everyone or attempt.outcome:
-                self._progressed.discard(
-                    attempt
-                )  # Before reading, so that no later report is missed.
+                # Before reading, so that no later report is missed.
+                self._progressed.discard(attempt)
                 assert attempt.progress is not None
                 self._progress[attempt] = attempt.progress
         for attempt in list(self._unconfirmed):
