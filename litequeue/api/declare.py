@@ -128,7 +128,9 @@ class Declarations:
             raise InvalidType(f"on_dead must take the dead job's id, an int. {error}") from error
         first = next(iter(inspect.signature(task._handler.function).parameters.values()))
         if first.kind is first.VAR_POSITIONAL:
-            raise InvalidType(f"on_dead ({task.name}) must take the job's id in a named parameter.")
+            raise InvalidType(
+                f"on_dead ({task._name}) must take the job's id in a named parameter."
+            )
         return OnDead(task._options, first.name)
 
 

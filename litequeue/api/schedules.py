@@ -42,10 +42,14 @@ def declare(
 ) -> None:
     """Notes a schedule that code declares. A worker stores it when it starts."""
     job = repeatable(binding, "A schedule's task", task)._new_job((), {})
-    schedule = define(task.name, job, when, policies, declared=True)
-    if binding.registry.schedules.setdefault((schedule.namespace, task.name), schedule) != schedule:
+    schedule = define(task._name, job, when, policies, declared=True)
+    if (
+        binding.registry.schedules.setdefault((schedule.namespace, task._name), schedule)
+        != schedule
+    ):
         raise InvalidValue(
-            f"Task {task.name!r} already has a schedule. Add more with lq.schedules.add(name, ...)."
+            f"Task {task._name!r} already has a schedule. "
+            "Add more with lq.schedules.add(name, ...)."
         )
 
 

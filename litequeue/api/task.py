@@ -48,12 +48,12 @@ class Task(Generic[P, R]):
         functools.update_wrapper(self, handler.function, updated=())
 
     @property
-    def name(self) -> str:
+    def _name(self) -> str:
         """The name under which its jobs are stored."""
         return self._handler.name
 
     def __repr__(self) -> str:
-        return f"<Task {self.name}>"
+        return f"<Task {self._name}>"
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._handler.function(*args, **kwargs)  # type: ignore[no-any-return]
@@ -71,7 +71,7 @@ class Task(Generic[P, R]):
             given["after"] = self._ids_of(given["after"])
         if given.get("limit_key") is not None and self._handler.limits is None:
             raise InvalidValue(
-                f"limit_key has no effect, as task {self.name!r} has no limit. Give the task "
+                f"limit_key has no effect, as task {self._name!r} has no limit. Give the task "
                 "concurrency or rate_limit."
             )
         task = object.__new__(type(self))
@@ -145,6 +145,6 @@ def own_task(binding: Binding, option: str, task: object) -> Task[..., Any]:
         raise checks.wrong_type(option, "a function decorated with @lq.task", task)
     if task._binding is not binding:
         raise InvalidValue(
-            f"{option} ({task.name}) belongs to another LiteQueue. Use one of this one's."
+            f"{option} ({task._name}) belongs to another LiteQueue. Use one of this one's."
         )
     return task

@@ -77,7 +77,7 @@ class CrontabTasks:
 
     def _store(self, tx: Transaction, wanted: Sequence[Schedule]) -> None:
         tasks = {s.name: s.task for s in stored.changed_since(tx, 0) if s.namespace == DEFAULT}
-        ours = {name for name, task in tasks.items() if task == self._task.name}
+        ours = {name for name, task in tasks.items() if task == self._task._name}
         kept = set()
         for each in wanted:
             name, spare = each.name, self._spare_name(each.name)
@@ -100,7 +100,7 @@ class CrontabTasks:
         # The database decides, as another runner may have read a newer file than this one has.
         names = [command.name, self._spare_name(command.name)]
         found = self._db.read(lambda tx: [stored.find(tx, DEFAULT, name) for name in names])
-        return any(each and each.task == self._task.name for each in found)
+        return any(each and each.task == self._task._name for each in found)
 
     def _run(self, command: Command) -> str:
         job = current_job()
