@@ -21,10 +21,13 @@ lint: dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# The tests 20 times over, three runs at once, so that each run has to share busy cores.
+# The tests 20 times running. Start it for two Pythons at once, and each keeps the other's cores busy.
 repeat: dev
 	$(BIN)/python -m tests.machine
-	seq 20 | xargs -P 3 -I {} $(BIN)/python -m pytest -q -p no:cacheprovider $(ARGS)
+	for run in $$(seq 20); do \
+		echo "Run $$run of 20"; \
+		$(BIN)/python -m pytest -q -p no:cacheprovider -n 3 $(ARGS) || exit; \
+	done
 
 coverage: dev
 	$(BIN)/coverage erase
