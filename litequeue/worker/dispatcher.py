@@ -28,6 +28,10 @@ from litequeue.worker.report import Events, log_attempts
 _SORTING = 0.5
 
 
+class _LockLost(Exception):
+    """Rolls back a turn whose claims would not last."""
+
+
 @dataclass(slots=True)
 class _Turn:
     """What a turn's transaction did. None of it counts until the commit."""
@@ -57,7 +61,7 @@ class Dispatcher:
         inline: bool = False,
     ) -> None:
         self.id = secrets.randbits(52) + 1
-        self._db, self._registry = db, registry
+        self._db, self._registry, self._inline = db, registry, inline
         self._profile = Profile(
             socket.gethostname(),
             os.getpid(),
@@ -140,6 +144,8 @@ class Dispatcher:
         self.outbox.take_notes()
         try:
             turn = self._db.write(lambda tx: self._turn(tx, claiming), Access.SHARED, patience)
+        except _LockLost:
+            return self.turn(False, patience)
         except Exception as error:
             down = isinstance(error, DatabaseUnavailable) and not isinstance(error, RowLocked)
             if down or not self.outbox:
@@ -204,6 +210,9 @@ class Dispatcher:
     def _claim(self, tx: Transaction, turn: _Turn) -> None:
         turn.picked = self._picker.pick(tx, self._profile, self.in_flight.free, self.in_flight.busy)
         attempts = turn.picked.attempts
+        # The lock can go during a turn, above all in one that waits out an outage.
+        if attempts and not (self._inline or self._db.present):
+            raise _LockLost
         claim.grant(tx, self.id, [attempt.claim for attempt in attempts])
         if attempts and (self._registry.arounds or self._registry.subscribers):
             infos = listing.infos(tx, [attempt.claim.id for attempt in attempts])

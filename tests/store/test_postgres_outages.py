@@ -14,6 +14,8 @@ from litequeue.model import clock
 from litequeue.store import database as store
 from litequeue.store.postgres import dialect, presence
 from litequeue.store.postgres.session import Session
+from litequeue.worker.dispatcher import Dispatcher
+from litequeue.worker.picker import Picker
 from tests.support import WAIT, until
 
 pytestmark = pytest.mark.only("postgres")
@@ -121,10 +123,11 @@ def test_a_worker_that_was_swept_in_an_outage_registers_again(lq, postgres, data
     until(lambda: len(lq.health().workers) == 1)
 
 
-def test_a_worker_claims_nothing_until_it_has_its_lock_back(lq, postgres, database, monkeypatch):
-    def refuse(self):
-        raise psycopg.OperationalError("sorry, too many clients already")
+def refuse(self):
+    raise psycopg.OperationalError("sorry, too many clients already")
 
+
+def test_a_worker_claims_nothing_until_it_has_its_lock_back(lq, postgres, database, monkeypatch):
     task = lq.task(echo)
     lq.start()
     with monkeypatch.context() as patch:
@@ -135,6 +138,39 @@ def test_a_worker_claims_nothing_until_it_has_its_lock_back(lq, postgres, databa
         assert not lq.wait_idle(0.3)
         assert job.info().state is State.READY
     assert job.result(WAIT) == 1
+
+
+def test_a_turn_that_began_before_the_lock_was_lost_claims_nothing(
+    lq, postgres, database, monkeypatch
+):
+    pick, turn, dropped, claimed = Picker.pick, Dispatcher.turn, threading.Event(), []
+
+    def pick_and_lose_the_lock(self, *args):
+        picked = pick(self, *args)
+        if picked.attempts and not dropped.is_set():
+            dropped.set()
+            postgres.execute(f"{DROP_ALL} AND query LIKE '%LISTEN%'", database)
+            until(lambda: not lq._binding.db.present)
+        return picked
+
+    def record(self, *args):
+        attempts = turn(self, *args)
+        if not lq._binding.db.present:
+            claimed.append(attempts)
+        return attempts
+
+    task = lq.task(echo)
+    monkeypatch.setattr(Picker, "pick", pick_and_lose_the_lock)
+    monkeypatch.setattr(Dispatcher, "turn", record)
+    lq.start()
+    with monkeypatch.context() as patch:
+        patch.setattr(presence.SessionPresence, "_take_lock", refuse)
+        job = task.enqueue(1)
+        until(lambda: claimed)
+        assert not any(claimed)
+        assert job.info().state is State.READY
+    assert job.result(WAIT) == 1
+    assert (job.info().attempt, job.info().history) == (1, ())
 
 
 def test_news_still_wakes_a_worker_after_an_outage(make_lq, outage, monkeypatch):
