@@ -71,6 +71,10 @@ class Database(ABC):
         """False while a worker of ours has lost its lock, so that its claims would not last."""
         return True
 
+    def has_returned(self, tx: Transaction, worker: int) -> bool:
+        """Whether a worker that was given up for dead holds its lock again."""
+        return False
+
     def read(self, work: Work[T], patience: float | None = None) -> T:
         """Runs `work` on one snapshot."""
         return self._retry(lambda: self._read(work), _deadline(patience))

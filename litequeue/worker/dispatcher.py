@@ -80,7 +80,9 @@ class Dispatcher:
         self.agenda = Agenda()
         self._picked = Picked()
         self._seen: Hashable = None
-        self._registered = self._claiming = False
+        self._registered = False
+        #: Whether the last turn was allowed to claim.
+        self.claiming = False
         self._next_beat, self._last_now, self._turned_at = 0.0, 0, 0
         self._behind_since: float | None = None
         self._report: _Turn | None = None
@@ -121,7 +123,7 @@ class Dispatcher:
         return (
             bool(self.outbox)
             or self.more
-            or claiming > self._claiming
+            or claiming > self.claiming
             or len(self._registry.handlers) != len(self._profile.tasks)
             or self._beat_due(())
             or (next_at is not None and next_at <= now)
@@ -224,7 +226,7 @@ class Dispatcher:
     def _accept(self, turn: _Turn, claiming: bool) -> None:
         now, attempts = clock.awake(), turn.picked.attempts
         self._seen, self.agenda, self._picked = turn.version, turn.agenda, turn.picked
-        self._claiming, self._turned_at = claiming, turn.now
+        self.claiming, self._turned_at = claiming, turn.now
         self._behind_since = (self._behind_since or now) if turn.behind else None
         if turn.beat:
             self._registered = True

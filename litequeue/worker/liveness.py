@@ -6,6 +6,8 @@ from litequeue.model import clock
 from litequeue.model.errors import UnusableDatabase
 from litequeue.store import workers
 from litequeue.store.database import Database
+from litequeue.store.finish import Recorded
+from litequeue.store.transaction import Transaction
 from litequeue.store.workers import Pulse
 from litequeue.worker.report import Events
 
@@ -58,7 +60,8 @@ class Liveness:
         for pulse in pulses:
             limit = (pulse.stall_timeout or float("inf")) / clock.SECOND
             if pulse.worker in lockless and lockless[pulse.worker] >= self._db.grace(pulse.worker):
-                self._recover(pulse, "Its worker's process ended while it ran.", patience)
+                reason = "Its worker's process ended while it ran."
+                self._recover(pulse, reason, patience, ended=True)
                 del lockless[pulse.worker]
             elif silent[pulse] > limit * 1.25:  # No beat is due in the first quarter.
                 self._recover(pulse, f"Its worker gave no sign of life for {limit:g} s.", patience)
@@ -67,11 +70,17 @@ class Liveness:
                 self._db.write(lambda tx: None, patience=patience)
         self._silent, self._lockless, self._unsure = silent, lockless, False
 
-    def _recover(self, pulse: Pulse, reason: str, patience: float | None) -> None:
+    def _recover(
+        self, pulse: Pulse, reason: str, patience: float | None, *, ended: bool = False
+    ) -> None:
+        def take_back(tx: Transaction, only: int | None) -> list[Recorded]:
+            # While this write waited, the worker may have won its lock back and claimed more.
+            if ended and self._db.has_returned(tx, pulse.worker):
+                return []
+            return workers.recover(tx, pulse, reason, only)
+
         def recover(only: int | None = None) -> None:
-            self._events.commit(
-                self._db, lambda tx: workers.recover(tx, pulse, reason, only), patience
-            )
+            self._events.commit(self._db, lambda tx: take_back(tx, only), patience)
 
         try:
             recover()

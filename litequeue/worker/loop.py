@@ -190,7 +190,8 @@ class Loop:
 
     def _looks_idle(self, waiter: IdleWaiter) -> bool:
         dispatcher = self._dispatcher
-        if waiter.idle or not dispatcher.settled or not self._claiming or self._liveness.undecided:
+        claiming = self._claiming and dispatcher.claiming
+        if waiter.idle or not dispatcher.settled or not claiming or self._liveness.undecided:
             return False
         if waiter.draining:
             return not dispatcher.limited

@@ -15,8 +15,10 @@ from litequeue.store import database as store
 from litequeue.store.postgres import dialect, presence
 from litequeue.store.postgres.session import Session
 from litequeue.worker.dispatcher import Dispatcher
+from litequeue.worker.liveness import Liveness
 from litequeue.worker.picker import Picker
 from tests.support import WAIT, until
+from tests.worker.watching import freeze
 
 pytestmark = pytest.mark.only("postgres")
 
@@ -24,6 +26,7 @@ DROP_ALL = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE datname = current_database() AND pid <> pg_backend_pid()
 """
+DROP_LOCKS = f"{DROP_ALL} AND query LIKE '%LISTEN%'"
 BLOCKING = """
 lq = LiteQueue(DATABASE)
 
@@ -140,18 +143,32 @@ def test_a_worker_claims_nothing_until_it_has_its_lock_back(lq, postgres, databa
     assert job.result(WAIT) == 1
 
 
-def test_a_turn_that_began_before_the_lock_was_lost_claims_nothing(
-    lq, postgres, database, monkeypatch
-):
-    pick, turn, dropped, claimed = Picker.pick, Dispatcher.turn, threading.Event(), []
+@pytest.fixture
+def lock_lost_in_a_turn(lq, postgres, database, monkeypatch):
+    """Takes the lock from the first turn that picks a job, and refuses it until `mended` is set."""
+    pick, take_lock = Picker.pick, presence.SessionPresence._take_lock
+    dropped, mended = threading.Event(), threading.Event()
 
     def pick_and_lose_the_lock(self, *args):
         picked = pick(self, *args)
         if picked.attempts and not dropped.is_set():
             dropped.set()
-            postgres.execute(f"{DROP_ALL} AND query LIKE '%LISTEN%'", database)
+            postgres.execute(DROP_LOCKS, database)
             until(lambda: not lq._binding.db.present)
         return picked
+
+    def take_or_refuse(self):
+        (refuse if dropped.is_set() and not mended.is_set() else take_lock)(self)
+
+    monkeypatch.setattr(Picker, "pick", pick_and_lose_the_lock)
+    monkeypatch.setattr(presence.SessionPresence, "_take_lock", take_or_refuse)
+    return mended
+
+
+def test_a_turn_that_began_before_the_lock_was_lost_claims_nothing(
+    lq, lock_lost_in_a_turn, monkeypatch
+):
+    turn, claimed = Dispatcher.turn, []
 
     def record(self, *args):
         attempts = turn(self, *args)
@@ -159,18 +176,64 @@ def test_a_turn_that_began_before_the_lock_was_lost_claims_nothing(
             claimed.append(attempts)
         return attempts
 
-    task = lq.task(echo)
-    monkeypatch.setattr(Picker, "pick", pick_and_lose_the_lock)
     monkeypatch.setattr(Dispatcher, "turn", record)
+    job = lq.task(echo).enqueue(1)
     lq.start()
-    with monkeypatch.context() as patch:
-        patch.setattr(presence.SessionPresence, "_take_lock", refuse)
-        job = task.enqueue(1)
-        until(lambda: claimed)
-        assert not any(claimed)
-        assert job.info().state is State.READY
+    until(lambda: claimed)
+    assert not any(claimed)
+    assert job.info().state is State.READY
+    lock_lost_in_a_turn.set()
     assert job.result(WAIT) == 1
     assert (job.info().attempt, job.info().history) == (1, ())
+
+
+def test_a_turn_that_could_not_claim_does_not_prove_a_worker_idle(
+    lq, lock_lost_in_a_turn, monkeypatch
+):
+    turn, look_again, task, jobs = Dispatcher.turn, Dispatcher.look_again, lq.task(echo), []
+
+    def enqueue_before_the_last_look(self):
+        if not jobs:
+            jobs.append(task.enqueue(1))
+        look_again(self)
+
+    def turn_and_win_the_lock_back(self, *args):
+        attempts = turn(self, *args)
+        if jobs:
+            lock_lost_in_a_turn.set()
+            until(lambda: lq._binding.db.present)
+        return attempts
+
+    monkeypatch.setattr(Dispatcher, "look_again", enqueue_before_the_last_look)
+    monkeypatch.setattr(Dispatcher, "turn", turn_and_win_the_lock_back)
+    lq.start()
+    assert lq.stop(drain=True, timeout=WAIT)
+    assert jobs[0].info().state is State.SUCCEEDED
+
+
+def test_a_worker_that_returns_just_before_its_recovery_keeps_its_job(
+    app, postgres, database, monkeypatch
+):
+    recover, tried = Liveness._recover, threading.Event()
+
+    def let_the_owner_return_first(self, pulse, *args, **options):
+        owner.send_signal(signal.SIGCONT)
+        until(lambda: app.lq._binding.db.living([pulse.worker]))
+        recover(self, pulse, *args, **options)
+        tried.set()
+
+    monkeypatch.setattr(Liveness, "_recover", let_the_owner_return_first)
+    app.write(BLOCKING)
+    owner = app.spawn("hold.enqueue(); lq.run()")
+    until(lambda: app.ledger("start"))
+    freeze(app.lq, owner)
+    postgres.execute(DROP_LOCKS, database)
+    app.lq.task(name="hold")(lambda: None)
+    app.lq.start()
+    assert tried.wait(WAIT)
+    app.raise_flag("go")
+    app.lq.job(1).result(WAIT)
+    assert (app.lq.job(1).info().attempt, app.lq.job(1).info().history) == (1, ())
 
 
 def test_news_still_wakes_a_worker_after_an_outage(make_lq, outage, monkeypatch):

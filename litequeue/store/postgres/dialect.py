@@ -267,6 +267,9 @@ class Postgres(Database):
         # Every caller has just read the workers, so the server was there a moment ago.
         return self.read(look, patience=1) if workers else set()
 
+    def has_returned(self, tx: Transaction, worker: int) -> bool:
+        return bool(living(tx, [worker]))
+
     def forget(self, worker: int) -> None:
         """The server has freed the lock, and there is nothing else."""
 
