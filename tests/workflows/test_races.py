@@ -5,6 +5,8 @@ import threading
 import pytest
 
 from litequeue import current_job
+from litequeue.model.errors import ClaimLost
+from litequeue.store import workers
 from litequeue.store.jobs import chunks
 from litequeue.store.workflows import progress
 from tests.api.helpers import states
@@ -173,3 +175,40 @@ def test_a_saga_in_a_child_process_or_a_coroutine_survives_a_kill(app, runner):
     until(lambda: job.info().state == "dead")
     assert [word for (word,) in app.ledger()] == ["reserve", "charge", "release", "stuck", "close"]
     assert [each.outcome for each in job.info().history] == ["crashed", "failed"]
+
+
+@pytest.mark.parametrize("call", ["gather", "step", "receive"])
+def test_a_run_whose_job_was_taken_and_pruned_learns_that_and_nothing_wrong(lq, flow, echo, call):
+    """As when its worker thaws after another has finished the job."""
+    long, seen = "x" * 5000, []
+    child = echo.enqueue(long)
+    calls = {
+        "gather": lambda job: job.gather(child),
+        "step": lambda job: job.step("long", lambda: seen.append("ran") or long),
+        "receive": lambda job: job.receive("long", str),
+    }
+
+    def lose(job):
+        db = lq._shared.db
+        db.write(lambda tx: workers.recover(tx, *workers.pulses(tx), "Frozen.", frozen=True))
+        for each in (lq.job(job.id), child):
+            each.delete()
+
+    def body(job):
+        job.step("first", int), job.suspend("at once", 0)
+        if seen:
+            lose(job)
+        try:
+            seen.append(calls[call](job))
+        except Exception as error:
+            seen.append(type(error))
+        job.receive("again", None)
+
+    job = flow(body)
+    job.send("long", long)
+    lq.run_due()
+    seen[:] = [seen[-1]]
+    job.send("again")
+    lq.run_due(raise_errors=False)
+
+    assert seen == [long, ClaimLost]

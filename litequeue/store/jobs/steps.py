@@ -17,6 +17,7 @@ _PROGRESS = Statement(
     update(jobs).where(jobs.c.id == _FREE.scalar_subquery()).values(progress=p.progress)
 )
 _OWN = Statement(locked(select(jobs.c.id)).where(*OURS))
+_STILL_OWN = Statement(select(jobs.c.id).where(*OURS))
 _RESULT = Statement(select(steps.c.result).where(steps.c.job == p.job, steps.c.name == p.name))
 _short = case((func.length(steps.c.result) <= PRELOADED, steps.c.result))
 _FINISHED = Statement(select(steps.c.name, _short, steps.c.position).where(steps.c.job == p.job))
@@ -29,6 +30,11 @@ _SAVE = Statement(
 
 def save_progress(tx: Transaction, claim: Claim, progress: Progress) -> bool:
     return bool(tx.run(_PROGRESS, id=claim.id, token=claim.token, progress=to_json(progress)))
+
+
+def check_claim(tx: Transaction, claim: Claim) -> None:
+    if not tx.first(_STILL_OWN, id=claim.id, token=claim.token):
+        raise claim_lost(claim)
 
 
 def finished(tx: Transaction, job_id: int) -> tuple[dict[str, str | None], int]:

@@ -4,20 +4,21 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from litequeue.model.errors import InvalidValue, Suspended
 from litequeue.model.jobs.options import NewJobs
 from litequeue.model.jobs.signals import Abort
 from litequeue.model.jobs.suspension import Suspension
 from litequeue.model.jobs.transitions import Claim
-from litequeue.store.engine.database import Database
-from litequeue.store.engine.transaction import Access
+from litequeue.store.engine.database import Database, Work
+from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.store.jobs import enqueue, steps
 from litequeue.store.workflows import children
 from litequeue.store.workflows.answers import Answer
 from litequeue.worker.registry import Registry
 
+T = TypeVar("T")
 #: Stores a spawn's jobs, and returns their ids.
 Commit = Callable[[Sequence[NewJobs]], list[int]]
 
@@ -44,6 +45,17 @@ class Run:
         self._next_position = 0
         self._names: set[str] = set()
         self._lock = threading.Lock()
+
+    def read(self, work: Work[T]) -> T:
+        """Reads what the job has stored or needs, or raises `ClaimLost`."""
+
+        # This worker may have been frozen while another finished the job, which was then pruned.
+        # Its steps, answers and children would seem never to have been there.
+        def while_ours(tx: Transaction) -> T:
+            steps.check_claim(tx, self.claim)
+            return work(tx)
+
+        return self.db.read(while_ours)
 
     def raise_if_ended(self) -> None:
         if isinstance(self.end, Suspension):
@@ -75,11 +87,11 @@ class Run:
         job, earlier = self.claim.id, self._earlier_steps()
         if name not in earlier:
             return None
-        return earlier[name] or self.db.read(lambda tx: steps.step_result(tx, job, name))
+        return earlier[name] or self.read(lambda tx: steps.step_result(tx, job, name))
 
     def _earlier_steps(self) -> dict[str, str | None]:
         if self._steps is None:
-            found, position = self.db.read(lambda tx: steps.finished(tx, self.claim.id))
+            found, position = self.read(lambda tx: steps.finished(tx, self.claim.id))
             with self._lock:
                 if self._steps is None:  # Or another thread was first, and may have saved since.
                     self._next_position, self._steps = position, found

@@ -33,7 +33,7 @@ class _Wait:
         self.key = self.suspension.key
         run.repeats[kind, name] += 1
         if run.answers is None:
-            run.answers = run.db.read(lambda tx: answers.load(tx, job))
+            run.answers = run.read(lambda tx: answers.load(tx, job))
         self.answer = run.answers.get(self.key)
         self.is_new = self.answer is None
 
@@ -84,7 +84,7 @@ class _Wait:
         if self.answer.status == Status.TIMED_OUT:
             raise self.own(WaitTimeout(timeout_message))
         value = self.answer.value
-        return value or self._run.db.read(lambda tx: answers.value_of(tx, job, self.key)) or "null"
+        return value or self._run.read(lambda tx: answers.value_of(tx, job, self.key)) or "null"
 
     def own(self, error: JobFailed | WaitTimeout) -> JobFailed | WaitTimeout:
         """Marks an error as this wait's, in case it escapes the handler."""
@@ -110,7 +110,7 @@ def receive(run: Run, name: str, kind: object, timeout: int | None) -> Any:
     wait, job = _Wait(run, "message", name), run.claim.id
     skipped: list[int] = []
     while not wait.is_over:
-        now, message = run.db.read(lambda tx: (tx.now, messages.oldest_but(tx, job, name, skipped)))
+        now, message = run.read(lambda tx: (tx.now, messages.oldest_but(tx, job, name, skipped)))
         if message is None:
             wait.decide(now, _after(now, timeout), None)
             if not wait.is_over:
@@ -147,7 +147,7 @@ def gather_jobs(
         return tx.now, others, gather.look(tx, distinct)
 
     if not wait.is_over:
-        now, others, found = run.db.read(look)
+        now, others, found = run.read(look)
         wait.decide(now, _after(now, timeout), found, None, lambda tx: needs.add(tx, job, others))
         if not wait.is_over:
             return wait.stop(distinct)
@@ -159,11 +159,11 @@ def gather_jobs(
     if failures and not return_errors:
         first = next(each for each in ids if each in failures)
         failures = {first: failures[first]}
-    infos = run.db.read(lambda tx: gather.as_they_were(tx, failures)) if failures else {}
+    infos = run.read(lambda tx: gather.as_they_were(tx, failures)) if failures else {}
     errors = {each: wait.own(job_failed(info)) for each, info in infos.items()}
     if errors and not return_errors:
         raise errors.popitem()[1]
-    stored = run.db.read(lambda tx: gather.results(tx, distinct))
+    stored = run.read(lambda tx: gather.results(tx, distinct))
     return [errors[each] if each in errors else _result(run, each, stored) for each in ids]
 
 
