@@ -545,3 +545,22 @@ def test_what_cannot_run_in_a_child_is_refused_where_it_is_declared(function, op
 def test_max_memory_is_read_as_people_write_it(given, count):
     task = LiteQueue().task(double, process=True, max_memory=given)
     assert task._handler.process.max_memory == count
+
+
+@sqlite_only
+def test_a_child_that_finds_its_parent_gone_leaves_without_an_error(app):
+    write(app)
+    app.run("""
+        import socket
+        from litequeue.worker.running.processes import messages, serve
+
+        parents, childs = socket.socketpair()
+        line = messages.Line(parents, blocking=True)
+        line.send(messages.Hello(1, DATABASE, True, None, 1000, None, []))
+        line.send(messages.Load("pid", None, 0, 0, None, None, {}))
+
+        def load(order):
+            parents.close()
+
+        serve.Server(childs).serve(lambda hello: load)
+    """)

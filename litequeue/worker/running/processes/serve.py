@@ -8,6 +8,7 @@ import queue
 import socket
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context
 
 import msgspec
@@ -51,7 +52,8 @@ class Server:
 
     def _send(self, message: object) -> None:
         if os.getpid() == self._pid:  # A job's fork may have inherited the lock while held.
-            with self._sending:
+            # If the parent has died, this process is about to be killed, and need not say so.
+            with self._sending, suppress(ConnectionError):
                 self._line.send(message)
 
     def _listen(self) -> None:
