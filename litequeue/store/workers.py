@@ -125,11 +125,11 @@ def leave(tx: Transaction, worker: int) -> None:
 
 def expel(tx: Transaction, dead: Collection[int]) -> None:
     """It wakes workers, so one that is alive after all registers again, even in this process."""
-    # If the janitor came before the recovery, that would no longer find that a stop had begun.
-    # See test_a_janitor_leaves_the_mark_of_a_stop_for_the_recovery.
+    # One that still holds jobs stays until they are taken back, which needs its row and its lock
+    # file. See test_a_janitor_leaves_the_mark_of_a_stop_for_the_recovery, and
+    # test_a_janitor_that_comes_first_does_not_delay_a_dead_workers_jobs.
     holders = {pulse.worker for pulse in pulses(tx)}
-    gone = [each for each in dead if not (each in holders and was_stopping(tx, each))]
-    tx.run(_LEAVE, ids=to_json(gone))
+    tx.run(_LEAVE, ids=to_json([each for each in dead if each not in holders]))
     tx.wake_workers = True
 
 

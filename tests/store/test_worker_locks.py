@@ -50,8 +50,7 @@ def test_a_killed_worker_counts_as_living_until_its_last_hold_ends(app, db):
 
     kill(worker)
     hold.close()
-    db.forget(7)
-    db.maintain()
+    db.forget_dead(spare=())
     assert db.living([7, 8]) == {7}
 
     kill(child)
@@ -143,7 +142,7 @@ def test_the_files_of_a_worker_that_died_unregistered_are_removed(app, db, folde
 
     assert (db.living([7]), db.grace(7)) == (set(), 0)  # To look deletes nothing.
     with closing(db.take_worker_lock(8)):
-        db.maintain()
+        db.forget_dead(spare=())
         assert set(os.listdir(folder)) == {"8.lock", f"8.{doorbell.KIND}", "notes.txt"}
 
 
@@ -182,7 +181,7 @@ def test_another_user_sees_a_workers_death_at_once_and_clears_its_files(app, db)
             db = {opened}
             assert (db.living([7]), db.grace(7)) == (set(), 0)
             db.take_worker_lock(8).close()
-            db.maintain()
+            db.forget_dead(spare=())
         """)
 
         assert os.listdir(f"{path}-workers") == []

@@ -3,6 +3,7 @@
 import threading
 
 from litequeue.store import workers
+from litequeue.worker.chores.heartbeat import BEATS_PER_STALL_TIMEOUT
 from tests.cold import suspend
 from tests.support import until
 
@@ -34,14 +35,14 @@ def until_awaited(event):
     until(lambda: event.awaited)
 
 
-def let_beat(lq, times):
-    """Waits for heartbeats of the one worker that holds jobs. Four make a `stall_timeout`."""
+def let_beat(lq, quarters):
+    """Waits while the one worker that holds jobs beats for so many quarters of `stall_timeout`."""
 
     def beats():
         return max((pulse.beat for pulse in db_of(lq).read(workers.pulses)), default=0)
 
     first = beats()
-    until(lambda: beats() >= first + times)
+    until(lambda: beats() >= first + quarters * BEATS_PER_STALL_TIMEOUT / 4)
 
 
 def kill(process):

@@ -139,10 +139,12 @@ def test_a_worker_that_was_taken_for_dead_registers_again(lq, make_lq, by):
 
 @pytest.mark.only("sqlite")
 @pytest.mark.unix("Windows does not delete a file that is open.")
-def test_a_worker_whose_lock_file_is_gone_is_forgotten_only_after_its_grace(lq, monkeypatch):
+def test_a_worker_whose_lock_file_is_gone_is_forgotten_only_after_its_grace(
+    lq, make_lq, monkeypatch
+):
     db, now = db_of(lq), [0.0]
     folder = Path(f"{db.location}-workers")
-    with closing(db.take_worker_lock(7)):
+    with closing(db_of(make_lq()).take_worker_lock(7)):
         profile = workers.Profile("h", 1, 1, 0, None, None)
         db.write(lambda tx: workers.beat(tx, 7, profile, None, workers.Report()))
         (folder / "7.lock").unlink()

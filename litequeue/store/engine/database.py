@@ -133,6 +133,10 @@ class Database(ABC):
         """Does the dialect's own housekeeping. Call it now and then."""
         return
 
+    def forget_dead(self, spare: Collection[int]) -> None:
+        """Removes whatever the locks of dead workers have left behind, if anything."""
+        return
+
     def close_if_unwanted(self) -> None:
         if not self.wanted:
             self.close()
@@ -204,10 +208,6 @@ class Database(ABC):
     @abstractmethod
     def grace(self, worker: int) -> float:
         """Seconds that a worker's lock must be missing before that proves its death."""
-
-    @abstractmethod
-    def forget(self, worker: int) -> None:
-        """Removes whatever a dead worker's lock left behind."""
 
     @abstractmethod
     def backup(self, path: Path) -> None:

@@ -13,6 +13,9 @@ from litequeue.worker.dispatch.outbox import Outbox
 from litequeue.worker.failures import Failures
 from litequeue.worker.registry import Registry
 
+#: `Liveness` starts counting after a third of that time, so a beat may be late by a fifth of it.
+BEATS_PER_STALL_TIMEOUT = 8
+
 
 class Heartbeat:
     """It has a transaction of its own, so no other chore's failure keeps it from beating."""
@@ -32,14 +35,12 @@ class Heartbeat:
         self._db, self._registry, self._patience = db, registry, patience
         self._in_flight, self._outbox, self._failures = in_flight, outbox, failures
         self._stall_timeout = stall_timeout
-        self._interval = (stall_timeout or NEVER) / clock.SECOND / 4
+        self._interval = (stall_timeout or NEVER) / clock.SECOND / BEATS_PER_STALL_TIMEOUT
         self.worker = worker
         #: What the register says that this worker serves.
         self.profile = profile
         #: Until it is, the worker claims nothing: without a row, it could freeze unnoticed.
         self.registered = False
-        #: Whether the last beat failed, as when others kept the write lock from it.
-        self.missed = False
         self._reported = Report()
         self._next_beat = NOW
 
@@ -64,6 +65,13 @@ class Heartbeat:
             return NOW
         if self._report() != self._reported:
             return NOW
+        return self._beat_at()
+
+    @property
+    def overdue(self) -> bool:
+        return self._beat_at() <= clock.awake()
+
+    def _beat_at(self) -> float:
         # An idle worker writes nothing. But one that became idle with a beat overdue may have
         # been frozen, and marked so by whoever took its jobs. That beat takes the mark away.
         busy = self._in_flight or self._outbox.pending or self._outbox.written_at >= self._next_beat
@@ -80,11 +88,10 @@ class Heartbeat:
                 limited=limited,
                 schedules=frozenset(self._registry.schedules.copy()),
             )
-        self.missed = True
         self._db.write(
             lambda tx: workers.beat(tx, self.worker, profile, self._stall_timeout, report),
             Access.SHARED,
             self._patience,
         )
         self.profile, self._reported, self.registered = profile, report, True
-        self.missed, self._next_beat = False, clock.awake() + self._interval
+        self._next_beat = clock.awake() + self._interval

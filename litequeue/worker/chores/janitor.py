@@ -58,6 +58,7 @@ class Janitor:
         dead = {each for each, since in self._lockless.items() if now - since >= graces[each]}
         if dead:
             self._db.write(lambda tx: workers.expel(tx, dead), patience=patience)
-            for each in dead:
-                self._db.forget(each)
+            registered = self._db.read(workers.registered, patience)
+            for each in dead.difference(registered):
                 del self._lockless[each]
+        self._db.forget_dead(spare=registered)

@@ -34,8 +34,10 @@ class Liveness:
         self._db, self._own_id, self._events = db, own_id, events
         self._dispatcher, self._patience = dispatcher, patience
         self._checked_at = -INTERVAL
-        # For each other worker that holds jobs: the seconds since its last beat, and without lock.
+        # For each other worker that holds jobs, the seconds: since its last beat, since we first
+        # wrote while its next was overdue, and without its lock.
         self._silent: dict[Pulse, float] = {}
+        self._stalled: dict[Pulse, float] = {}
         self._lockless: dict[int, float] = {}
         # The dispatcher's view at the last check that went through.
         self._checked_view: View | None = None
@@ -59,10 +61,12 @@ class Liveness:
         passed, self._checked_at = min(now - self._checked_at, 2 * INTERVAL), now
         self._checked_view = None
         # Put back only at the end, so that any trouble with the database restarts every count.
-        silent, lockless, self._silent, self._lockless = self._silent, self._lockless, {}, {}
+        silent, stalled, lockless = self._silent, self._stalled, self._lockless
+        self._silent, self._stalled, self._lockless = {}, {}, {}
         pulses = [p for p in self._db.read(workers.pulses, patience) if p.worker != self._own_id]
         living = self._db.living([pulse.worker for pulse in pulses]) if pulses else set()
         silent = {pulse: silent.get(pulse, -passed) + passed for pulse in pulses}
+        stalled = {pulse: stalled[pulse] + passed for pulse in pulses if pulse in stalled}
         lockless = {
             pulse.worker: lockless.get(pulse.worker, -passed) + passed
             for pulse in pulses
@@ -74,12 +78,16 @@ class Liveness:
                 reason = "Its worker's process ended while it ran."
                 self._recover(pulse, reason, patience, ended=True)
                 del lockless[pulse.worker]
-            elif silent[pulse] > limit * 1.25:  # No beat is due in the first quarter.
+            elif stalled.get(pulse, 0) > limit:
                 self._recover(pulse, f"Its worker gave no sign of life for {limit:g} s.", patience)
             elif silent[pulse] > limit / 3:
                 # A beat is overdue. If we cannot write either, that is no fault of the worker's.
                 self._db.write(lambda tx: None, patience=patience)
-        self._silent, self._lockless, self._checked_view = silent, lockless, self._dispatcher.view
+                if pulse not in stalled:
+                    # Until now it may have been waiting for the write lock, and not frozen.
+                    stalled[pulse], self._checked_at = 0.0, clock.awake()
+        self._silent, self._stalled, self._lockless = silent, stalled, lockless
+        self._checked_view = self._dispatcher.view
 
     def _recover(
         self, pulse: Pulse, reason: str, patience: float | None, *, ended: bool = False

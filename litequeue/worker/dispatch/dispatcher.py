@@ -156,14 +156,13 @@ class Dispatcher:
         given = TurnInput(
             self._db,
             self._registry,
-            self._heartbeat.worker,
+            self._heartbeat,
             self._profile,
             self._in_flight,
             self._outbox,
             self._events,
             self.view,
             claiming,
-            self._heartbeat.missed,
         )
         return self._db.write(lambda tx: take_turn(tx, given), Access.SHARED, self._patience)
 

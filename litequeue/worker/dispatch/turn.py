@@ -19,6 +19,7 @@ from litequeue.store.jobs.finish import Recorded
 from litequeue.store.reads import claim_infos
 from litequeue.store.workers import Profile
 from litequeue.worker import test_signals
+from litequeue.worker.chores.heartbeat import Heartbeat
 from litequeue.worker.dispatch.in_flight import InFlight
 from litequeue.worker.dispatch.outbox import Outbox
 from litequeue.worker.dispatch.picker import Picked, Picker
@@ -64,14 +65,17 @@ class TurnInput:
 
     db: Database
     registry: Registry
-    worker: int
+    heartbeat: Heartbeat
     profile: Profile
     in_flight: InFlight
     outbox: Outbox
     events: Events
     view: View
     claiming: bool
-    beat_missed: bool
+
+    @property
+    def worker(self) -> int:
+        return self.heartbeat.worker
 
 
 @dataclass(slots=True)
@@ -94,7 +98,7 @@ class TurnResult:
 
 def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
     last, version, awake = given.view, tx.read_version(), clock.awake()
-    if given.beat_missed:
+    if given.heartbeat.overdue:
         # Or a worker whose turns win the write lock, and whose beats lose it, would look frozen.
         workers.stir(tx, given.worker)
     if (stale_gates := last.stale_gates_after) is not None:

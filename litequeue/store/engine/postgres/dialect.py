@@ -295,9 +295,6 @@ class Postgres(Database):
     def has_returned(self, tx: Transaction, worker: int) -> bool:
         return bool(living(tx, [worker]))
 
-    def forget(self, worker: int) -> None:
-        """The server has freed the lock, and there is nothing else."""
-
     def maintain(self, patience: float | None = None) -> None:
         self.write(shards.fold, Access.SHARED, patience)
 

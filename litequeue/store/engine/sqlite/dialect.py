@@ -251,17 +251,14 @@ class SQLite(Database):
     def has_returned(self, tx: Transaction, worker: int) -> bool:
         return bool(self.living([worker]))
 
-    def maintain(self, patience: float | None = None) -> None:
-        self._folder.sweep()
+    def forget_dead(self, spare: Collection[int]) -> None:
+        self._folder.sweep(spare)
 
     def living(self, workers: Collection[int]) -> set[int]:
         return set(filter(self._folder.alive, workers))
 
     def grace(self, worker: int) -> float:
         return self._folder.grace(worker)
-
-    def forget(self, worker: int) -> None:
-        self._folder.forget(worker)
 
     def backup(self, path: Path) -> None:
         def copy(tx: Transaction) -> None:

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -62,10 +62,10 @@ class WorkerFolder:
                 with suppress(OSError):
                     self.file(worker, kind).unlink()
 
-    def sweep(self) -> None:
-        """Removes the files of all dead workers, even of one that died before it registered."""
+    def sweep(self, spare: Collection[int]) -> None:
+        """Removes the files of dead workers, even of one that died before it registered."""
         for worker, path in self._files():
-            if worker not in self.own and not self.alive(worker):
+            if worker not in spare and worker not in self.own and not self.alive(worker):
                 with suppress(OSError):
                     path.unlink()
 

@@ -1,0 +1,88 @@
+"""When one worker gives another up, on a fake clock."""
+
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+from litequeue.model.clock import SECOND
+from litequeue.store import workers
+from litequeue.store.jobs import claim
+from litequeue.worker.chores import janitor, liveness
+from litequeue.worker.dispatch.rest import Rest
+from litequeue.worker.reporting.events import Events
+from tests.support import WAIT
+from tests.worker.helpers import db_of, outcomes
+
+OTHER, LIMIT = 7, 6
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    fake = SimpleNamespace(seconds=0.0, awake=lambda: fake.seconds, SECOND=SECOND)
+    for chore in (janitor, liveness):
+        monkeypatch.setattr(chore, "clock", fake)
+    return fake
+
+
+@pytest.fixture
+def job(lq):
+    """A job that the worker `OTHER` has claimed, just after a beat."""
+
+    def claim_it(tx):
+        profile = workers.Profile("h", 1, 1, 0, None, None)
+        workers.beat(tx, OTHER, profile, LIMIT * SECOND, workers.Report())
+        [(head, lane)] = claim.heads(tx)
+        claim.grant(tx, OTHER, claim.candidates(tx, head[-1], lane, 1, 0, 1))
+
+    job = lq.task(lambda: None, name="work").enqueue()
+    db_of(lq).write(claim_it)
+    return job
+
+
+@pytest.fixture
+def check(lq, clock):
+    events = Events(lq._shared.registry)
+    chore = liveness.Liveness(db_of(lq), 1, events, SimpleNamespace(view=None), WAIT)
+
+    def check():
+        chore.run()
+        clock.seconds += liveness.INTERVAL
+
+    return check
+
+
+def test_the_stall_limit_counts_from_when_an_overdue_beat_could_have_been_written(
+    lq, job, clock, check, monkeypatch
+):
+    """Until then, the other worker may have been waiting for the write lock, and not frozen."""
+    db, written_at = db_of(lq), []
+    write = db.write
+
+    def slow_write(*args, **options):
+        clock.seconds += 0.2 if written_at else 2
+        written_at.append(clock.seconds)
+        return write(*args, **options)
+
+    with closing(db.take_worker_lock(OTHER)):
+        monkeypatch.setattr(db, "write", slow_write)
+        while not outcomes(job):
+            check()
+
+    assert LIMIT < written_at[-1] - written_at[0] < LIMIT + 1
+
+
+@pytest.mark.only("sqlite")
+def test_a_janitor_that_comes_first_does_not_delay_a_dead_workers_jobs(app, lq, job, clock, check):
+    """A free lock proves a death at once, while a deleted one might yet be renewed."""
+    app.write("lq = LiteQueue(DATABASE)")
+    app.run(f"lock = lq._shared.db.take_worker_lock({OTHER}); os._exit(0)")
+    tidy = janitor.Janitor(db_of(lq), lq._shared.registry, Rest(db_of(lq)), WAIT).run
+
+    tidy()
+    check()
+    assert outcomes(job) == ["crashed"]
+
+    tidy()
+    assert db_of(lq).read(workers.registered) == []
+    assert list(app.folder.glob("*-workers/*")) == []
