@@ -10,7 +10,7 @@ import pytest
 
 import litequeue.store
 from litequeue.store.engine.sql import Statement
-from litequeue.store.jobs import bulk, delete
+from litequeue.store.jobs import bulk, discard
 from litequeue.store.reads import listing
 from litequeue.store.reads.state_parts import PARTS
 
@@ -21,7 +21,7 @@ def statements():
             for name, value in vars(importlib.import_module(module.name)).items():
                 if isinstance(value, Statement):
                     yield f"{module.name.rpartition('.')[2]}.{name}", value
-    for number, pair in enumerate(delete._SIDE_ROWS):
+    for number, pair in enumerate(discard._SIDE_ROWS):
         yield from zip(
             [f"find side rows {number}", f"delete side rows {number}"], pair, strict=True
         )

@@ -220,7 +220,7 @@ SABOTAGES = {
         "only old finished jobs are pruned",
     ),
     "side-rows": Sabotage(
-        "store.jobs.delete:_delete_side_rows", _gives([]), "a pruned job leaves nothing behind"
+        "store.jobs.discard:_delete_side_rows", _gives([]), "a pruned job leaves nothing behind"
     ),
     "async-cancel": Sabotage(
         "worker.running.event_loop:Cancelling._cancel",

@@ -11,7 +11,7 @@ from litequeue.store import activity, lanes
 from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import job_rows
-from litequeue.store.jobs.delete import discard, has_leftovers, sweep
+from litequeue.store.jobs.discard import discard, has_leftovers, sweep
 from litequeue.store.jobs.job_rows import SIZED_ROW
 from litequeue.store.schema import tables
 from litequeue.store.schema.tables import PRUNABLE, jobs

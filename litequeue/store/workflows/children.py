@@ -11,11 +11,11 @@ from litequeue.model.jobs.options import NewJobs
 from litequeue.model.jobs.transitions import Claim, Stage
 from litequeue.store.engine.sql import Statement, locked, p, to_json
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.jobs import enqueue, steps
+from litequeue.store.jobs import enqueue
 from litequeue.store.jobs.job_rows import ROW, Row
 from litequeue.store.schema import tables
 from litequeue.store.schema.tables import jobs
-from litequeue.store.workflows import answers, family, gather, needs, sequences
+from litequeue.store.workflows import answers, family, gather, needs, sequences, steps
 
 
 class _Spawned(Struct):

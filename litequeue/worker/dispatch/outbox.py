@@ -9,8 +9,9 @@ from litequeue.model.values import ErrorInfo, Event, Progress
 from litequeue.store import logs
 from litequeue.store.engine.database import Database, RowLocked
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.jobs import limits, steps
+from litequeue.store.jobs import limits
 from litequeue.store.jobs.finish import Recorded, finish
+from litequeue.store.workflows import steps
 from litequeue.worker.chores.chore import NEVER
 from litequeue.worker.reporting.events import Events
 from litequeue.worker.reporting.log import log

@@ -13,8 +13,8 @@ from litequeue.model.jobs.suspension import Suspension
 from litequeue.model.jobs.transitions import Claim
 from litequeue.store.engine.database import Database, Work
 from litequeue.store.engine.transaction import Access, Transaction
-from litequeue.store.jobs import enqueue, steps
-from litequeue.store.workflows import children
+from litequeue.store.jobs import enqueue
+from litequeue.store.workflows import children, steps
 from litequeue.store.workflows.answers import Answer
 from litequeue.worker.registry import Registry
 
