@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import sys
 import threading
 from collections.abc import Awaitable
@@ -54,6 +55,29 @@ def test_arguments_are_stored_by_name_without_defaults():
 def test_every_kind_of_parameter_is_rebuilt_from_its_hint():
     args, kwargs = (1, DAY, 0, Path("p"), Path("q")), {"d": 4, "a": DAY, "rest": DAY}
     assert call_through(everything, *args, **kwargs) == everything(*args, **kwargs)
+
+
+def plain_values(a: int, b: str = "b", c: float = None, d: list[int] = (), *, e: int = 5):  # noqa: RUF013
+    return a, b, c, d, e
+
+
+_STORED = st.dictionaries(st.sampled_from("abcdez"), st.sampled_from([1, 1.5, "x", None, [1]]))
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(_STORED | st.fixed_dictionaries({"a": st.just(1)}, optional={"c": st.just(2)}))
+def test_stored_arguments_decode_alike_in_one_go_and_one_at_a_time(stored):
+    def decoded(codec):
+        try:
+            return repr(codec.decode_arguments(json.dumps(stored)))
+        except InvalidArguments as error:
+            return str(error)
+
+    quick, slow = Codec(plain_values, "demo"), Codec(plain_values, "demo")
+    slow._inspect().plain_call = None
+
+    assert decoded(quick) == decoded(slow)
+    assert quick._signature.plain_call('{"b": "x", "a": 1}') == (1, "x")
 
 
 def test_no_arguments_are_an_empty_object():

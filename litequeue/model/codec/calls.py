@@ -151,6 +151,11 @@ class Codec:
         """Stored arguments, ready for `function(*args, **kwargs)`."""
         signature = self._signature or self._inspect()
         if note is None:
+            if plain_call := signature.plain_call:
+                try:
+                    return plain_call(text), {}
+                except Exception:
+                    pass  # It is no usual call, or the slower way finds the argument at fault.
             return signature.unbind(self._decode_named(signature, text, None))
         found = notes.read(note, text)
         args, kwargs = signature.unbind(self._decode_named(signature, text, found.details))

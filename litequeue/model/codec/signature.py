@@ -9,8 +9,12 @@ from inspect import Parameter
 from types import GenericAlias
 from typing import Any, get_args, get_origin
 
+from msgspec import UNSET, defstruct
+from msgspec.json import Decoder
+from msgspec.structs import astuple
+
 from litequeue.model import celery
-from litequeue.model.codec import hints
+from litequeue.model.codec import hints, hooks
 from litequeue.model.codec.job_handles import MakeHandle
 from litequeue.model.codec.typed_json import Misfit, TypedJson
 from litequeue.model.text import excerpt
@@ -57,6 +61,36 @@ class Signature:
             scope,
             make_handle=make_handle,
         )
+
+    @functools.cached_property
+    def plain_call(self) -> Callable[[str], tuple[Any, ...]] | None:
+        """Decodes the usual call in one go: plain values for the first few positional parameters.
+
+        It raises `ValueError` at any other, which must be decoded one argument at a time.
+        """
+        try:
+            hinted = [self.types[name].plain_hint() for name in self.positional]
+        except Misfit:
+            return None
+        if None in hinted or not set(self.required) <= set(self.positional):
+            return None
+        names = {f"value{n}": name for n, name in enumerate(self.positional)}
+        fields: list[Any] = [
+            (field, hint, UNSET) if name in self.defaults else (field, hint)
+            for (field, name), hint in zip(names.items(), hinted, strict=True)
+        ]
+        record = defstruct("Call", fields, rename=names, forbid_unknown_fields=True, gc=False)
+        decode, required = Decoder(record, dec_hook=hooks.rebuild).decode, len(self.required)
+
+        def decode_call(text: str) -> tuple[Any, ...]:
+            args = astuple(decode(text))
+            while args and args[-1] is UNSET:
+                args = args[:-1]
+            if len(args) > required and UNSET in args:
+                raise ValueError("A default comes before an argument.")
+            return args
+
+        return decode_call
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         positional = self.positional

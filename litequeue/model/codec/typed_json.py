@@ -146,6 +146,11 @@ class TypedJson:
         fields = self._unknown_fields
         return None if fields is None else fields.find(msgspec.json.decode(data))
 
+    def plain_hint(self) -> Any:
+        """The hint, if JSON alone rebuilds its values, or else None. Raises `BadHint`."""
+        decoder = self._decoder or self._prepare()
+        return decoder.type if self._is_plain else None
+
     def prepare(self) -> None:
         """Raises `BadHint` now, and not at the first value."""
         self._prepare()
