@@ -88,19 +88,21 @@ class Claim(Struct, gc=False):
     id: int
     attempt: int
     arguments: str
-    payload_size: int | None
-    failures: int
-    crashes: int
-    key: str | None
-    limit_key: str | None
-    schedule: str | None
-    retries: int | None
-    timeout: int | None
-    expires_at: int | None
-    first_due_at: int | None
+    enqueued_at: int
+    meta: str | None
+    unusual: bool
+    """Whether any of the following is set, as for most jobs none is."""
+    payload_size: int | None = None
+    failures: int = 0
+    crashes: int = 0
+    key: str | None = None
+    limit_key: str | None = None
+    schedule: str | None = None
+    retries: int | None = None
+    timeout: int | None = None
+    expires_at: int | None = None
+    first_due_at: int | None = None
     call_note: str | None = None
-    meta: str | None = None
-    enqueued_at: int = 0
     may_be_newer: bool = False
     """Whether it may come from newer code than the worker's. It is no column, so it comes last."""
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Container
 from enum import IntEnum
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, func, select
 
 from litequeue.model.jobs.transitions import Stage, cancellation
 from litequeue.model.values import ErrorInfo
@@ -35,7 +35,11 @@ class Fate(IntEnum):
 _LINK_COST = 20
 
 _wait = tables.waits.c
-_ANY_WAIT = Statement(select(_wait.job).where(among(_wait.blocker)).limit(1))
+# Where no job waits for another, the first test spares a look-up for each id.
+_any_blocker = select(func.min(tables.waits.alias().c.blocker)).scalar_subquery()
+_ANY_WAIT = Statement(
+    select(_wait.job).where(_any_blocker.is_not(None), among(_wait.blocker)).limit(1)
+)
 _STAGES = Statement(select(jobs.c.id, jobs.c.stage).where(among(jobs.c.id)))
 _DEPENDENTS = Statement(
     select(_wait.job, _wait.blocker, chunks.size_of(jobs))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import ColumnElement, Grouping, func, not_, select, update
+from sqlalchemy import ColumnElement, Grouping, case, false, func, not_, or_, select, true, update
 
 from litequeue.model.jobs.options import Lane
 from litequeue.model.jobs.transitions import Claim, Stage
@@ -17,11 +17,19 @@ _ORDER = (jobs.c.rank, jobs.c.due_at, jobs.c.id)
 _PLACE = attrgetter("rank", "due_at", "id")
 _CLAIMABLE = (READY, jobs.c.holder.is_(None))
 _OF_ROW = Claim.__struct_fields__[3:-1]
+_RARE = _OF_ROW[_OF_ROW.index("unusual") + 1 :]
+_ANY_RARE = or_(*(each.is_not(None) if each.nullable else each != 0 for each in jobs.c[_RARE]))
 
 
 def claim_columns(attempt: Any) -> list[Any]:
     """The columns that fill a `Claim` after its token."""
-    return [attempt if name == "attempt" else jobs.c[name] for name in _OF_ROW]
+    columns = {**jobs.c, "attempt": attempt, "unusual": case((_ANY_RARE, true()), else_=false())}
+    return [columns[name] for name in _OF_ROW]
+
+
+# To fetch a column takes time even if it is empty, so the rare ones are read only where needed.
+_USUAL = claim_columns(jobs.c.attempt + 1)[: -len(_RARE)]
+_RARE_OF = Statement(select(jobs.c.id, *jobs.c[_RARE]).where(among(jobs.c.id)))
 
 
 def _busy_lanes() -> ColumnElement[bool]:
@@ -47,7 +55,7 @@ _HEADS = _heads(_busy_lanes())
 _HEADS_OF_TASK = _heads(lanes.c.task == p.task, lanes.c.keyed >= p.keyed)
 _HEAD_OF_LANE = _heads(lanes.c.id == p.lane)
 _NEXT = Statement(
-    locked(select(*claim_columns(jobs.c.attempt + 1)), skip=True)
+    locked(select(*_USUAL), skip=True)
     .where(*_CLAIMABLE, jobs.c.lane == p.lane)
     .order_by(*_ORDER)
     .limit(p.limit)
@@ -62,7 +70,7 @@ _BEST_OF_LANE = (
     .correlate(lanes)
 )
 _FIRST_OF_EACH = Statement(
-    select(lanes.c.id, *claim_columns(jobs.c.attempt + 1))
+    select(lanes.c.id, *_USUAL)
     .join_from(lanes, jobs, jobs.c.id.in_(_BEST_OF_LANE))
     .where(among(lanes.c.id))
 )
@@ -150,8 +158,10 @@ class LaneReader:
         if self._tx.concurrent:
             return {}
         found: dict[int, list[Claim]] = {lane_id: [] for lane_id in named}
-        for lane_id, *row in self._tx.all(_FIRST_OF_EACH, ids=to_json([*named]), limit=limit):
-            found[lane_id].append(Claim(lane_id, named[lane_id], self._token, *row))
+        rows = self._tx.all(_FIRST_OF_EACH, ids=to_json([*named]), limit=limit)
+        every = [Claim(row[0], named[row[0]], self._token, *row[1:]) for row in rows]
+        for job in _with_rare_columns(self._tx, every):
+            found[job.lane_id].append(job)
         for lane_id, claims in found.items():
             claims.sort(key=_PLACE)
             self._note(lane_id, claims, limit)
@@ -172,7 +182,15 @@ def candidates(
 ) -> list[Claim]:
     """The best ready jobs of a lane, which no one else can take during this transaction."""
     rows = tx.all(_NEXT, lane=lane_id, offset=offset, limit=limit)
-    return [Claim(lane_id, lane, token, *row) for row in rows]
+    return _with_rare_columns(tx, [Claim(lane_id, lane, token, *row) for row in rows])
+
+
+def _with_rare_columns(tx: Transaction, claims: list[Claim]) -> list[Claim]:
+    if lacking := {job.id: job for job in claims if job.unusual}:
+        for job_id, *values in tx.all(_RARE_OF, ids=to_json([*lacking])):
+            for name, value in zip(_RARE, values, strict=True):
+                setattr(lacking[job_id], name, value)
+    return claims
 
 
 def _any_skipped(tx: Transaction, lane_id: int, seen: Collection[int]) -> bool:

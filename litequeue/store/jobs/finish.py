@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import repeat
 
 import msgspec
 from msgspec import Struct
@@ -94,8 +95,8 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[Recorded]:
     """Writes outcomes. One that only lets go of a job recorded earlier is not in the result."""
     if not outcomes:
         return []
-    recorded, rest = _succeed(tx, outcomes)
-    counted = [each.outcome for each in recorded]
+    counted, rest = _succeed(tx, outcomes)
+    recorded = [*map(Recorded, counted, repeat(Stage.SUCCEEDED), repeat(True))]
     for outcome in rest:
         if one := _apply(tx, outcome):
             recorded.append(one)
@@ -105,12 +106,15 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[Recorded]:
                 counted.append(one.outcome)
     activity.record(tx, counted)
     claims = [outcome.claim for outcome in outcomes]
-    gates.release(tx, [claim.id for claim in claims], [claim.limit_key for claim in claims])
+    gates.release(tx, [claim.id for claim in claims], {claim.limit_key for claim in claims})
     return recorded
 
 
-def _succeed(tx: Transaction, outcomes: Sequence[Outcome]) -> tuple[list[Recorded], list[Outcome]]:
-    """Writes the plain successes in one statement, as nothing in a row can change their fate."""
+def _succeed(tx: Transaction, outcomes: Sequence[Outcome]) -> tuple[list[Outcome], list[Outcome]]:
+    """Writes the plain successes in one statement, as nothing in a row can change their fate.
+
+    Returns those, and the rest.
+    """
     succeeded, stage = Ending.SUCCEEDED, Stage.SUCCEEDED
     plain = [each for each in outcomes if each.ending is succeeded and each.error is None]
     rows = [
@@ -127,7 +131,7 @@ def _succeed(tx: Transaction, outcomes: Sequence[Outcome]) -> tuple[list[Recorde
     tx.count_all([each.claim.lane_id for each in plain], Stage.RUNNING, stage)
     others = outcomes if len(plain) < len(outcomes) else ()
     rest = [each for each in others if each.ending is not succeeded or each.error is not None]
-    return [Recorded(each, stage, True) for each in plain], rest
+    return plain, rest
 
 
 def _apply(tx: Transaction, outcome: Outcome) -> Recorded | None:

@@ -146,25 +146,25 @@ class Picker:
             return 0
         usual = self._in_flight.run_times.usual(handler)
         extra = int(order.slots * prefetch.HORIZON / usual) if order.may_prefetch else 0
-        return max(max(order.free, 0) + min(extra, prefetch.MOST), 1)
+        return max(max(order.free, 0) + min(extra, order.extra), 1)
 
     def _take(self, walk: Walk) -> list[LiveAttempt]:
-        handlers, cost_of = self._registry.handlers, self._in_flight.run_times.cost
+        handlers, run_times = self._registry.handlers, self._in_flight.run_times
         attempts: list[LiveAttempt] = []
         newer = self._in_flight.newer_jobs
         new_after = newer_jobs.enqueued_after(self._profile.started_at, self._tx.now)
-        lane = None
+        task = None
         for job in walk:
             if job.enqueued_at > new_after and job.schedule is None:
                 if newer.left and newer.is_left(job):
                     self._step_over(job, walk)
                     continue
                 job.may_be_newer = True
-            if job.lane is not lane:
-                lane = job.lane
-                handler = handlers[lane.task]
-                order = self._order_for(handler)
-            cost = cost_of(handler, job)
+            if job.lane.task != task:
+                task = job.lane.task
+                handler = handlers[task]
+                order, usual = self._order_for(handler), run_times.usual(handler)
+            cost = run_times.cost(handler, job) if job.unusual else usual
             quick = cost <= prefetch.HORIZON
             if order.free <= 0:
                 order.budget -= cost
@@ -180,9 +180,7 @@ class Picker:
                 order.fill_slot(quick)
             else:
                 continue
-            attempt = LiveAttempt(job, handler)
-            attempt.quick = quick
-            attempts.append(attempt)
+            attempts.append(LiveAttempt(job, handler, quick))
             if job.crashes:
                 self._worst = max(self._worst, self._suspicion(job))
                 if self._worst >= ALONE_CRASHES:

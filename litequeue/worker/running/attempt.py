@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
+from msgspec import Struct
+
 from litequeue.model import clock
 from litequeue.model.jobs.transitions import Claim, Outcome
 from litequeue.model.values import JobInfo, Progress
@@ -28,12 +30,17 @@ def _in_child() -> None:
 on_fork(after_in_child=_in_child)
 
 
-class LiveAttempt:
+class LiveAttempt(Struct, eq=False):
     """Each field has one writer: the loop, or else whatever runs the handler."""
+
+    claim: Claim
+    handler: Handler
 
     # Written by the loop.
     #: Whether its task was measured as very short.
-    quick = False
+    quick: bool = False
+    #: The job's own, or else its task's. 0 is none.
+    timeout: int = 0
     #: For a job claimed ahead, the awake time after which it is handed back instead of started.
     start_by: float | None = None
     #: The job as claimed, if middleware needs it.
@@ -53,19 +60,24 @@ class LiveAttempt:
     run: "Run | None" = None
     started_at: int | None = None
     deadline: float | None = None
-    seconds = 0.0
+    seconds: float = 0.0
     progress: Progress | None = None
-    completed = False
+    completed: bool = False
     on_signal: Callable[[], object] | None = None
     outcome: Outcome | None = None
 
-    signalled = False
+    signalled: bool = False
     #: What it was signalled for, if whoever did so said.
     reason: Reason | None = None
 
-    def __init__(self, claim: Claim, handler: Handler) -> None:
-        self.claim, self.handler = claim, handler
-        self.timeout = handler.timeout if claim.timeout is None else claim.timeout
+    def __post_init__(self) -> None:
+        self.timeout = self.handler.timeout if self.claim.timeout is None else self.claim.timeout
+
+    def adopt(self, run: "Run") -> "Run":
+        """Two of the handler's threads may each make a run at once. Both get the first."""
+        with _signalled:
+            self.run = self.run or run
+        return self.run
 
     @property
     def has_stopped(self) -> bool:

@@ -101,10 +101,7 @@ class DatabaseChannel(Struct):
 
     def _run(self) -> Run:
         attempt, shared = self._attempt, self._shared
-        # Two of the handler's threads may come here at once, and must get the same one.
-        return attempt.run or vars(attempt).setdefault(
-            "run", Run(shared.db, shared.registry, attempt.claim)
-        )
+        return attempt.run or attempt.adopt(Run(shared.db, shared.registry, attempt.claim))
 
     def complete(self, connection: object, value: object) -> None:
         attempt = self._attempt
