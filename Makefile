@@ -31,7 +31,9 @@ test-firefox: dev
 
 # The SQLite tests on Windows CPython, under Wine. It needs Linux on x86-64, micromamba and 2 GB.
 test-windows: dev
-	$(BIN)/python -m tests.wine $(VENV)-windows -m pytest -q -n 2 $(ARGS)
+	$(BIN)/python -m tests.wine $(VENV)-windows -m pytest -q -n 2 -m "not cold_start" $(ARGS)
+	$(BIN)/python -m tests.wine $(VENV)-windows -m pytest -q -m cold_start $(ARGS) || \
+		test $$? = 5  # ARGS has left none of them.
 
 lint: dev
 	$(BIN)/ruff check .

@@ -18,6 +18,7 @@ SLEEPER = """
 """
 
 
+@pytest.mark.cold_start
 def test_a_restart_after_kill_9_reruns_the_interrupted_jobs_first_and_within_two_seconds(app):
     app.write("""
         lq = LiteQueue(DATABASE)
@@ -68,6 +69,7 @@ def test_a_crash_spends_no_retry(app):
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.cold_start
 def test_jobs_that_kill_their_process_die_after_five_crashes_and_their_neighbour_succeeds(app):
     app.write("""
         lq = LiteQueue()
