@@ -52,15 +52,16 @@ def check(lq, clock):
     return check
 
 
-def test_the_stall_limit_counts_from_when_an_overdue_beat_could_have_been_written(
-    lq, job, clock, check, monkeypatch
+@pytest.mark.parametrize("first_wait, later_wait", [(0, 0), (2, 0), (0, 0.4)])
+def test_the_stall_limit_counts_only_time_in_which_an_overdue_beat_could_have_been_written(
+    lq, job, clock, check, monkeypatch, first_wait, later_wait
 ):
-    """Until then, the other worker may have been waiting for the write lock, and not frozen."""
+    """While we wait for the write lock, so may the other worker, which is then not frozen."""
     db, written_at = db_of(lq), []
     write = db.write
 
     def slow_write(*args, **options):
-        clock.seconds += 0.2 if written_at else 2
+        clock.seconds += later_wait if written_at else first_wait
         written_at.append(clock.seconds)
         return write(*args, **options)
 
@@ -69,7 +70,8 @@ def test_the_stall_limit_counts_from_when_an_overdue_beat_could_have_been_writte
         while not outcomes(job):
             check()
 
-    assert LIMIT < written_at[-1] - written_at[0] < LIMIT + 1
+    waited = later_wait * len(written_at[1:])
+    assert LIMIT < written_at[-1] - written_at[0] - waited < LIMIT + 1
 
 
 @pytest.mark.only("sqlite")

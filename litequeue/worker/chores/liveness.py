@@ -83,9 +83,9 @@ class Liveness:
             elif silent[pulse] > limit / 3:
                 # A beat is overdue. If we cannot write either, that is no fault of the worker's.
                 self._db.write(lambda tx: None, patience=patience)
-                if pulse not in stalled:
-                    # Until now it may have been waiting for the write lock, and not frozen.
-                    stalled[pulse], self._checked_at = 0.0, clock.awake()
+                # Nor is the time that we waited for the write lock, as it may have waited too.
+                self._checked_at = clock.awake()
+                stalled.setdefault(pulse, 0.0)
         self._silent, self._stalled, self._lockless = silent, stalled, lockless
         self._checked_view = self._dispatcher.view
 
