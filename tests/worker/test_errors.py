@@ -6,11 +6,14 @@ import logging
 import sqlite3
 import weakref
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from litequeue import Snooze
 from litequeue.cli import main
+from litequeue.model import clock
+from litequeue.worker import test_signals
 from litequeue.worker.dispatch import outbox
 from tests.support import WAIT, until
 from tests.worker.helpers import outcomes, reaches
@@ -159,6 +162,34 @@ def test_a_poisonous_outcome_is_redone_singly_and_its_neighbours_keep_their_resu
     assert refused[1:] == [1]
     assert sorted(runs) == list(range(200))
     assert lq.stats().total_succeeded == 200
+
+
+def test_beats_and_turns_go_on_while_many_outcomes_are_slowly_redone_singly(lq, monkeypatch):
+    """Or the worker would look frozen, and lose the very jobs whose outcomes it is writing."""
+    finish, refused, writes_per_round = outbox.finish, [], [0]
+    slow_clock = SimpleNamespace(awake=lambda: clock.awake() + sum(writes_per_round))
+
+    def refuse_the_first_crowd(tx, written):
+        if len(written) > 3 and not refused:
+            refused.append(len(written))
+            raise RuntimeError("poison")
+        writes_per_round[-1] += bool(refused and written)
+        return finish(tx, written)
+
+    monkeypatch.setattr(outbox, "finish", refuse_the_first_crowd)
+    monkeypatch.setattr(outbox, "clock", slow_clock)
+    work = lq.task(lambda n: n, name="work")
+    with lq.batch() as batch:
+        for n in range(200):
+            batch.add(work, n)
+    with test_signals.round_ended.connected(lambda loop: writes_per_round.append(0)):
+        lq.start()
+        assert lq.wait_idle(WAIT)
+
+    assert [job.result(0) for job in batch.jobs] == list(range(200))
+    assert refused
+    # One outcome, and a turn, which on PostgreSQL may have to start over.
+    assert max(writes_per_round) <= 3
 
 
 def test_an_outcome_that_cannot_be_written_is_held_and_reported_until_it_can(

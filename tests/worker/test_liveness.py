@@ -4,17 +4,21 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
+from sqlalchemy import select
 
 from litequeue.model.clock import SECOND
 from litequeue.store import workers
+from litequeue.store.engine.sql import Statement
 from litequeue.store.jobs import claim
+from litequeue.store.schema import tables
 from litequeue.worker.chores import janitor, liveness
 from litequeue.worker.dispatch.rest import Rest
 from litequeue.worker.reporting.events import Events
 from tests.support import WAIT
 from tests.worker.helpers import db_of, outcomes
 
-OTHER, LIMIT = 7, 6
+OURS, OTHER, LIMIT = 1, 7, 6
+PROFILE = workers.Profile("h", 1, 1, 0, None, None)
 
 
 @pytest.fixture
@@ -30,8 +34,7 @@ def job(lq):
     """A job that the worker `OTHER` has claimed, just after a beat."""
 
     def claim_it(tx):
-        profile = workers.Profile("h", 1, 1, 0, None, None)
-        workers.beat(tx, OTHER, profile, LIMIT * SECOND, workers.Report())
+        workers.beat(tx, OTHER, PROFILE, LIMIT * SECOND, workers.Report())
         [(head, lane)] = claim.heads(tx)
         claim.grant(tx, OTHER, claim.candidates(tx, head[-1], lane, 1, 0, 1))
 
@@ -43,7 +46,7 @@ def job(lq):
 @pytest.fixture
 def check(lq, clock):
     events = Events(lq._shared.registry)
-    chore = liveness.Liveness(db_of(lq), 1, events, SimpleNamespace(view=None), WAIT)
+    chore = liveness.Liveness(db_of(lq), OURS, events, SimpleNamespace(view=None), WAIT)
 
     def check():
         chore.run()
@@ -72,6 +75,18 @@ def test_the_stall_limit_counts_only_time_in_which_an_overdue_beat_could_have_be
 
     waited = later_wait * len(written_at[1:])
     assert LIMIT < written_at[-1] - written_at[0] - waited < LIMIT + 1
+
+
+def test_a_worker_shows_life_while_it_takes_back_anothers_jobs(lq, job, check):
+    """There may be thousands, and it does not beat until it has them all."""
+    db, beats = db_of(lq), select(tables.workers.c.beat).where(tables.workers.c.id == OURS)
+    db.write(lambda tx: workers.beat(tx, OURS, PROFILE, LIMIT * SECOND, workers.Report()))
+    before = db.read(lambda tx: tx.column(Statement(beats)))
+
+    while not outcomes(job):
+        check()
+
+    assert db.read(lambda tx: tx.column(Statement(beats))) > before
 
 
 @pytest.mark.only("sqlite")

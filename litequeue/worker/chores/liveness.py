@@ -97,6 +97,8 @@ class Liveness:
             # claimed more: see test_a_worker_that_returns_just_before_its_recovery_keeps_its_job.
             if ended and self._db.has_returned(tx, pulse.worker):
                 return []
+            # We do not beat until all the jobs are back, and there may be thousands.
+            workers.stir(tx, self._own_id)
             return workers.recover(tx, pulse, reason, only, frozen=not ended)
 
         def recover(only: int | None = None) -> int:

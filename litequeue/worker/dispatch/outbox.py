@@ -1,5 +1,7 @@
 """What a worker has to write about its jobs. It keeps each item until a commit has taken it."""
 
+from collections import deque
+
 import msgspec
 
 from litequeue.model import clock, text
@@ -12,7 +14,7 @@ from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import limits
 from litequeue.store.jobs.finish import Recorded, finish
 from litequeue.store.workflows import steps
-from litequeue.worker.chores.chore import NEVER
+from litequeue.worker.chores.chore import NEVER, NOW
 from litequeue.worker.reporting.events import Events
 from litequeue.worker.reporting.log import log
 from litequeue.worker.reporting.log_buffer import LogBuffer
@@ -20,6 +22,8 @@ from litequeue.worker.running.attempt import LiveAttempt
 
 #: Seconds between writes of progress.
 THROTTLE = 0.1
+# Seconds for which it writes outcomes singly, before the other chores get their go.
+_SLICE = 0.05
 # A handler's first line runs a little after we note its start.
 _START_MARGIN = 20_000
 
@@ -42,6 +46,9 @@ class Outbox:
         self.outcomes: list[Outcome] = []
         #: Outcomes that a turn failed to write. They stay out of shared transactions.
         self.failed: list[Outcome] = []
+        # Those of them that the present pass has not come to, and the last error that it has met.
+        self._untried: deque[Outcome] = deque()
+        self._failure: Exception | None = None
         self._progress: dict[LiveAttempt, Progress] = {}
         self._starts: dict[LiveAttempt, int] = {}
         self._unconfirmed: set[LiveAttempt] = set()
@@ -112,25 +119,32 @@ class Outbox:
         self._log_buffer.batch = lines
 
     def next_at(self) -> float:
+        if self._untried:
+            return NOW
         return self._retry_at if self.failed else NEVER
 
     def run(self) -> None:
-        failure: Exception | None = None
-        for outcome in list(self.failed):
+        """Does a slice of a pass through `failed`, so that beats and turns go on meanwhile."""
+        if not self._untried:
+            self._untried, self._failure, self._retry_at = deque(self.failed), None, NEVER
+        until = clock.awake() + _SLICE
+        while self._untried and clock.awake() < until:
             try:
-                self._write_singly(outcome, self._patience)
+                self._write_singly(self._untried[0], self._patience)
             except RowLocked as error:
-                failure = error
+                self._failure = error
             except DatabaseUnavailable:
                 raise
             except Exception as error:
-                failure = error
+                self._failure = error
             else:
-                self.failed.remove(outcome)
+                self.failed.remove(self._untried[0])
                 self.written_at = clock.awake()
-        self._retry_at = clock.awake() + 1
-        if failure:
-            raise failure
+            self._untried.popleft()
+        if not self._untried:
+            self._retry_at = min(self._retry_at, clock.awake() + 1)
+        if self._failure:
+            raise self._failure
 
     def _write_singly(self, outcome: Outcome, patience: float | None) -> None:
         try:
