@@ -10,6 +10,7 @@ import pytest
 
 from litequeue.worker.chores import overdue
 from litequeue.worker.reporting import log
+from litequeue.worker.running import pool
 from tests import warm
 from tests.cold import Process
 from tests.support import WAIT, until
@@ -214,6 +215,24 @@ def test_a_worker_makes_do_with_the_threads_that_it_has_and_says_so(
     assert lq.wait_idle(WAIT)
     assert sorted(runs) == list(range(6))
     assert {(job.info().attempt, job.info().history) for job in jobs} == {(1, ())}
+
+
+def test_new_threads_take_no_job_until_all_of_them_have_started(lq, release, monkeypatch):
+    """Each one that computed would slow the next start, and keep the worker from beating."""
+    start_thread, running, seen_at_each_start = pool.start_thread, [], []
+
+    def start_and_look(*args):
+        seen_at_each_start.append(len(running))
+        return start_thread(*args)
+
+    monkeypatch.setattr(pool, "start_thread", start_and_look)
+    work = lq.task(lambda: running.append(1) or release.wait(), name="work")
+    for _ in range(20):
+        work.enqueue()
+    lq.start(threads=20)
+    until(lambda: len(running) == 20)
+
+    assert seen_at_each_start == [0] * 20
 
 
 def test_a_worker_with_no_thread_at_all_leaves_the_jobs_to_others(make_lq, refuse_threads):

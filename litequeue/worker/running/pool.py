@@ -58,16 +58,23 @@ class PooledRunner(Runner, Generic[Work]):
 
     def run(self) -> None:
         """Starts the threads that are missing, and retires the spares that are not needed."""
-        most = super().capacity
-        # After a refusal it claims no job that needs another thread, so it tries one unasked.
-        while self.size < min(max(self.load, self.size + self._refused_a_thread), most):
-            self._add_thread()
+        most, all_started = super().capacity, threading.Event()
+        try:
+            # After a refusal it claims no job that needs another thread, so it tries one unasked.
+            while self.size < min(max(self.load, self.size + self._refused_a_thread), most):
+                self._add_thread(all_started)
+        finally:
+            all_started.set()
         self._refused_a_thread = False
         self._shrink_to(most)
 
-    def _add_thread(self) -> None:
+    def _add_thread(self, all_started: threading.Event) -> None:
+        def serve() -> None:
+            all_started.wait()  # A job that computes would make each further start slower.
+            self._serve()
+
         try:
-            thread = start_thread(self.thread_name, self._serve)
+            thread = start_thread(self.thread_name, serve)
         except NoThread as error:
             if self.load > self.size:
                 self.withdraw()  # Another worker may have a thread for those jobs.
