@@ -180,6 +180,17 @@ def test_open_transactions_block_neither_each_other_nor_the_worker(lq, database)
     assert [job.result(WAIT) for job in held] == [1, 1]
 
 
+def test_a_locked_side_table_does_not_keep_the_worker_from_coming_round(lq, database):
+    """As under `VACUUM FULL`. The janitor reads that table, and no other chore needs it."""
+    task = lq.task(echo)
+    with psycopg.connect(database) as outside:
+        outside.execute("LOCK TABLE litequeue_logs")
+        lq.start()
+        until(lambda: "another transaction holds" in (lq.health().last_error or ""))
+        assert task.enqueue(1).result(WAIT) == 1
+    until(lambda: lq.health().ok)
+
+
 def test_a_key_in_an_open_transaction_makes_its_twin_wait(lq, database, monkeypatch):
     task = lq.task(echo).using(key="k")
     with psycopg.connect(database) as connection:

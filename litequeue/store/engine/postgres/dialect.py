@@ -138,6 +138,14 @@ class Postgres(Database):
             self._offset = 0 if least <= 0 <= most else least
         return row
 
+    def read(self, work: Work[T], patience: float | None = None) -> T:
+        def impatiently(tx: Transaction) -> T:
+            # Or it would wait out a whole table's lock, as of `VACUUM FULL`, however long.
+            tx.cursor.execute("SET LOCAL lock_timeout = 250")
+            return work(tx)
+
+        return super().read(impatiently if patience else work, patience)
+
     def _read(self, work: Work[T]) -> T:
         if self._outdated:
             work = format.without_migrating(work, self.location)
