@@ -39,12 +39,13 @@ _PULSES = Statement(
 _HOLDINGS = Statement(
     select(jobs.c.id, jobs.c.token, jobs.c.cancel_requested).where(jobs.c.holder == p.worker)
 )
-_CLAIMS = Statement(
+_HELD_CLAIMS = (
     select(jobs.c.started_at, jobs.c.lane, jobs.c.token, *NAMES, *claim_columns(jobs.c.attempt))
     .join_from(jobs, lanes, lanes.c.id == jobs.c.lane)
     .where(jobs.c.holder == p.worker)
     .limit(p.limit)
 )
+_CLAIMS, _ONE_CLAIM = Statement(_HELD_CLAIMS), Statement(_HELD_CLAIMS.where(jobs.c.id == p.id))
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,13 +157,15 @@ def outcomes_for(
     ending: Ending,
     error: ErrorInfo | None = None,
     most: int = sys.maxsize,
+    only: int | None = None,
 ) -> list[Outcome]:
     """An outcome for each job that a worker holds."""
+    rows = tx.all(_CLAIMS if only is None else _ONE_CLAIM, worker=worker, limit=most, id=only)
     return [
         Outcome(
             Claim(lane, Lane(*row[:4]), token, *row[4:]), ending, started_at, tx.now, None, error
         )
-        for started_at, lane, token, *row in tx.all(_CLAIMS, worker=worker, limit=most)
+        for started_at, lane, token, *row in rows
     ]
 
 
@@ -178,9 +181,7 @@ def recover(
         cause = ErrorInfo("Interrupted", "Its worker was killed while it was stopping.")
     else:
         ending, cause = Ending.CRASHED, ErrorInfo("Crash", reason)
-    most = chunks.MOST_ROWS if only is None else sys.maxsize
-    outcomes = outcomes_for(tx, seen.worker, ending, cause, most)
-    outcomes = [outcome for outcome in outcomes if only in (None, outcome.claim.id)]
+    outcomes = outcomes_for(tx, seen.worker, ending, cause, chunks.MOST_ROWS, only)
     for text in tx.column(_PROFILE, id=seen.worker) if frozen else ():
         profile = msgspec.json.decode(text, type=Profile)
         taken = (*profile.taken_away, *(outcome.claim.id for outcome in outcomes))

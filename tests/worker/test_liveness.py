@@ -1,12 +1,13 @@
 """When one worker gives another up, on a fake clock."""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import select
 
 from litequeue.model.clock import SECOND
+from litequeue.model.errors import UnusableDatabase
 from litequeue.store import workers
 from litequeue.store.engine.sql import Statement
 from litequeue.store.jobs import claim
@@ -77,14 +78,18 @@ def test_the_stall_limit_counts_only_time_in_which_an_overdue_beat_could_have_be
     assert LIMIT < written_at[-1] - written_at[0] - waited < LIMIT + 1
 
 
-def test_a_worker_shows_life_while_it_takes_back_anothers_jobs(lq, job, check):
-    """There may be thousands, and it does not beat until it has them all."""
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_worker_shows_life_while_it_takes_back_anothers_jobs(lq, job, check, damaged):
+    """There may be thousands, and it does not beat until it has tried them all."""
     db, beats = db_of(lq), select(tables.workers.c.beat).where(tables.workers.c.id == OURS)
     db.write(lambda tx: workers.beat(tx, OURS, PROFILE, LIMIT * SECOND, workers.Report()))
     before = db.read(lambda tx: tx.column(Statement(beats)))
 
-    while not outcomes(job):
-        check()
+    if damaged:
+        db.write(lambda tx: tx.cursor.execute("DROP TABLE litequeue_attempts"))
+    with pytest.raises(UnusableDatabase) if damaged else nullcontext():
+        while db.read(workers.pulses):
+            check()
 
     assert db.read(lambda tx: tx.column(Statement(beats))) > before
 

@@ -1,7 +1,5 @@
 """Watches the other workers that hold jobs, and takes those jobs back from the dead and frozen."""
 
-from contextlib import suppress
-
 from litequeue.model import clock
 from litequeue.model.errors import UnusableDatabase
 from litequeue.store import workers
@@ -110,6 +108,8 @@ class Liveness:
         except UnusableDatabase:
             # One bad row must not keep its neighbours waiting.
             for job_id, _ in self._db.read(lambda tx: workers.holdings(tx, pulse.worker), patience):
-                with suppress(UnusableDatabase):
+                try:
                     recover(job_id)
+                except UnusableDatabase:
+                    self._db.write(lambda tx: workers.stir(tx, self._own_id), patience=patience)
             recover()  # Whatever is left, to raise its error.

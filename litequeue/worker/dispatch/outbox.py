@@ -22,8 +22,8 @@ from litequeue.worker.running.attempt import LiveAttempt
 
 #: Seconds between writes of progress.
 THROTTLE = 0.1
-# Seconds for which it writes outcomes singly, before the other chores get their go.
-_SLICE = 0.05
+# Seconds for which it writes outcomes singly, before beats and turns get their go.
+_SLICE = 0.1
 # A handler's first line runs a little after we note its start.
 _START_MARGIN = 20_000
 
@@ -46,7 +46,7 @@ class Outbox:
         self.outcomes: list[Outcome] = []
         #: Outcomes that a turn failed to write. They stay out of shared transactions.
         self.failed: list[Outcome] = []
-        # Those of them that the present pass has not come to, and the last error that it has met.
+        # Those of them that the present pass has not come to, and the first error that it has met.
         self._untried: deque[Outcome] = deque()
         self._failure: Exception | None = None
         self._progress: dict[LiveAttempt, Progress] = {}
@@ -124,7 +124,7 @@ class Outbox:
         return self._retry_at if self.failed else NEVER
 
     def run(self) -> None:
-        """Does a slice of a pass through `failed`, so that beats and turns go on meanwhile."""
+        """Does a slice of a pass through `failed`."""
         if not self._untried:
             self._untried, self._failure, self._retry_at = deque(self.failed), None, NEVER
         until = clock.awake() + _SLICE
@@ -132,11 +132,11 @@ class Outbox:
             try:
                 self._write_singly(self._untried[0], self._patience)
             except RowLocked as error:
-                self._failure = error
+                self._failure = self._failure or error
             except DatabaseUnavailable:
                 raise
             except Exception as error:
-                self._failure = error
+                self._failure = self._failure or error
             else:
                 self.failed.remove(self._untried[0])
                 self.written_at = clock.awake()
