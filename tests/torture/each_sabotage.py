@@ -12,7 +12,7 @@ from tests.torture.sabotage import SABOTAGES
 pytestmark = [pytest.mark.only("sqlite"), pytest.mark.timeout(300)]
 CALM = "--kills 0 --jobs 800 --stall 1 --linger 3"
 # After these, some jobs never finish.
-ENDLESS = ("recovery", "liveness", "descendants", "stray-cancel")
+ENDLESS = ("recovery", "descendants", "stray-cancel")
 
 
 @pytest.mark.parametrize("part", SABOTAGES)
@@ -27,6 +27,7 @@ def outlive_the_worker(seen):
     """The worker is killed, and its child goes on after the job has started again."""
     first, second = seen.runs[seen.by_task["deaf_child"][0].job]
     seen.deaths[first.process] = first.start
+    second.process = max(seen.deaths) + 1  # The same worker may have had both runs.
     first.end, first.pulse = NEVER, second.start + 0.001
 
 

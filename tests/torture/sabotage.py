@@ -3,6 +3,7 @@
 A patch whose target is gone raises, and one that is never reached is reported by the checker.
 """
 
+import itertools
 import pkgutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,12 +31,17 @@ def _token(original, reached):
 
 
 def _liveness(original, reached):
-    """Workers that are alive are taken for dead."""
+    """Workers that are alive are taken for dead. Only at first, or no long job would ever end."""
+    checks = itertools.count()
 
     def living(self, *args, **kwargs):
         reached()
-        self._db.living = lambda workers: set()
-        return original(self, *args, **kwargs)
+        if next(checks) < 20:
+            self._db.living = lambda workers: set()
+        try:
+            return original(self, *args, **kwargs)
+        finally:
+            vars(self._db).pop("living", None)
 
     return living
 
