@@ -1,7 +1,6 @@
 """Gathers a transaction's changes to the counters, to write them once at its end."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from enum import IntEnum
 
 from litequeue.model.jobs.transitions import Stage
@@ -41,14 +40,6 @@ class CounterChanges(defaultdict[tuple[int, int], int]):
 
     def leave(self, lane: int, stage: int, count: int = 1) -> None:
         self[lane, int(stage)] -= count
-
-    def move(self, by_lane: Mapping[int, int], old: int, new: int) -> None:
-        old, new, total = int(old), int(new), _TOTALS.get(new)
-        for lane, count in by_lane.items():
-            self[lane, old] -= count
-            self[lane, new] += count
-            if total:
-                self[lane, total] += count
 
     def rows(self) -> list[tuple[int, int, int]]:
         return [(*key, change) for key, change in self.items() if change]

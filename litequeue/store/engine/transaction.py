@@ -135,8 +135,8 @@ class Transaction:
 
     def count_all(self, lanes: list[int], old: int, new: int) -> None:
         """`count`, for one job per item."""
-        self.counters.move(Counter(lanes), old, new)
-        self.wake_workers |= bool(lanes) and new in _WAITING
+        for lane, jobs in Counter(lanes).items():
+            self.count(lane, old, new, jobs)
 
     def flush(self) -> None:
         """Writes the counters. The database calls this last."""

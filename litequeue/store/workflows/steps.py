@@ -16,8 +16,7 @@ _FREE = locked(select(jobs.c.id), skip=True).where(*OURS).correlate(None)
 _PROGRESS = Statement(
     update(jobs).where(jobs.c.id == _FREE.scalar_subquery()).values(progress=p.progress)
 )
-_OWN = Statement(locked(select(jobs.c.id)).where(*OURS))
-_STILL_OWN = Statement(select(jobs.c.id).where(*OURS))
+_OWN = Statement(select(jobs.c.id).where(*OURS))
 _RESULT = Statement(select(steps.c.result).where(steps.c.job == p.job, steps.c.name == p.name))
 _short = case((func.length(steps.c.result) <= PRELOADED, steps.c.result))
 _FINISHED = Statement(select(steps.c.name, _short, steps.c.position).where(steps.c.job == p.job))
@@ -33,7 +32,7 @@ def save_progress(tx: Transaction, claim: Claim, progress: Progress) -> bool:
 
 
 def check_claim(tx: Transaction, claim: Claim) -> None:
-    if not tx.first(_STILL_OWN, id=claim.id, token=claim.token):
+    if not tx.first(_OWN, id=claim.id, token=claim.token):
         raise claim_lost(claim)
 
 
@@ -55,5 +54,5 @@ def save_step(tx: Transaction, claim: Claim, name: str, position: int, result: s
         _SAVE, id=job, token=token, name=name, position=position, result=result, now=tx.now
     )
     # It is there already if this commit went through before, although we were told otherwise.
-    if not saved and not tx.first(_OWN, id=job, token=token):
-        raise claim_lost(claim)
+    if not saved:
+        check_claim(tx, claim)

@@ -13,7 +13,7 @@ from litequeue.worker.dispatch.outbox import Outbox
 from litequeue.worker.failures import Failures
 from litequeue.worker.registry import Registry
 
-#: `Liveness` starts counting after a third of that time, so a beat may be late by a fifth of it.
+#: `Liveness` starts counting after a third of `stall_timeout`, so a beat may be a fifth of it late.
 BEATS_PER_STALL_TIMEOUT = 8
 
 

@@ -141,7 +141,7 @@ class Postgres(Database):
     def read(self, work: Work[T], patience: float | None = None) -> T:
         def impatiently(tx: Transaction) -> T:
             # Or it would wait out a whole table's lock, as of `VACUUM FULL`, however long.
-            tx.cursor.execute("SET LOCAL lock_timeout = 250")
+            tx.cursor.execute(scripts.LIMIT_LOCK_WAITS)
             return work(tx)
 
         return super().read(impatiently if patience else work, patience)

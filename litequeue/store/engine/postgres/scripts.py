@@ -5,6 +5,9 @@ from litequeue.store.engine.transaction import Access
 #: Seconds after which the server ends a transaction that holds the lock and has gone silent.
 FROZEN = 5.0
 
+#: Makes a wait for a lock fail soon, so that the caller decides whether to try again.
+LIMIT_LOCK_WAITS = "SET LOCAL lock_timeout = 250"
+
 _LOCK = int.from_bytes(b"litequeu")
 
 # All local to the transaction, so that none reaches another client of a pooler. A plan is often
@@ -40,7 +43,7 @@ SELECT {_NOW} - {_UP_SINCE} < $1
 
 
 def begin_write(access: Access, durable: bool) -> str:
-    script = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_PLANNER} SET LOCAL lock_timeout = 250;"
+    script = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_PLANNER} {LIMIT_LOCK_WAITS};"
     if not durable:
         script += "SET LOCAL synchronous_commit = off;"
     if access is Access.APPEND:
