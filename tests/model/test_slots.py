@@ -87,6 +87,15 @@ def test_ten_missed_years_are_not_walked_through(searches, when, step, missed, r
     assert len(searches) < 4000
 
 
+def test_a_catch_up_asks_a_cron_trigger_once_for_each_day(monkeypatch):
+    asked, ask = [], CronTrigger.get_next_fire_time
+    monkeypatch.setattr(CronTrigger, "get_next_fire_time", lambda *a: asked.append(a) or ask(*a))
+    now = START + 30 * DAY
+    found = first_plan(CronTrigger(minute="*/5", timezone=UTC), now, "all")
+    assert found.slots == tuple(range(now - 999 * 5 * MINUTE, now + 1, 5 * MINUTE))
+    assert len(asked) <= 30
+
+
 def test_the_last_slot_of_a_dense_burst_long_ago_is_found(searches):
     found = first_plan("* * * 1 *", at("12-01") + TEN_YEARS)
     assert [str(clock.to_datetime(slot)) for slot in found.slots] == ["2036-01-31 23:59:00+00:00"]

@@ -12,6 +12,7 @@ from freezegun import freeze_time
 from litequeue.model import clock
 from litequeue.model.clock import DAY, SECOND
 from litequeue.model.errors import InvalidType, InvalidValue
+from litequeue.model.schedules import trigger_fields
 from litequeue.model.schedules.when import When
 
 BERLIN = "Europe/Berlin"
@@ -286,6 +287,30 @@ def test_a_stored_rule_that_cannot_advance_is_reported_without_spinning(stored, 
 
 def test_a_trigger_that_answers_with_the_past_is_reported(monkeypatch):
     when = When.parse(cron(hour=1), None)
+    # Past the cache, which must neither answer for the trigger nor keep its wrong answer.
+    monkeypatch.setattr(trigger_fields, "_first_match", trigger_fields._first_match.__wrapped__)
     monkeypatch.setattr(CronTrigger, "get_next_fire_time", lambda *_: clock.to_datetime(DAY))
     with pytest.raises(InvalidValue, match="never advances"):
         when.next_after(at("2026-01-01"), 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_cron_triggers_slots_are_those_that_it_gives_itself(seed):
+    chance = random.Random(seed)
+    forms = {
+        "month": ["2", "*/5", "jun-aug"],
+        "day": ["last", "2nd mon", "1-10/3", "29"],
+        "day_of_week": ["mon-fri", "0,6"],
+        "hour": ["*", "0", "23", "9-17", "*/7", "22,3-9/2"],
+        "minute": ["*", "0", "59", "*/25", "40,10-12", "7/20"],
+        "second": ["*", "59", "*/7", "30,0"],
+    }
+    for _ in range(20):
+        names = chance.sample(sorted(forms), chance.choice([1, 2, 3]))
+        trigger = CronTrigger(**{name: chance.choice(forms[name]) for name in names}, timezone=UTC)
+        when, slot = When.parse(trigger), at("2026-01-01") + chance.randrange(400 * DAY)
+        for _ in range(20):
+            expected = trigger.get_next_fire_time(None, clock.to_datetime(slot + 1))
+            slot = when.next_after(slot, 0)
+            assert clock.to_datetime(slot) == expected
+            slot += chance.choice([0, 0, -1, chance.randrange(DAY), DAY - slot % DAY - 1])

@@ -8,11 +8,10 @@ import msgspec
 
 from litequeue.model import clock, durations
 from litequeue.model.errors import InvalidValue
-from litequeue.model.schedules import cron, zones
+from litequeue.model.schedules import cron, trigger_fields, zones
 
 _MAX_STEPS = 2000
 _LAST_INSTANT = clock.from_datetime(datetime.max.replace(tzinfo=UTC))
-_HORIZON = 100 * 365 * clock.DAY
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -81,25 +80,9 @@ class FieldsRule(_Stored, frozen=True, tag="fields"):
     end: int | None = None
 
     def next_after(self, after: int, search: Search) -> int | None:
-        from apscheduler.triggers.cron import CronTrigger
-
-        if not self.fields.keys() <= set(CronTrigger.FIELD_NAMES):
-            raise InvalidValue(f"its fields must be among {', '.join(CronTrigger.FIELD_NAMES)}")
-        trigger = CronTrigger(**self.fields, timezone=UTC)
-        fields = {field.name: field for field in trigger.fields}
-
-        def next_wall(wall: int) -> int | None:
-            # Left alone, a search for 30 February would run on to the year 9999.
-            trigger.end_date = clock.to_datetime(wall + _HORIZON)
-            match = trigger.get_next_fire_time(None, clock.to_datetime(wall + 1))
-            if match is None and fields["year"].get_next_value(trigger.end_date) is not None:
-                raise InvalidValue("it never fires in the next 100 years; check its day fields")
-            return None if match is None else clock.from_datetime(match)
-
         if self.start is not None:
             after = max(after, self.start - 1)
-        fixed = not any(str(fields[name]).startswith("*") for name in ("hour", "minute"))
-        slot = zones.next_instant(zones.find_zone(self.tz), next_wall, after, fixed=fixed)
+        slot = trigger_fields.next_slot(tuple(self.fields.items()), zones.find_zone(self.tz), after)
         return _until(slot, self.end)
 
     def __str__(self) -> str:
