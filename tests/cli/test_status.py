@@ -151,6 +151,26 @@ def test_it_says_why_a_job_waits_beside_a_live_worker(lq, database, options, sta
         release.set()
 
 
+def test_an_idle_worker_without_the_task_does_not_hide_that_threads_are_busy(make_lq, database):
+    busy, idle, release = make_lq(), make_lq(), threading.Event()
+    hold = busy.task(lambda: release.wait(60), name="hold")
+    first, second = hold.enqueue(), hold.enqueue()
+    task_of(idle, "other")
+    idle.start()
+    busy.start(threads=1)
+    try:
+        until(lambda: first.info().state == "running")
+        assert "1 job waiting for a free thread" in ok("status", database)
+        assert "Every thread is busy" in ok("show", database, second.id)
+    finally:
+        release.set()
+
+
+def test_a_worker_of_one_namespace_is_not_said_to_serve_all_queues(make_lq, database):
+    make_lq(namespace="acme").start(threads=2)
+    assert "all queues in namespace acme, on 2 threads" in ok("status", database)
+
+
 def test_jobs_of_a_killed_worker_are_explained(app, database):
     app.write("lq = LiteQueue(DATABASE)\ndie = lq.task(lambda: os._exit(1), name='die')")
     app.spawn("die.enqueue(); lq.run()").wait()

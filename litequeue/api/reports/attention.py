@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 
 from litequeue.api.crontab_runs import job_title, label_of, runner_arguments
 from litequeue.api.lite_queue import LiteQueue
-from litequeue.api.reports.explanations import ABANDONED, BUSY, all_busy, explain_wait, headline
+from litequeue.api.reports.explanations import ABANDONED, BUSY, explain_wait, headline
 from litequeue.api.reports.overview import Cause, Holdup, Overview
 from litequeue.model import clock
 from litequeue.model.durations import relative
@@ -107,10 +107,8 @@ class _Look:
 
     def ready(self) -> Iterator[Notice]:
         groups: dict[tuple[str, str, str], list[Holdup]] = defaultdict(list)
-        unexplained = {(q.namespace, q.name): q.stats.ready for q in self._view.queues}
         for holdup in self._view.holdups:
             groups[holdup.namespace, holdup.queue, holdup.message].append(holdup)
-            unexplained[holdup.namespace, holdup.queue] -= holdup.ready
         # Limits come last, so that they cannot crowd out a fault.
         ordered = sorted(groups.values(), key=lambda group: group[0].cause == "limit")
         for group in self._first("waiting", ordered):
@@ -125,7 +123,7 @@ class _Look:
                 namespace=first.namespace,
                 queue=first.queue,
             )
-        if busy := sum(n for queue, n in unexplained.items() if n and all_busy(self._view, *queue)):
+        if busy := sum(self._view.busy.values()):
             yield Notice("busy", "info", f"{count(busy, 'job')} waiting for a free thread", (BUSY,))
 
     def stored(self) -> Iterator[Notice]:

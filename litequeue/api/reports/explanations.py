@@ -9,6 +9,7 @@ from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.reports.overview import Cause, Overview
 from litequeue.model import clock
 from litequeue.model.durations import relative
+from litequeue.model.jobs.options import Lane
 from litequeue.model.text import some
 from litequeue.model.values import ErrorInfo, JobInfo, State, Wait
 from litequeue.store.reads import listing, waiting
@@ -95,23 +96,15 @@ def _in_words(wait: Wait, job: JobInfo, others: Sequence[str], now: datetime) ->
 
 
 def _ready(job: JobInfo, view: Overview) -> Explanation:
+    lane = Lane(job.namespace, job.queue, job.task)
     for holdup in view.holdups:
-        if (holdup.namespace, holdup.queue, holdup.task) == (job.namespace, job.queue, job.task):
+        if Lane(holdup.namespace, holdup.queue, holdup.task) == lane:
             if holdup.cause == "limit" and job.waiting_for:
                 return Explanation("limit", _in_words(job.waiting_for, job, (), job.due_at))
             return Explanation(holdup.cause, holdup.message)
-    if all_busy(view, job.namespace, job.queue):
+    if lane in view.busy:
         return Explanation("busy", BUSY)
     return Explanation("next", "It is due, and starts when a worker gets to it.")
-
-
-def all_busy(view: Overview, namespace: str, queue: str) -> bool:
-    """Whether every worker that serves a queue holds at least as many jobs as it has threads."""
-    return all(
-        len(each.job_ids) >= each.threads
-        for each in view.workers
-        if each.namespace in (None, namespace) and (each.queues is None or queue in each.queues)
-    )
 
 
 def _running(job: JobInfo, view: Overview) -> Explanation | None:

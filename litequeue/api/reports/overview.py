@@ -1,7 +1,7 @@
 """What the command line and the dashboard show, with none of the application's code."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from litequeue.api.crontab_runs import label_of
@@ -62,9 +62,11 @@ class Overview:
     workers: tuple[WorkerInfo, ...]
     worker_faults: tuple[WorkerFault, ...]
     #: What is wrong with each crontab that a live runner could not load.
-    bad_crontabs: tuple[str, ...] = ()
+    bad_crontabs: tuple[str, ...]
     #: Over all queues and namespaces.
-    by_task: dict[str, Stats] = field(default_factory=dict)
+    by_task: dict[str, Stats]
+    #: The ready jobs that have no holdup, and wait only because every thread is taken.
+    busy: dict[Lane, int]
 
 
 def open_existing(database: str) -> LiteQueue:
@@ -110,11 +112,12 @@ def overview(lq: LiteQueue, namespace: str | None = None) -> Overview:
         by_task[lane.task].append(counts)
         if counts.ready:
             ready[Lane(lane.namespace, lane.queue, lane.task)] += counts.ready
-    holdups = [
-        Holdup(lane.namespace, lane.queue, lane.task, count, *why)
-        for lane, count in ready.items()
-        if (why := _why(lane, (lane.namespace, lane.queue) in paused, live))
-    ]
+    holdups, busy = [], {}
+    for lane, count in ready.items():
+        if why := _why(lane, (lane.namespace, lane.queue) in paused, live):
+            holdups.append(Holdup(lane.namespace, lane.queue, lane.task, count, *why))
+        elif all(_is_full(each) for each in live if each.profile.serves(lane)):
+            busy[lane] = count
     return Overview(
         stats.combine(by_lane.values()),
         tuple(QueueOverview(*n, n in paused, stats.combine(by_queue[n])) for n in names),
@@ -124,7 +127,12 @@ def overview(lq: LiteQueue, namespace: str | None = None) -> Overview:
         tuple(fault for each in live if (fault := _fault(each))),
         tuple(dict.fromkeys(bad for each in live for bad in each.profile.report.bad_crontabs)),
         {task: stats.combine(by_task[task]) for task in sorted(by_task)},
+        busy,
     )
+
+
+def _is_full(worker: LiveWorker) -> bool:
+    return len(worker.job_ids) >= worker.profile.threads
 
 
 def _fault(worker: LiveWorker) -> WorkerFault | None:

@@ -139,8 +139,14 @@ def _workers(workers: tuple[WorkerInfo, ...], now: datetime) -> "Table":
                 cell(f"pid {each.pid} (frozen)", "red") if each.frozen else f"pid {each.pid}",
                 each.host,
                 relative(each.started_at, now),
-                f"{', '.join(each.queues or ['all queues'])}, on {count(each.threads, 'thread')}",
+                _serves(each),
             )
             for each in workers
         ],
     )
+
+
+def _serves(worker: WorkerInfo) -> str:
+    queues = ", ".join(worker.queues or ["all queues"])
+    namespace = f" in namespace {worker.namespace}" if worker.namespace else ""
+    return f"{queues}{namespace}, on {count(worker.threads, 'thread')}"
