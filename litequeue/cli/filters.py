@@ -1,33 +1,18 @@
 """The options by which `jobs`, `errors`, `retry`, `cancel` and `purge` choose jobs."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 import click
 
+from litequeue.api.reports.parsing import parse_instant
 from litequeue.cli.arguments import JOB_ID, KEY, NAME, Checked
 from litequeue.model import checks
-from litequeue.model.durations import parse_duration
-from litequeue.model.errors import InvalidValue
 from litequeue.model.values import State
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-
-def _instant(word: str) -> datetime:
-    """A duration counts back from now. A date and time without an offset is local."""
-    if "-" not in word[1:]:
-        return datetime.now(UTC) - timedelta(microseconds=parse_duration(word))
-    try:
-        return datetime.fromisoformat(word).astimezone(UTC)
-    except (ValueError, OverflowError, OSError):
-        raise InvalidValue(
-            f"{word[:40]!r} is no duration such as 24h, and no time such as 2026-01-06T12:00Z."
-        ) from None
-
-
-_TIME = Checked("time", _instant)
+_TIME = Checked("time", lambda word: parse_instant("it", word, None))
 _TEXT = Checked("text", lambda word: checks.key("the text", word))
 _OPTIONS = {
     "queue": (NAME, "Only this queue's jobs."),

@@ -1,13 +1,13 @@
 """Turns a request's query into a selection of jobs. The parameters have the API's names."""
 
 import reprlib
-from datetime import UTC, datetime, timedelta
+from datetime import UTC
 from typing import Any
 
+from litequeue.api.reports.parsing import parse_instant
 from litequeue.api.selection import Selection, narrowed
 from litequeue.dashboard.request import PageRequest, whole_number
-from litequeue.model import checks, clock
-from litequeue.model.durations import parse_duration
+from litequeue.model import checks
 from litequeue.model.errors import InvalidValue
 from litequeue.model.jobs.filters import Filters
 from litequeue.model.values import State
@@ -65,18 +65,4 @@ def _parse(name: str, text: str) -> Any:
         return _STATE_SETS[checks.choice(name, text, _STATE_SETS)]
     if name in ("parent", "before_id"):
         return whole_number(name, text)
-    return instant(name, text) if name.endswith(("since", "before")) else text
-
-
-def instant(name: str, text: str) -> datetime:
-    """A duration counts back from now. A time without an offset is in UTC."""
-    if "-" not in text[1:]:
-        return clock.to_datetime(clock.now()) - timedelta(microseconds=parse_duration(text))
-    try:
-        time = datetime.fromisoformat(text)
-        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise InvalidValue(
-            f"{name} is a duration such as 24h, or a time such as 2026-01-06T12:00Z, "
-            f"not {reprlib.repr(text)}."
-        ) from None
+    return parse_instant(name, text, UTC) if name.endswith(("since", "before")) else text

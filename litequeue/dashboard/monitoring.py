@@ -10,7 +10,8 @@ from prometheus_client.registry import Collector
 from starlette.responses import PlainTextResponse, Response
 
 from litequeue.api.lite_queue import LiteQueue
-from litequeue.api.reports.overview import activity_by_lane, overview, probe
+from litequeue.api.reports.lookups import activity_by_lane, probe
+from litequeue.api.reports.overview import overview
 from litequeue.dashboard.charts import merge
 from litequeue.dashboard.request import PageRequest
 from litequeue.model import clock

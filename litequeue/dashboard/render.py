@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, Response
 
 from litequeue.api.crontab_runs import crontab_run, failure, job_title, label_of
-from litequeue.api.reports.explanations import headline
+from litequeue.api.reports.wording import headline, worker_name
 from litequeue.dashboard.request import PageRequest
 from litequeue.model import clock
 from litequeue.model.durations import relative, roughly
@@ -82,6 +82,7 @@ _templates.globals.update(
     versioned=_versioned,
     headline=headline,
     job_title=job_title,
+    worker_name=worker_name,
     label_of=label_of,
     crontab_run=crontab_run,
     command_failure=failure,

@@ -23,7 +23,8 @@ def test_jobs_are_found_by_customer_grouped_by_error_and_retried_by_it(lq, datab
     lq.run_due(raise_errors=False)
     assert [job["id"] for job in as_json("jobs", database, "--search", "ANN@")] == [1]
     assert as_json("jobs", database, "--finished-before", "2020-01-01") == []
-    assert "no time such as" in refused("jobs", database, "--finished-since", "1-2", code=2)
+    refusal = refused("jobs", database, "--finished-since", "1-2", code=2)
+    assert "or a time such as 2026-01-06T12:00Z, not '1-2'." in refusal
     first = rows(ok("errors", database, "--finished-since", "1h"))[1]
     assert [*first[:3], first[-1]] == ["2", "send", "OSError", "no route to bob@acme"]
     assert [each["count"] for each in as_json("errors", database)] == [2, 1]

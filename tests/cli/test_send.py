@@ -7,7 +7,8 @@ def test_send_gives_a_waiting_job_json_or_nothing(lq, database):
         lambda: [current_job().receive("n", object) for _ in range(3)], name="t"
     ).enqueue()
     lq.run_due()
-    assert "not JSON" in refused("send", database, job.id, "n", "yes", code=2)
+    for bad in ("yes", "NaN", "[1e999]", '"\udcff"'):
+        assert "not JSON" in refused("send", database, job.id, "n", bad, code=2)
     for value in (['{"city": "Oslo"}'], ["-5"], []):
         assert ok("send", database, job.id, "n", *value) == f"Sent 'n' to job {job.id}.\n"
     lq.run_due()

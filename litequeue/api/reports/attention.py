@@ -9,13 +9,15 @@ from typing import Literal, TypeVar
 
 from litequeue.api.crontab_runs import job_title, label_of, runner_arguments
 from litequeue.api.lite_queue import LiteQueue
-from litequeue.api.reports.explanations import ABANDONED, BUSY, explain_wait, headline
+from litequeue.api.reports.explanations import ABANDONED, BUSY, explain_wait
+from litequeue.api.reports.lookups import job_infos, schedules_in
 from litequeue.api.reports.overview import Cause, Holdup, Overview
+from litequeue.api.reports.wording import headline
 from litequeue.model import clock
 from litequeue.model.durations import relative
 from litequeue.model.text import count, some
 from litequeue.model.values import JobInfo, ScheduleInfo, qualified
-from litequeue.store.reads import backlog, listing
+from litequeue.store.reads import backlog
 from litequeue.store.reads.backlog import Group
 from litequeue.store.schedules import Stored, changed_since, run_in_the_way
 
@@ -69,23 +71,25 @@ def attention(
     lq: LiteQueue, view: Overview, namespace: str | None = None, most: int | None = 5
 ) -> Attention:
     """Gives the `most` important notices of each kind. `view` is of the same `namespace`."""
-    look = _Look(lq, view, namespace, most)
+    finder = _Finder(lq, view, namespace, most)
     notices = (
-        *look.workers(),
-        *look.ready(),
-        *look.stored(),
-        *look.schedules(),
-        *look.lost_slots(),
+        *finder.workers(),
+        *finder.ready_jobs(),
+        *finder.dead_and_scheduled_jobs(),
+        *finder.schedules(),
+        *finder.lost_slots(),
     )
-    return Attention(notices, look.omitted)
+    return Attention(notices, finder.omitted)
 
 
-class _Look:
+class _Finder:
+    """Each method yields the notices on one subject, and counts the rest in `omitted`."""
+
     def __init__(
         self, lq: LiteQueue, view: Overview, namespace: str | None, most: int | None
     ) -> None:
-        self._lq, self._view, self._namespace, self._most = lq, view, namespace, most
-        self._db = lq._shared.db
+        self._lq, self._view, self._most = lq, view, most
+        self._db, self._scope = lq._shared.db, lq._shared.scope(namespace, None, None)
         self._now = clock.to_datetime(self._db.now())
         self.omitted: dict[Kind, int] = {}
 
@@ -96,7 +100,7 @@ class _Look:
 
     def workers(self) -> Iterator[Notice]:
         for fault in self._first("worker", list(self._view.worker_faults)):
-            heading = f"Worker {fault.pid} on {fault.host} {fault.title}"
+            heading = f"Worker {fault.worker.pid} on {fault.worker.host} {fault.title}"
             job_id = next(iter(fault.job_ids), None)
             yield Notice("worker", "problem", heading, (fault.message,), job_id=job_id)
         for problem in self._first("bad_crontab", list(self._view.bad_crontabs)):
@@ -105,7 +109,7 @@ class _Look:
             heading = f"{count(running, 'job')} left running by a worker that has died"
             yield Notice("abandoned", "warning", heading, (ABANDONED,))
 
-    def ready(self) -> Iterator[Notice]:
+    def ready_jobs(self) -> Iterator[Notice]:
         groups: dict[tuple[str, str, str], list[Holdup]] = defaultdict(list)
         for holdup in self._view.holdups:
             groups[holdup.namespace, holdup.queue, holdup.message].append(holdup)
@@ -126,9 +130,8 @@ class _Look:
         if busy := sum(self._view.busy.values()):
             yield Notice("busy", "info", f"{count(busy, 'job')} waiting for a free thread", (BUSY,))
 
-    def stored(self) -> Iterator[Notice]:
-        scope = self._lq._shared.scope(self._namespace, None, None)
-        found = self._db.read(lambda tx: backlog.read(tx, scope))
+    def dead_and_scheduled_jobs(self) -> Iterator[Notice]:
+        found = self._db.read(lambda tx: backlog.read(tx, self._scope))
         for group, job, where in self._largest("retrying", found.retrying):
             jobs = f"{'At least ' * group.partial}{count(group.count, 'job')}"
             due = f"Newest: {_name(job)}, due again {relative(job.due_at, self._now)}"
@@ -140,8 +143,8 @@ class _Look:
                 job, "dead", "problem", f"{count(group.count, 'dead job')} in {where}", when
             )
         in_the_way = sorted(found.behind_dead, key=lambda job_id: -found.behind_dead[job_id])
-        for job in self._infos(self._first("behind_dead", in_the_way)):
-            if scope.namespace not in (None, job.namespace):
+        for job in job_infos(self._lq, self._first("behind_dead", in_the_way)):
+            if self._scope.namespace not in (None, job.namespace):
                 continue
             heading = f"{count(found.behind_dead[job.id], 'job')} held back by dead {_name(job)}"
             yield _about(job, "behind_dead", "problem", heading, "Retry or delete it.")
@@ -158,14 +161,11 @@ class _Look:
         """Each with its newest job, and the name of its queue."""
         ordered = sorted(groups.values(), key=lambda group: (-group.count, group.newest))
         by_job = {group.newest: group for group in self._first(kind, ordered)}
-        for job in self._infos(list(by_job)):
+        for job in job_infos(self._lq, list(by_job)):
             yield by_job[job.id], job, qualified(job.namespace, job.queue)
 
-    def _infos(self, ids: list[int]) -> list[JobInfo]:
-        return self._db.read(lambda tx: listing.infos(tx, ids)) if ids else []
-
     def schedules(self) -> Iterator[Notice]:
-        every = [s for s in self._lq.schedules.list() if self._namespace in (None, s.namespace)]
+        every = schedules_in(self._lq, self._scope.namespace)
         late, unserved, without_runner = [], [], []
         for each in every:
             if each.next_at and not each.served and label_of(each.task):
@@ -200,9 +200,8 @@ class _Look:
         )
 
     def _stored_schedules(self) -> list[Stored]:
-        scope = self._lq._shared.scope(self._namespace, None, None)
         rows = self._db.read(lambda tx: changed_since(tx, 0))
-        return [row for row in rows if scope.namespace in (None, row.namespace)]
+        return [row for row in rows if self._scope.namespace in (None, row.namespace)]
 
     def lost_slots(self) -> Iterator[Notice]:
         rows = [row for row in self._stored_schedules() if not row.paused]
@@ -226,7 +225,9 @@ class _Look:
         since = self._db.now() - _RECENT
         yield from _of_schedules(
             [row.info() for row in rows if row.missed_at and row.missed_at > since],
-            *("schedule_missed", "info", "missed slots in the last day"),
+            "schedule_missed",
+            "info",
+            "missed slots in the last day",
             "Those passed while no worker was up and awake to fire them.",
         )
 
@@ -236,8 +237,16 @@ def _name(job: JobInfo) -> str:
 
 
 def _about(job: JobInfo, kind: Kind, level: Level, heading: str, detail: str) -> Notice:
-    error = headline(job.error) or None
-    return Notice(kind, level, heading, (detail,), error, None, job.namespace, job.queue, job.id)
+    return Notice(
+        kind,
+        level,
+        heading,
+        (detail,),
+        error=headline(job.error) or None,
+        namespace=job.namespace,
+        queue=job.queue,
+        job_id=job.id,
+    )
 
 
 def _of_schedules(

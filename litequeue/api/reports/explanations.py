@@ -3,49 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
 
 from litequeue.api.lite_queue import LiteQueue
-from litequeue.api.reports.overview import Cause, Overview
+from litequeue.api.reports.overview import Overview
+from litequeue.api.reports.wording import worker_name
 from litequeue.model import clock
 from litequeue.model.durations import relative
 from litequeue.model.jobs.options import Lane
 from litequeue.model.text import some
-from litequeue.model.values import ErrorInfo, JobInfo, State, Wait
+from litequeue.model.values import JobInfo, State, Wait
 from litequeue.store.reads import listing, waiting
 
-#: Beside a holdup's causes and the kinds of `Wait`.
-Reason = Literal[
-    "time",
-    "retry",
-    "jobs",
-    "message",
-    "sequence",
-    "busy",
-    "held",
-    "next",
-    "cancelling",
-    "abandoned",
-]
-
 BUSY = "Every thread is busy. Look for stuck jobs, or add threads or workers."
+NEXT_IN_LINE = "It is due, and starts when a worker gets to it."
 ABANDONED = "The next worker to start takes over at once."
 
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    cause: Cause | Reason
     #: Whole sentences.
     message: str
     #: The jobs that it waits for, dead ones first.
     job_ids: tuple[int, ...] = ()
-
-
-def headline(error: ErrorInfo | None) -> str:
-    """An error's type and the first line of its message."""
-    if error is None:
-        return ""
-    return ": ".join([error.type, *error.message.strip().splitlines()[:1]])
 
 
 def explain(lq: LiteQueue, job: JobInfo, view: Overview) -> Explanation | None:
@@ -56,7 +35,7 @@ def explain(lq: LiteQueue, job: JobInfo, view: Overview) -> Explanation | None:
         return None
     if job.worker and (job.waiting_for is None or job.waiting_for.kind == "retry"):
         message = f"Its last attempt has not returned, on {job.worker}. It starts again after that."
-        return Explanation("held", message)
+        return Explanation(message)
     return _ready(job, view) if job.state is State.READY else explain_wait(lq, job)
 
 
@@ -71,7 +50,7 @@ def explain_wait(lq: LiteQueue, job: JobInfo) -> Explanation | None:
     message = _in_words(wait, job, others, clock.to_datetime(db.now()))
     if dead:
         message += f" Retry or delete job {dead[0]}."
-    return Explanation(wait.kind, message, wait.job_ids)
+    return Explanation(message, wait.job_ids)
 
 
 def _in_words(wait: Wait, job: JobInfo, others: Sequence[str], now: datetime) -> str:
@@ -100,20 +79,20 @@ def _ready(job: JobInfo, view: Overview) -> Explanation:
     for holdup in view.holdups:
         if Lane(holdup.namespace, holdup.queue, holdup.task) == lane:
             if holdup.cause == "limit" and job.waiting_for:
-                return Explanation("limit", _in_words(job.waiting_for, job, (), job.due_at))
-            return Explanation(holdup.cause, holdup.message)
+                return Explanation(_in_words(job.waiting_for, job, (), job.due_at))
+            return Explanation(holdup.message)
     if lane in view.busy:
-        return Explanation("busy", BUSY)
-    return Explanation("next", "It is due, and starts when a worker gets to it.")
+        return Explanation(BUSY)
+    return Explanation(NEXT_IN_LINE)
 
 
 def _running(job: JobInfo, view: Overview) -> Explanation | None:
     for fault in view.worker_faults:
         if job.id in fault.job_ids:
-            return Explanation("worker_fault", f"Its worker {fault.title}. {fault.message}")
-    if not any(job.worker == f"{each.host}:{each.pid}" for each in view.workers):
-        return Explanation("abandoned", f"Its worker has died. {ABANDONED}")
+            return Explanation(f"Its worker {fault.title}. {fault.message}")
+    if not any(job.worker == worker_name(each) for each in view.workers):
+        return Explanation(f"Its worker has died. {ABANDONED}")
     if job.cancel_requested:
         message = "It has been asked to stop, and still succeeds if its handler returns."
-        return Explanation("cancelling", message)
+        return Explanation(message)
     return None

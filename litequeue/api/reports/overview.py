@@ -1,4 +1,4 @@
-"""What the command line and the dashboard show, with none of the application's code."""
+"""The state of a whole database: its counts, its workers, and why ready jobs wait."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from typing import Literal
 
 from litequeue.api.crontab_runs import label_of
 from litequeue.api.lite_queue import LiteQueue
-from litequeue.api.queue import Queue
+from litequeue.api.reports.wording import worker_name
 from litequeue.model.jobs.options import Lane
 from litequeue.model.text import some
-from litequeue.model.values import Activity, Stats, WorkerInfo
-from litequeue.store import activity, lanes
+from litequeue.model.values import Stats, WorkerInfo
+from litequeue.store import lanes
 from litequeue.store.reads import live_workers, stats
 from litequeue.store.reads.live_workers import LiveWorker
 
@@ -33,8 +33,7 @@ class Holdup:
 class WorkerFault:
     """What is wrong with a worker that is alive."""
 
-    host: str
-    pid: int
+    worker: WorkerInfo
     kind: Literal["frozen", "failing", "stuck"]
     message: str
     job_ids: tuple[int, ...]
@@ -57,7 +56,6 @@ class QueueOverview:
 class Overview:
     totals: Stats
     queues: tuple[QueueOverview, ...]
-    tasks: tuple[str, ...]
     holdups: tuple[Holdup, ...]
     workers: tuple[WorkerInfo, ...]
     worker_faults: tuple[WorkerFault, ...]
@@ -68,30 +66,17 @@ class Overview:
     #: The ready jobs that have no holdup, and wait only because every thread is taken.
     busy: dict[Lane, int]
 
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        return tuple(self.by_task)
+
+    def fault_of(self, name: str) -> WorkerFault | None:
+        return next((f for f in self.worker_faults if worker_name(f.worker) == name), None)
+
 
 def open_existing(database: str) -> LiteQueue:
     """Opens a queue's database as an onlooker, who never creates or converts one."""
     return LiteQueue()._open(database, create=False)
-
-
-def probe(lq: LiteQueue) -> None:
-    """Raises within about a second if the database does not answer."""
-    lq._shared.db.read(lanes.paused_queues, patience=1)
-
-
-def queues_in(lq: LiteQueue, namespace: str | None, name: str | None) -> list[Queue]:
-    """The queues in use that match. None matches all."""
-    return [
-        each
-        for each in lq.queues()
-        if namespace in (None, each.namespace) and name in (None, each.name)
-    ]
-
-
-def activity_by_lane(lq: LiteQueue, since: int) -> dict[Lane, Activity]:
-    """An entry for each active task of each queue. One read serves any number."""
-    scope = lq._shared.scope(None, None, None)
-    return lq._shared.db.read(lambda tx: activity.by_lane(tx, scope, since))
 
 
 def overview(lq: LiteQueue, namespace: str | None = None) -> Overview:
@@ -121,7 +106,6 @@ def overview(lq: LiteQueue, namespace: str | None = None) -> Overview:
     return Overview(
         stats.combine(by_lane.values()),
         tuple(QueueOverview(*n, n in paused, stats.combine(by_queue[n])) for n in names),
-        tuple(sorted(by_task)),
         tuple(sorted(holdups, key=lambda holdup: -holdup.ready)),
         tuple(each.info() for each in live),
         tuple(fault for each in live if (fault := _fault(each))),
@@ -136,20 +120,20 @@ def _is_full(worker: LiveWorker) -> bool:
 
 
 def _fault(worker: LiveWorker) -> WorkerFault | None:
-    profile, report = worker.profile, worker.profile.report
+    info, report = worker.info(), worker.profile.report
     if worker.frozen:
         ids = some([*map(str, worker.job_ids)], 10)
         cause = f", or one of its jobs ({ids}) holds the interpreter's lock" if ids else ""
         advice = " Give a task that holds the lock process=True." if ids else ""
         message = f"It gives no sign of life. Its process is stopped{cause}. Resume or kill it."
         message += advice
-        return WorkerFault(profile.host, profile.pid, "frozen", message, worker.job_ids)
+        return WorkerFault(info, "frozen", message, worker.job_ids)
     if report.problem:
-        return WorkerFault(profile.host, profile.pid, "failing", report.problem, report.stuck)
+        return WorkerFault(info, "failing", report.problem, report.stuck)
     if report.stuck:
         ids = some([*map(str, report.stuck)], 10)
         message = f"These jobs ignore their timeout or cancel, and each keeps a thread: {ids}."
-        return WorkerFault(profile.host, profile.pid, "stuck", message, report.stuck)
+        return WorkerFault(info, "stuck", message, report.stuck)
     return None
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from litequeue.api.reports.wording import headline, log_line
 from litequeue.cli import arguments, filters, output
 from litequeue.cli.arguments import JOB_ID, examples
-from litequeue.cli.commands.logs import as_text
 from litequeue.cli.output import cell, clipped, verbatim
 from litequeue.model import checks
 from litequeue.model.durations import relative, roughly
@@ -80,7 +80,6 @@ def _table(found: list[JobInfo], now: datetime, wanted: dict[str, Any]) -> objec
 
 def _row(job: JobInfo, now: datetime) -> dict[str, object]:
     from litequeue.api.crontab_runs import crontab_run, job_title
-    from litequeue.api.reports.explanations import headline
 
     started = job.started_at if job.state is State.RUNNING else None
     if run := crontab_run(job):
@@ -175,7 +174,7 @@ def _end_of_log(lq: "LiteQueue", job: JobInfo, db: str) -> Iterator[object]:
     if lines := lq.job(job.id).logs():
         yield ""
         yield cell("Log", "bold")
-        yield from (verbatim(as_text(line)) for line in lines[-_MOST_SHOWN:])
+        yield from (verbatim(log_line(line)) for line in lines[-_MOST_SHOWN:])
     if len(lines) > _MOST_SHOWN:
         yield output.suggestion("logs", db, job.id)
 
@@ -227,7 +226,6 @@ def _lines(label: str, lines: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _history(job: JobInfo, now: datetime) -> object:
-    from litequeue.api.reports.explanations import headline
 
     table = output.table(
         ["Attempt", "Started", "Took", "Worker", "Outcome", "Error"],

@@ -2,13 +2,11 @@
 
 import json
 from contextlib import suppress
-from datetime import UTC
 
 import click
 
+from litequeue.api.reports.wording import log_line
 from litequeue.cli import arguments, output
-from litequeue.model.text import printable
-from litequeue.model.values import LogLine
 
 
 @click.command(epilog=arguments.examples("logs jobs.db 42", "logs jobs.db 42 --follow"))
@@ -26,22 +24,14 @@ def logs(db: str, job_id: int, follow: bool, as_json: bool) -> None:
     if follow:
         with suppress(KeyboardInterrupt):
             for line in job._follow_log():
-                click.echo(json.dumps(line, default=output.as_plain) if as_json else as_text(line))
+                click.echo(json.dumps(line, default=output.as_plain) if as_json else log_line(line))
     elif as_json:
         output.print_json(job.logs())
     elif lines := job.logs():
-        click.echo("\n".join(map(as_text, lines)))
+        click.echo("\n".join(map(log_line, lines)))
     else:
         output.say(
             f"Job {job_id} has logged nothing. A log is kept by `litequeue worker`, or by a "
             "litequeue.JobLogHandler.",
             err=True,
         )
-
-
-def as_text(line: LogLine) -> str:
-    """A message's further lines are indented, so that none can pass for a line of its own."""
-    at = line.at.astimezone(UTC)
-    message = printable(line.message, keep="\n\t").replace("\n", "\n    ")
-    time = f"{at:%Y-%m-%d %H:%M:%S}.{at.microsecond // 1000:03}"
-    return f"{time} #{line.attempt} {printable(line.level):<7} {message}"

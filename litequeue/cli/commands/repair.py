@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from litequeue.api.reports.wording import PAST_TENSE
 from litequeue.cli import arguments, filters
 from litequeue.cli.arguments import JOB_ID, NAME, examples, opened
 from litequeue.cli.commands.queues import complete_queue, find_queue
@@ -57,8 +58,7 @@ def _act(
         click.confirm(printable(question), abort=True, err=True)
     done = carry_out(selection, action, plan.ids)
     also = f" That also cancels {others}." if plan.also_cancelled and done else ""
-    past = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}[action]
-    say(f"{past} {describe(done)}.{also}")
+    say(f"{PAST_TENSE[action]} {describe(done)}.{also}")
     return len(plan.ids) - done
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from litequeue.api.reports.wording import headline
 from litequeue.cli import arguments, output
 from litequeue.cli.arguments import NAME
 from litequeue.cli.output import cell, qualified, say
@@ -49,34 +50,33 @@ def schedules(
     "Missed" counts slots that passed while no worker was up. "Skipped" counts those that came while
     the last run was unfinished.
     """
+    from litequeue.api.reports.lookups import schedules_in
+
     if sum(map(bool, (pause, resume, run_now, remove, as_json))) > 1:
         raise click.UsageError(
             "Give only one of --pause, --resume, --run-now, --remove and --json."
         )
     if wait and not run_now:
         raise click.UsageError("--wait goes with --run-now.")
-    stored, home = arguments.opened(db).schedules, namespace or DEFAULT
+    lq, home = arguments.opened(db), namespace or DEFAULT
     if pause:
-        stored.pause(pause, namespace=home)
+        lq.schedules.pause(pause, namespace=home)
         say(f"Paused {qualified(home, pause)}.")
     elif resume:
-        stored.resume(resume, namespace=home)
+        lq.schedules.resume(resume, namespace=home)
         say(f"Resumed {qualified(home, resume)}.")
     elif run_now:
-        job = stored.run_now(run_now, namespace=home)
+        job = lq.schedules.run_now(run_now, namespace=home)
         say(f"Enqueued job {job.id}, a run of {qualified(home, run_now)}.", err=wait)
         if wait:
-            ours = [
-                each for each in stored.list() if (each.namespace, each.name) == (home, run_now)
-            ]
-            if not all(each.served for each in ours):
+            if not all(each.served for each in schedules_in(lq, home, run_now)):
                 say("No live worker has this schedule, so the run may wait for one.", err=True)
             _follow(job)
     elif remove:
-        stored.remove(remove, namespace=home)
+        lq.schedules.remove(remove, namespace=home)
         say(f"Removed {qualified(home, remove)}. If code or a crontab still has it, it comes back.")
     else:
-        found = [each for each in stored.list() if namespace in (None, each.namespace)]
+        found = schedules_in(lq, namespace)
         if as_json:
             output.print_json(found)
         elif found:
@@ -88,7 +88,6 @@ def schedules(
 def _follow(job: "Job[Any]") -> None:
     """Standard output gets the run's own lines, and nothing else."""
     from litequeue.api.crontab_runs import crontab_run
-    from litequeue.api.reports.explanations import headline
 
     for line in job._follow_log():
         click.echo(printable(line.message, keep="\n\t"))

@@ -1,9 +1,11 @@
 """The changes to the jobs that match some filters, or to the ticked ones among them."""
 
-from datetime import timedelta
+from datetime import UTC, timedelta
 
 from litequeue.api.queue import Queue
-from litequeue.api.reports.overview import queues_in
+from litequeue.api.reports.lookups import queues_in
+from litequeue.api.reports.parsing import parse_instant
+from litequeue.api.reports.wording import PAST_TENSE
 from litequeue.api.selection import Action, carry_out, narrowed, pack, preview, unpack
 from litequeue.dashboard import filters
 from litequeue.dashboard.actions import Question, and_cancelled
@@ -13,7 +15,6 @@ from litequeue.model.errors import InvalidValue
 from litequeue.model.text import count, some
 from litequeue.model.values import State
 
-_DONE = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 _CONSEQUENCES = {
     "retry": (
         "Dead and cancelled jobs get fresh retries, and scheduled ones become due now. A job is "
@@ -32,14 +33,14 @@ def act(action: Action, request: PageRequest) -> str | Question:
     chosen, ids = filters.selection(request), unpack(counted)
     if request.query.get("state") == State.DEAD and "finished_before" not in request.query:
         # One that has been retried and has died again is not the dead job that was counted.
-        latest = filters.instant("at", request.posted("at") or "0") + timedelta(microseconds=1)
+        latest = parse_instant("at", request.posted("at") or "0", UTC) + timedelta(microseconds=1)
         chosen = narrowed(chosen, finished_before=latest)
     others = 0 if action == "retry" else preview(chosen, action, ids).also_cancelled
     if others and request.posted("others") == "0":
         return _ask(action, request, ids)  # The question spoke of no others.
     done = carry_out(chosen, action, ids)
     rest = f" {len(ids) - done:,} had changed, or had to be left alone." * (done < len(ids))
-    return f"{_DONE[action]} {_jobs(request, done)}.{rest}{and_cancelled(others)}"
+    return f"{PAST_TENSE[action]} {_jobs(request, done)}.{rest}{and_cancelled(others)}"
 
 
 def _ticked(request: PageRequest) -> list[int] | None:

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import msgspec
-
 from litequeue.api.crontab_runs import job_title
 from litequeue.api.job import Job
-from litequeue.api.reports.explanations import explain
+from litequeue.api.reports.explanations import NEXT_IN_LINE, explain
 from litequeue.api.reports.overview import overview
+from litequeue.api.reports.parsing import parse_message
 from litequeue.api.selection import preview
 from litequeue.dashboard.actions import Question, and_cancelled
 from litequeue.dashboard.request import PageRequest
@@ -61,7 +60,7 @@ def what_next(request: PageRequest, job: Job[Any]) -> str:
     """Says whether a job that was told to run now can do so."""
     info = job.info()
     why = explain(request.lq, info, overview(request.lq, info.namespace))
-    if why is None or why.cause == "next":
+    if why is None or why.message == NEXT_IN_LINE:
         return f"Job {job.id} is due now."
     waits = info.state is State.SCHEDULED
     return f"Job {job.id} {'cannot start yet' if waits else 'is due now'}. {why.message}"
@@ -103,12 +102,7 @@ def delete(request: PageRequest) -> str | Question:
 
 
 def send(request: PageRequest) -> str:
-    try:
-        value = msgspec.json.decode((request.posted("value") or "").strip() or "null")
-    except (msgspec.DecodeError, RecursionError):
-        raise InvalidValue(
-            'That is not JSON, so nothing was sent. Text needs double quotes, as in "yes".'
-        ) from None
+    value = parse_message((request.posted("value") or "").strip() or "null")
     with _as_seen(request) as job:
         job.send(name := request.required("name"), value)
     return f"Sent {name} to job {job.id}."

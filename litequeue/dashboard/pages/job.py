@@ -3,14 +3,15 @@
 from starlette.responses import PlainTextResponse, Response
 
 from litequeue.api.reports.explanations import explain
+from litequeue.api.reports.lookups import timeline_of
 from litequeue.api.reports.overview import overview
+from litequeue.api.reports.wording import log_line
 from litequeue.api.selection import among
 from litequeue.dashboard import render
 from litequeue.dashboard.pages import missing, show
 from litequeue.dashboard.request import PageRequest
 from litequeue.model import checks
 from litequeue.model.errors import JobNotFound
-from litequeue.store.workflows import timeline
 
 
 def job(request: PageRequest) -> Response:
@@ -31,7 +32,7 @@ def job(request: PageRequest) -> Response:
         job=info,
         why=why,
         log=log,
-        timeline=lq._shared.db.read(lambda tx: timeline.read(tx, info.id)),
+        timeline=timeline_of(lq, info),
         existing=among(lq.select(), related) if related else [],
     )
 
@@ -41,8 +42,7 @@ def whole_text(request: PageRequest) -> Response:
     handle = request.lq.job(request.job_id)
     part = checks.choice("part", request.required("part"), ["arguments", "meta", "result", "log"])
     if part == "log":
-        lines = (f"{x.at.isoformat()} #{x.attempt} {x.level} {x.message}\n" for x in handle.logs())
-        text = "".join(lines)
+        text = "".join(f"{log_line(line)}\n" for line in handle.logs())
     else:
         text = render.as_text(getattr(handle.info(), part))
     return PlainTextResponse(text.encode(errors="backslashreplace"))

@@ -4,10 +4,9 @@ import reprlib
 
 from starlette.responses import RedirectResponse, Response
 
-from litequeue.api.crontab_runs import stored_command
+from litequeue.api.reports.lookups import command_of, schedules_in
 from litequeue.dashboard.pages import before, missing, newer_page, page_of_jobs, paged, show
 from litequeue.dashboard.request import PageRequest
-from litequeue.store.schedules import find
 
 
 def schedules(request: PageRequest) -> Response:
@@ -24,12 +23,8 @@ def schedule(request: PageRequest) -> Response:
         every_run = lq.select(schedule=name, namespace=namespace)
         return RedirectResponse(newer_page(request, every_run), 303)
     runs = lq.select(schedule=name, namespace=namespace, before_id=before(request))
-    for each in lq.schedules.list():
-        if (each.namespace, each.name) == (namespace, name):
-            stored = lq._shared.db.read(lambda tx: find(tx, namespace, name))
-            command = stored and stored_command(stored)
-            return show(
-                request, "schedule.html", schedule=each, command=command, **page_of_jobs(runs)
-            )
+    for each in schedules_in(lq, namespace, name):
+        command = command_of(lq, each)
+        return show(request, "schedule.html", schedule=each, command=command, **page_of_jobs(runs))
     message = f"There is no schedule {reprlib.repr(name)}. It may have been removed."
     return missing(request, "schedules", "No such schedule", message)

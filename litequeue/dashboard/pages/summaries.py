@@ -8,7 +8,8 @@ from typing import Any
 from starlette.responses import Response
 
 from litequeue.api.reports.attention import Notice, attention
-from litequeue.api.reports.overview import Overview, QueueOverview, activity_by_lane, overview
+from litequeue.api.reports.lookups import activity_by_lane
+from litequeue.api.reports.overview import Overview, QueueOverview, overview
 from litequeue.dashboard import charts
 from litequeue.dashboard.pages import missing, paged, show
 from litequeue.dashboard.request import PageRequest

@@ -4,11 +4,12 @@ import reprlib
 
 from starlette.responses import Response
 
+from litequeue.api.reports.lookups import job_infos
 from litequeue.api.reports.overview import overview
+from litequeue.api.reports.wording import worker_name
 from litequeue.api.selection import among
 from litequeue.dashboard.pages import missing, paged, show
 from litequeue.dashboard.request import PageRequest
-from litequeue.store.reads import listing
 
 
 def workers(request: PageRequest) -> Response:
@@ -21,11 +22,11 @@ def workers(request: PageRequest) -> Response:
 def worker(request: PageRequest) -> Response:
     """Its name is `host:pid`, as on a job. One process may hold several workers."""
     seen, name = overview(request.lq, request.namespace), request.required("worker")
-    found = [each for each in seen.workers if f"{each.host}:{each.pid}" == name]
+    found = [each for each in seen.workers if worker_name(each) == name]
     if not found:
         message = f"No live worker is called {reprlib.repr(name)}. It has stopped or died."
         return missing(request, "workers", "No such worker", message)
     held = [job_id for each in found for job_id in each.job_ids]
     values = paged(request, among(request.lq.select(namespace=request.namespace), held))
-    jobs = request.lq._shared.db.read(lambda tx: listing.infos(tx, values["rows"]))
+    jobs = job_infos(request.lq, values["rows"])
     return show(request, "worker.html", seen, name=name, workers=found, jobs=jobs, **values)

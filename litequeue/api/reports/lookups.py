@@ -1,0 +1,58 @@
+"""The small reads that the commands and the dashboard need, and that the public API lacks."""
+
+from collections.abc import Sequence
+
+from litequeue.api.crontab_runs import Command, stored_command
+from litequeue.api.lite_queue import LiteQueue
+from litequeue.api.queue import Queue
+from litequeue.model.jobs.options import Lane
+from litequeue.model.values import Activity, JobInfo, ScheduleInfo
+from litequeue.store import activity, lanes, schedules
+from litequeue.store.reads import listing
+from litequeue.store.workflows import timeline
+
+
+def probe(lq: LiteQueue) -> None:
+    """Raises within about a second if the database does not answer."""
+    lq._shared.db.read(lanes.paused_queues, patience=1)
+
+
+def queues_in(lq: LiteQueue, namespace: str | None, name: str | None) -> list[Queue]:
+    """The queues in use that match. None matches all."""
+    return [
+        each
+        for each in lq.queues()
+        if namespace in (None, each.namespace) and name in (None, each.name)
+    ]
+
+
+def activity_by_lane(lq: LiteQueue, since: int) -> dict[Lane, Activity]:
+    """An entry for each active task of each queue. One read serves any number."""
+    scope = lq._shared.scope(None, None, None)
+    return lq._shared.db.read(lambda tx: activity.by_lane(tx, scope, since))
+
+
+def schedules_in(
+    lq: LiteQueue, namespace: str | None, name: str | None = None
+) -> list[ScheduleInfo]:
+    """The schedules that match. None matches all."""
+    return [
+        each
+        for each in lq.schedules.list()
+        if namespace in (None, each.namespace) and name in (None, each.name)
+    ]
+
+
+def command_of(lq: LiteQueue, schedule: ScheduleInfo) -> Command | None:
+    """None unless the schedule is a crontab's entry."""
+    stored = lq._shared.db.read(lambda tx: schedules.find(tx, schedule.namespace, schedule.name))
+    return None if stored is None else stored_command(stored)
+
+
+def job_infos(lq: LiteQueue, ids: Sequence[int]) -> list[JobInfo]:
+    """Those of the jobs that still exist."""
+    return lq._shared.db.read(lambda tx: listing.infos(tx, ids)) if ids else []
+
+
+def timeline_of(lq: LiteQueue, job: JobInfo) -> timeline.Timeline:
+    return lq._shared.db.read(lambda tx: timeline.read(tx, job.id))
