@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -28,7 +27,7 @@ _STIR = Statement(update(workers).where(workers.c.id == p.id).values(beat=worker
 _LEAVE = Statement(delete(workers).where(among(workers.c.id)))
 _IDS = Statement(select(workers.c.id))
 _PROFILE = Statement(select(workers.c.profile).where(workers.c.id == p.id))
-_MARK = Statement(update(workers).where(workers.c.id == p.id).values(profile=p.profile))
+_SET_PROFILE = Statement(update(workers).where(workers.c.id == p.id).values(profile=p.profile))
 _ONE = Statement(select(workers.c.id).where(workers.c.id == p.id))
 _holders = select(jobs.c.holder).where(HELD).distinct().subquery()
 _PULSES = Statement(
@@ -64,7 +63,7 @@ class Report:
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    """What a worker is and what it serves. None serves all."""
+    """What a worker is and what it serves. With no `namespace` or `queues`, it serves all."""
 
     host: str
     pid: int
@@ -82,8 +81,17 @@ class Profile:
     taken_away: tuple[int, ...] = ()
     #: Whether namespaces take turns.
     fair: bool = False
-    #: Those that its code declares, by namespace and name. Workers of the first release do not say.
+    #: The namespace and name of each that its code declares. The first release does not say.
     schedules: frozenset[tuple[str, str]] | None = None
+
+    @staticmethod
+    def from_json(text: str) -> "Profile":
+        """A damaged row must not keep its worker's jobs held, or hide the other workers."""
+        try:
+            return msgspec.json.decode(text, type=Profile)
+        except msgspec.DecodeError:
+            problem = "Its row in the register of workers is damaged. Restart it."
+            return Profile("?", 0, 0, 0, None, None, report=Report(problem=problem))
 
     def watches(self, lane: Lane) -> bool:
         in_queues = self.queues is None or lane.queue in self.queues
@@ -125,7 +133,7 @@ def leave(tx: Transaction, worker: int) -> None:
 
 
 def expel(tx: Transaction, dead: Collection[int]) -> None:
-    """It wakes workers, so one that is alive after all registers again, even in this process."""
+    """Takes dead workers out of the register. One that lives after all is woken, and returns."""
     # One that still holds jobs stays until they are taken back, which needs its row and its lock
     # file. See test_a_janitor_leaves_the_mark_of_a_stop_for_the_recovery, and
     # test_a_janitor_that_comes_first_does_not_delay_a_dead_workers_jobs.
@@ -159,7 +167,7 @@ def outcomes_for(
     most: int = sys.maxsize,
     only: int | None = None,
 ) -> list[Outcome]:
-    """An outcome for each job that a worker holds."""
+    """An outcome for each job that a worker holds, or for the job `only`."""
     rows = tx.all(_CLAIMS if only is None else _ONE_CLAIM, worker=worker, limit=most, id=only)
     return [
         Outcome(
@@ -172,7 +180,7 @@ def outcomes_for(
 def recover(
     tx: Transaction, seen: Pulse, reason: str, only: int | None = None, *, frozen: bool = False
 ) -> list[Recorded]:
-    """Takes back a chunk of a dead or `frozen` worker's jobs, unless it stirred since `seen`."""
+    """Takes back a chunk of a dead or `frozen` worker's jobs, unless it beat since `seen`."""
     if seen not in pulses(tx):
         return []
     if not frozen and was_stopping(tx, seen.worker):
@@ -182,15 +190,17 @@ def recover(
     else:
         ending, cause = Ending.CRASHED, ErrorInfo("Crash", reason)
     outcomes = outcomes_for(tx, seen.worker, ending, cause, chunks.MOST_ROWS, only)
-    for text in tx.column(_PROFILE, id=seen.worker) if frozen else ():
-        profile = msgspec.json.decode(text, type=Profile)
+    if frozen and (profile := _profile_of(tx, seen.worker)):
         taken = (*profile.taken_away, *(outcome.claim.id for outcome in outcomes))
-        tx.run(_MARK, id=seen.worker, profile=to_json(replace(profile, taken_away=taken)))
+        tx.run(_SET_PROFILE, id=seen.worker, profile=to_json(replace(profile, taken_away=taken)))
     return finish(tx, outcomes)
 
 
 def was_stopping(tx: Transaction, worker: int) -> bool:
-    for text in tx.column(_PROFILE, id=worker):
-        with suppress(msgspec.DecodeError):  # A damaged row must not keep its jobs held.
-            return msgspec.json.decode(text, type=Profile).report.stopping
-    return False
+    profile = _profile_of(tx, worker)
+    return profile is not None and profile.report.stopping
+
+
+def _profile_of(tx: Transaction, worker: int) -> Profile | None:
+    row = tx.first(_PROFILE, id=worker)
+    return Profile.from_json(row[0]) if row else None

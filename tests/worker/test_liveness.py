@@ -94,6 +94,25 @@ def test_a_worker_shows_life_while_it_takes_back_anothers_jobs(lq, job, check, d
     assert db.read(lambda tx: tx.column(Statement(beats))) > before
 
 
+def damage_register(lq):
+    db_of(lq).write(lambda tx: tx.cursor.execute("UPDATE litequeue_workers SET profile = '{'"))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_damaged_row_in_the_register_does_not_keep_a_workers_jobs_held(lq, job, check, frozen):
+    damage_register(lq)
+    with closing(db_of(lq).take_worker_lock(OTHER)) if frozen else nullcontext():
+        while not outcomes(job):
+            check()
+    assert outcomes(job) == ["crashed"]
+
+
+def test_a_worker_whose_row_is_damaged_is_still_listed_with_its_jobs(lq, job):
+    damage_register(lq)
+    with closing(db_of(lq).take_worker_lock(OTHER)):
+        assert [(each.host, each.job_ids) for each in lq.health().workers] == [("?", (job.id,))]
+
+
 @pytest.mark.only("sqlite")
 def test_a_janitor_that_comes_first_does_not_delay_a_dead_workers_jobs(app, lq, job, clock, check):
     """A free lock proves a death at once, while a deleted one might yet be renewed."""

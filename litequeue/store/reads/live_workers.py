@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-import msgspec
 from sqlalchemy import select
 
 from litequeue.model import clock
@@ -56,7 +55,7 @@ def _registered(tx: Transaction) -> dict[int, LiveWorker]:
         held[worker][job_id] = started_at or 0
     found = {}
     for worker, stall_timeout, text in tx.all(_WORKERS):
-        profile = msgspec.json.decode(text, type=Profile)
+        profile = Profile.from_json(text)
         frozen = bool(profile.taken_away) or _is_overdue(tx, profile, held[worker], stall_timeout)
         found[worker] = LiveWorker(
             profile, tuple(sorted(held[worker] or profile.taken_away)), frozen
