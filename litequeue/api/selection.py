@@ -5,6 +5,7 @@ import itertools
 import operator
 import zlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -64,8 +65,7 @@ class Selection:
 
         Succeeded and cancelled jobs are left out, unless `state` asks for them.
         """
-        asked = len(self._wanted.states) == 1
-        return error_groups.groups(self._shared.db, self._wanted if asked else self._in(_FAILING))
+        return error_groups.groups(self._shared.db, failing(self)._wanted)
 
     def retry(self) -> int:
         """`Job.retry` for the dead, cancelled and scheduled ones. It skips any that is refused."""
@@ -81,9 +81,7 @@ class Selection:
 
     def _act(self, action: Action) -> int:
         db = self._shared.db
-        if not (wanted := self._in(ACTS_ON[action])).states:
-            return 0
-        found = Search(db, wanted)
+        found = Search(db, self._in(ACTS_ON[action]))
         return _ACTIONS[action](db, found, found.ids() if self._counted is None else self._counted)
 
     def _in(self, states: Iterable[State]) -> Filter:
@@ -168,14 +166,10 @@ def pack(ids: list[int]) -> str:
 
 
 def unpack(text: str) -> list[int]:
-    try:
-        packed = (unzip := zlib.decompressobj()).decompress(
-            base64.urlsafe_b64decode(text), _MOST_UNPACKED
-        )
+    unzip = zlib.decompressobj()
+    with suppress(ValueError, zlib.error, msgspec.DecodeError):
+        packed = unzip.decompress(base64.urlsafe_b64decode(text), _MOST_UNPACKED)
         ids = list(itertools.accumulate(msgspec.msgpack.decode(packed, type=list[int])))
-        ids = ids if unzip.eof else [0]
-    except (ValueError, zlib.error, msgspec.DecodeError):
-        ids = [0]
-    if ids and not 0 < min(ids) <= max(ids) <= checks.INT64:
-        raise InvalidValue("The list of counted jobs is damaged or too long. Count them again.")
-    return ids
+        if unzip.eof and (not ids or 0 < min(ids) <= max(ids) <= checks.INT64):
+            return ids
+    raise InvalidValue("The list of counted jobs is damaged or too long. Count them again.")

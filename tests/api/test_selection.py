@@ -2,7 +2,7 @@
 
 import pytest
 
-from litequeue import ErrorGroup
+from litequeue import ErrorGroup, State
 from litequeue.api import selection
 from litequeue.store.jobs import chunks
 from litequeue.store.reads import search
@@ -171,6 +171,24 @@ def test_a_preview_says_how_many_other_jobs_would_be_cancelled(lq, echo, action)
     assert states(other, last, bystander, late) == ["cancelled", "cancelled", "ready", "ready"]
     with refused(ValueError, "damaged"):
         selection.unpack(selection.pack(plan.ids)[:-8])
+
+
+@pytest.mark.parametrize("filters", [{}, {"key": "k"}, {"sequence": "s"}, {"search": "x"}])
+def test_filters_that_leave_no_state_match_no_job(lq, echo, filters):
+    job = echo.using(key="k", sequence="s").enqueue("x")
+    echo.using(after=job).enqueue()
+    dead = lq.select(state="dead", **filters)
+    for only in None, [job.id]:
+        assert selection.preview(dead, "cancel", only) == selection.Preview("cancel", [], 0)
+    assert dead.cancel() == selection.carry_out(dead, "cancel", [job.id]) == 0
+    none = selection.narrowed(dead, states=[State.READY])
+    assert (none.count(), selection.newest(none, 10), none.errors()) == (0, [], [])
+
+
+def test_the_oldest_matches_stay_below_before_id(lq, echo):
+    first, second = echo.enqueue(), echo.enqueue()
+    assert selection.oldest_from(lq.select(before_id=second.id), 1, 10) == [first.id]
+    assert selection.oldest_from(lq.select(before_id=0), 1, 10) == []
 
 
 def test_a_running_job_is_asked_to_stop_and_never_deleted(lq, latch):

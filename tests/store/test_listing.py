@@ -2,12 +2,12 @@ import random
 
 import pytest
 
-from litequeue.store.reads import listing
+from litequeue.store.reads import plain_listing
 
 
 @pytest.mark.parametrize("priorities", [1, 4])
 def test_paging_through_ready_jobs_agrees_with_a_plain_filter(lq, monkeypatch, priorities):
-    monkeypatch.setattr(listing, "_WINDOW", 5)
+    monkeypatch.setattr(plain_listing, "_WINDOW", 5)
     task, chance = lq.task(lambda: None, name="task"), random.Random(priorities)
     with lq.batch() as batch:
         for number in range(400):

@@ -5,11 +5,12 @@ long read would keep SQLite from checkpointing and so slow its writers.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
-from sqlalchemy import ClauseElement, ColumnElement, Select, and_, exists, func, or_, select
+from sqlalchemy import ClauseElement, ColumnElement, Select, and_, exists, false, func, or_, select
 
 from litequeue.model import checks, clock
 from litequeue.model.jobs.filters import Filter
@@ -20,7 +21,7 @@ from litequeue.store import lanes
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.reads import listing, stats, text_match
+from litequeue.store.reads import listing, plain_listing, stats, text_match
 from litequeue.store.reads.state_parts import PARTS, Part
 from litequeue.store.reads.text_match import as_in_json, contains
 from litequeue.store.schema.tables import PRUNABLE, attempts, jobs, payloads
@@ -57,7 +58,6 @@ _TESTS: dict[str, ColumnElement[bool]] = {
         & exists().where(payloads.c.job == jobs.c.id, contains(payloads.c.arguments, "json")),
     ),
 }
-_INDEXED = {"key", "parent", "sequence", "schedule"}
 _TOP = Statement(select(func.max(jobs.c.id)).where(jobs.c.id < p.before))
 _ENDED_IDS = Statement(
     select(func.min(jobs.c.id + 0), func.max(jobs.c.id + 0))
@@ -66,29 +66,29 @@ _ENDED_IDS = Statement(
 )
 
 
-class Source(NamedTuple):
-    """Where a slice's jobs come from."""
+@dataclass(frozen=True, slots=True, eq=False)
+class _Source:
+    """Where a slice's jobs come from, if not from one `Part` of a lane."""
 
     test: ColumnElement[bool]
     #: Whether that is in the order of ids.
     by_id: bool
 
 
-_RANGE = Source(jobs.c.id >= p.least, True)
+_RANGE = _Source(jobs.c.id >= p.least, True)
 # Few jobs have failed, so it is quicker to go from the failures to the jobs.
 _failed = select(attempts.c.job).where(attempts.c.job >= p.least, attempts.c.job < p.before)
-_FAILED_IN_RANGE = Source(jobs.c.id.in_(_failed.where(*_ENDED_THEN)), False)
-_GIVEN = Source(among(jobs.c.id), True)
-_OWN_INDEX = Source(jobs.c.id.is_not(None), False)
-_RUNS = Source(jobs.c.stage.in_([int(stage) for stage in Stage]), False)
-_SOURCES: dict[object, Source] = {
-    "range": _RANGE,
-    "failed": _FAILED_IN_RANGE,
-    "given": _GIVEN,
-    "own": _OWN_INDEX,
-    "runs": _RUNS,
+_FAILED_IN_RANGE = _Source(jobs.c.id.in_(_failed.where(*_ENDED_THEN)), False)
+_GIVEN = _Source(among(jobs.c.id), True)
+_EVERY_JOB = jobs.c.id.is_not(None)
+# The filters that have an index, best first. Their own tests lead the planners to it, except that
+# the index of schedules' runs starts with the stage.
+_INDEXED = {
+    "key": _Source(_EVERY_JOB, False),
+    "parent": _Source(_EVERY_JOB, True),
+    "sequence": _Source(_EVERY_JOB, True),
+    "schedule": _Source(jobs.c.stage.in_([int(stage) for stage in Stage]), False),
 }
-_SOURCES |= {part: Source(part.test, part.by_id) for part in PARTS}
 
 #: Makes a query of a slice's conditions, and the expression by which to order it by id.
 Query = Callable[[ColumnElement[bool], ColumnElement[int]], ClauseElement]
@@ -96,14 +96,12 @@ Query = Callable[[ColumnElement[bool], ColumnElement[int]], ClauseElement]
 
 @lru_cache(256)
 def _statement(
-    query: Query, source: str | Part, names: tuple[str, ...], states: tuple[State, ...]
+    query: Query, source: _Source | Part, names: tuple[str, ...], states: tuple[State, ...]
 ) -> Statement:
-    test, by_id = _SOURCES[source]
-    by_id |= source == "own" and "key" not in names
-    job_id = jobs.c.id if by_id else jobs.c.id + 0
-    tests = [test, job_id < p.before]
+    job_id = jobs.c.id if source.by_id else jobs.c.id + 0
+    tests = [source.test, job_id < p.before]
     if len(states) < len(State) and not isinstance(source, Part):
-        tests.append(or_(*map(_in_state, states)))
+        tests.append(or_(false(), *map(_in_state, states)))
     return Statement(query(and_(*tests, *(_TESTS[name] for name in names)), job_id))
 
 
@@ -139,10 +137,8 @@ class Search:
 
     def among(self, tx: Transaction, query: Query) -> tuple[Statement, dict[str, Any]]:
         """A statement on those of its `ids` that match now, and its other values."""
-        return _statement(query, "given", self._names, self._states), {
-            **self._values,
-            "now": tx.now,
-        }
+        statement = _statement(query, _GIVEN, self._names, self._states)
+        return statement, {**self._values, "now": tx.now}
 
     def ids(self) -> list[int]:
         """All the matches, oldest first."""
@@ -185,18 +181,18 @@ class Search:
         """The query's rows, read by read. With a `limit`, they include the newest that many."""
         values = {**self._values, "limit": limit} | ({} if before is None else {"before": before})
 
-        def run(tx: Transaction, source: str | Part, **more: int) -> list[Any]:
+        def run(tx: Transaction, source: _Source | Part, **more: int) -> list[Any]:
             statement = _statement(query, source, self._names, self._states)
             return tx.all(statement, **values | more, now=tx.now)
 
-        if indexed := _INDEXED.intersection(self._names):
-            yield self._db.read(lambda tx: run(tx, "runs" if indexed == {"schedule"} else "own"))
+        if indexed := [source for name, source in _INDEXED.items() if name in self._names]:
+            yield self._db.read(lambda tx: run(tx, indexed[0]))
         elif "failed_since" not in values and (parts := self._db.read(self._few_parts)) is not None:
             while parts:
                 rows, parts = self._db.read(partial(_read_parts, run, parts))
                 yield rows
         else:
-            source = "failed" if "failed_since" in values else "range"
+            source = _FAILED_IN_RANGE if "failed_since" in values else _RANGE
             floor, ceiling = self._id_bounds()
             values["before"] = min(values["before"], ceiling)
             while limit > 0 and (top := self._db.read(lambda tx: tx.first(_TOP, **values))[0]):
@@ -207,7 +203,7 @@ class Search:
                 yield rows
 
     def _id_bounds(self) -> tuple[int, int]:
-        """The matches lie between these. An index knows which jobs ended well within a span."""
+        """The matches lie between these. Only succeeded and cancelled jobs are indexed by time."""
         values, floor = self._values, self._values.get("after_id", 0)
         in_index = set(self._states) <= {State.SUCCEEDED, State.CANCELLED}
         if not (in_index and "finished_since" in values and "finished_before" in values):
@@ -249,7 +245,8 @@ def _newest_ids(test: ColumnElement[bool], job_id: ColumnElement[int]) -> Select
 
 def oldest_from(db: Database, wanted: Filter, first: int, limit: int) -> list[int]:
     """The oldest matches from the id `first` on. It looks through ever wider ranges of ids."""
-    end = db.read(lambda tx: tx.first(_TOP, before=wanted.before_id or checks.INT64))[0] or 0
+    before = checks.INT64 if wanted.before_id is None else wanted.before_id
+    end = db.read(lambda tx: tx.first(_TOP, before=before))[0] or 0
     found: list[int] = []
     width = 1000
     while first <= end and len(found) < limit:
@@ -261,18 +258,6 @@ def oldest_from(db: Database, wanted: Filter, first: int, limit: int) -> list[in
 
 def newest(db: Database, wanted: Filter, limit: int) -> list[JobInfo]:
     """The newest matches. Filters that the indexes alone can answer take a shorter way."""
-    simple = Filter(wanted.scope, wanted.states, wanted.key, wanted.since, wanted.before_id)
-    if wanted != simple or 1 < len(wanted.states) < len(State):
-        return Search(db, wanted).newest(limit)
-    state = wanted.states[0] if len(wanted.states) == 1 else None
-    return db.read(
-        lambda tx: listing.newest(
-            tx,
-            wanted.scope,
-            state=state,
-            key=wanted.key,
-            since=wanted.since,
-            before_id=wanted.before_id,
-            limit=limit,
-        )
-    )
+    if plain_listing.can_answer(wanted):
+        return db.read(lambda tx: plain_listing.newest(tx, wanted, limit))
+    return Search(db, wanted).newest(limit)
