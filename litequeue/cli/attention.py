@@ -15,7 +15,7 @@ from litequeue.model.values import DEFAULT
 _STYLES = {"info": "bold", "warning": "bold yellow", "problem": "bold red"}
 
 
-def render(found: Attention, view: Overview, db: str) -> Iterator[RenderableType]:
+def render(found: Attention, overview: Overview, db: str) -> Iterator[RenderableType]:
     for kind, notices in groupby(found.notices, lambda notice: notice.kind):
         for notice in notices:
             yield ""
@@ -24,7 +24,7 @@ def render(found: Attention, view: Overview, db: str) -> Iterator[RenderableType
                 yield Padding(cell(detail), (0, 0, 0, 2), expand=False)
             if notice.error:
                 yield clipped(f"  {notice.error}")
-            for command, *words in _next_commands(notice, view):
+            for command, *words in _next_commands(notice, overview):
                 yield suggestion(command, db, *words)
             if notice.runner_arguments:
                 yield runner_suggestion(db, notice.runner_arguments)
@@ -33,7 +33,7 @@ def render(found: Attention, view: Overview, db: str) -> Iterator[RenderableType
             yield cell(f"And {more:,} more like these. --json lists them all.", "bold")
 
 
-def _next_commands(notice: Notice, view: Overview) -> Iterator[list[str]]:
+def _next_commands(notice: Notice, overview: Overview) -> Iterator[list[str]]:
     namespace, queue = notice.namespace or DEFAULT, notice.queue or ""
     if notice.job_id is not None:
         yield ["show", str(notice.job_id)]
@@ -44,7 +44,7 @@ def _next_commands(notice: Notice, view: Overview) -> Iterator[list[str]]:
             yield ["jobs", "--state", "running"]
         case "dead":
             # Without a namespace, these would reach this queue's namesakes in all of them.
-            shared = any(q.name == queue and q.namespace != DEFAULT for q in view.queues)
+            shared = any(q.name == queue and q.namespace != DEFAULT for q in overview.queues)
             scope = ["--queue", queue, *(["--namespace", namespace] if shared else [])]
             yield ["errors", "--state", "dead", *scope]
             yield ["retry", "--dead", *scope]

@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.dashboard import actions, guards, monitoring, render
-from litequeue.dashboard.actions import many_jobs, one_job, steering
+from litequeue.dashboard.actions import many_jobs, one_job, queues_and_schedules
 from litequeue.dashboard.pages import job, lists, schedules, summaries, workers
 from litequeue.dashboard.request import PageRequest, read_form
 from litequeue.model import checks
@@ -41,7 +41,7 @@ _PAGES: dict[str, View] = {
     "/metrics": monitoring.metrics,
     "/login": PageRequest.go_back,  # A wrong token leaves this in the address bar.
 }
-_ACTIONS: dict[str, actions.Action] = {
+_ACTIONS: dict[str, actions.ActionView] = {
     "/jobs/{id}/retry": one_job.retry,
     "/jobs/{id}/cancel": one_job.cancel,
     "/jobs/{id}/delete": one_job.delete,
@@ -51,12 +51,12 @@ _ACTIONS: dict[str, actions.Action] = {
     "/selection/delete": partial(many_jobs.act, "delete"),
     "/retry-dead": many_jobs.retry_dead,
     "/purge": many_jobs.purge,
-    "/queue/pause": steering.pause_queue,
-    "/queue/resume": steering.resume_queue,
-    "/schedule/pause": steering.pause_schedule,
-    "/schedule/resume": steering.resume_schedule,
-    "/schedule/run": steering.run_schedule,
-    "/schedule/remove": steering.remove_schedule,
+    "/queue/pause": queues_and_schedules.pause_queue,
+    "/queue/resume": queues_and_schedules.resume_queue,
+    "/schedule/pause": queues_and_schedules.pause_schedule,
+    "/schedule/resume": queues_and_schedules.resume_schedule,
+    "/schedule/run": queues_and_schedules.run_schedule,
+    "/schedule/remove": queues_and_schedules.remove_schedule,
 }
 #: Room for the ids of the most jobs that can be counted, or for a large message.
 _LONGEST_FORM = 16 << 20
@@ -94,7 +94,7 @@ def build(
     def threaded(view: View) -> Callable[[PageRequest], Awaitable[Response]]:
         return lambda request: run_in_threadpool(view, request)
 
-    async def perform(action: actions.Action, request: PageRequest) -> Response:
+    async def perform(action: actions.ActionView, request: PageRequest) -> Response:
         if request.read_only:
             raise HTTPException(403, "This dashboard is read-only, so nothing was changed.")
         request = replace(request, form=await read_form(request.http, _LONGEST_FORM))

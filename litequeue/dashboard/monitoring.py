@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.reports.lookups import activity_by_lane, probe
-from litequeue.api.reports.overview import overview
+from litequeue.api.reports.overview import read_overview
 from litequeue.dashboard.charts import merge
 from litequeue.dashboard.request import PageRequest
 from litequeue.model import clock
@@ -43,7 +43,7 @@ class _Figures(Collector):
         self._lq = lq
 
     def collect(self) -> Iterator[Metric]:
-        seen = overview(self._lq)
+        overview = read_overview(self._lq)
         recent: dict[tuple[str, str], list[Activity]] = defaultdict(list)
         recent_by_task: dict[str, list[Activity]] = defaultdict(list)
         for lane, entry in activity_by_lane(self._lq, clock.now() - 5 * clock.MINUTE).items():
@@ -61,7 +61,7 @@ class _Figures(Collector):
             name: _gauge(f"{name}_seconds", f"{text}, over the last five minutes.")
             for name, text in _TIMES.items()
         }
-        for queue in seen.queues:
+        for queue in overview.queues:
             labels = [queue.namespace, queue.name]
             for state in State:
                 jobs.add_metric([*labels, state.value], getattr(queue.stats, state))
@@ -74,17 +74,17 @@ class _Figures(Collector):
             for name, time in times.items():
                 time.add_metric(names, getattr(merged, name))
         causes: Counter[tuple[str, str, str]] = Counter()
-        for holdup in seen.holdups:
+        for holdup in overview.holdups:
             causes[holdup.namespace, holdup.queue, holdup.cause] += holdup.ready
         for key, ready in causes.items():
             held.add_metric(key, ready)
         yield from (jobs, age, paused, held, *totals.values(), *times.values())
-        threads = sum(worker.threads for worker in seen.workers)
-        yield GaugeMetricFamily("litequeue_workers", "Live workers.", len(seen.workers))
+        threads = sum(worker.threads for worker in overview.workers)
+        yield GaugeMetricFamily("litequeue_workers", "Live workers.", len(overview.workers))
         yield GaugeMetricFamily("litequeue_worker_threads", "Threads of live workers.", threads)
-        if bad := len(seen.bad_crontabs):
+        if bad := len(overview.bad_crontabs):
             yield GaugeMetricFamily("litequeue_bad_crontabs", "Crontabs that did not load.", bad)
-        yield from _of_tasks(seen.by_task, recent_by_task)
+        yield from _of_tasks(overview.by_task, recent_by_task)
         yield from _of_schedules(self._lq.schedules.list())
 
 

@@ -21,9 +21,10 @@ from litequeue.dashboard.request import PageRequest
 from litequeue.model import clock
 from litequeue.model.durations import relative, roughly
 from litequeue.model.text import count, printable
-from litequeue.model.values import State
+from litequeue.model.values import JobInfo, State
 
-_NOTICE = "notice"
+#: The cookie that carries an action's outcome to the next page, which shows it once.
+_FLASH = "flash"
 _SCRIPTS = ("page.js", "morph.js", "live.js", "actions.js")
 _ASSETS = {"style.css": "text/css", "icon.svg": "image/svg+xml"}
 _ASSETS |= dict.fromkeys(_SCRIPTS, "text/javascript")
@@ -45,6 +46,11 @@ def as_text(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value)).decode()
 
 
+def version(job: JobInfo) -> str:
+    """What a form passes as `seen`. It differs once the job has changed state or run again."""
+    return f"{job.state}.{clock.from_datetime(job.started_at or job.enqueued_at)}"
+
+
 class _Short(reprlib.Repr):
     def repr_str(self, x: str, level: int) -> str:
         # Not `repr`, which escapes ordinary text such as a no-break space.
@@ -63,7 +69,7 @@ def _content(name: str) -> bytes:
 
 
 @cache
-def _versioned(name: str) -> str:
+def _asset_path(name: str) -> str:
     return f"static/{name}?v={zlib.crc32(_content(name)):x}"
 
 
@@ -79,7 +85,8 @@ _templates = jinja2.Environment(
 _templates.globals.update(
     states=[state.value for state in State],
     scripts=_SCRIPTS,
-    versioned=_versioned,
+    asset_path=_asset_path,
+    version=version,
     headline=headline,
     job_title=job_title,
     worker_name=worker_name,
@@ -105,23 +112,23 @@ def prepare() -> None:
 
 
 def page(request: PageRequest, template: str, status: int = 200, **values: Any) -> Response:
-    # A notice is for the page that follows a change, so another tab's refresh must not take it.
+    # A flash is for the page that follows a change, so another tab's refresh must not take it.
     refresh = "x-refresh" in request.http.headers
-    outcome, _, notice = ("" if refresh else unquote(request.cookie(_NOTICE))).partition(":")
+    outcome, _, flash = ("" if refresh else unquote(request.cookie(_FLASH))).partition(":")
     now = clock.to_datetime(clock.now())
     html = _templates.get_template(template).render(
-        request=request, notice=notice, refused=outcome == "refused", now=now, **values
+        request=request, flash=flash, refused=outcome == "refused", now=now, **values
     )
     response = HTMLResponse(html, status)
-    if notice:
-        request.set_cookie(response, _NOTICE, "", 0)
+    if flash:
+        request.set_cookie(response, _FLASH, "", 0)
     return response
 
 
-def go_back_with(request: PageRequest, notice: str, *, refused: bool = False) -> Response:
+def go_back_with(request: PageRequest, flash: str, *, refused: bool = False) -> Response:
     response = request.go_back()
-    value = quote(f"{'refused' if refused else 'done'}:{notice}", safe="", errors="replace")
-    request.set_cookie(response, _NOTICE, value[:3500], 30)  # Browsers drop a cookie of 4 KiB.
+    value = quote(f"{'refused' if refused else 'done'}:{flash}", safe="", errors="replace")
+    request.set_cookie(response, _FLASH, value[:3500], 30)  # Browsers drop a cookie of 4 KiB.
     return response
 
 

@@ -18,7 +18,7 @@ from litequeue.model.errors import InvalidValue
 # A page of ours and its query, below the prefix. Nothing else is a safe place to redirect to.
 _PAGE = re.compile(r"([a-z]+(/[0-9]+)?)?(\?[\w%&=+.~-]*)?", re.ASCII)
 #: What the visitor has chosen to look at, which every link passes on.
-KEPT = ("namespace", "span")
+PASSED_ON = ("namespace", "span")
 #: Where a list is, which a change of filters forgets.
 PAGING = ("before", "newer_than", "page")
 
@@ -78,7 +78,7 @@ class PageRequest:
 
     def url(self, path: str = "", /, **query: object) -> str:
         """A page, in the chosen namespace and time span unless `query` names others."""
-        return f"{self.root}/{address(path, self.given(*KEPT) | query)}"
+        return f"{self.root}/{address(path, self.given(*PASSED_ON) | query)}"
 
     def vary(self, **changes: object) -> str:
         """This page with other filters, from its start."""

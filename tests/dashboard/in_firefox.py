@@ -62,7 +62,7 @@ def test_ticked_rows_are_held_and_deleted_through_a_modal_question(lq, shop, url
     later = shop.charge.enqueue(1)
     lq.run_due(raise_errors=False)
     firefox.button("Delete it").click()
-    firefox.says(".notice", "Deleted 1 dead job.")
+    firefox.says(".flash", "Deleted 1 dead job.")
     assert [job.id for job in lq.jobs(state="dead")] == [later.id]
 
 
@@ -84,6 +84,6 @@ def test_a_workflow_gets_its_message(lq, url, firefox):
     lq.run_due()
     firefox.get(f"{url}/jobs/{job.id}")
     firefox.one("#value").send_keys('"café"', Keys.ENTER)
-    firefox.says(".notice", "Sent verdict")
+    firefox.says(".flash", "Sent verdict")
     lq.run_due()
     firefox.says("#result", "café")

@@ -35,7 +35,7 @@ def test_a_retry_returns_to_the_same_list_and_is_announced_once(client, shop):
 
 
 @sqlite_only
-def test_a_refresh_does_not_take_the_notice(client, shop):
+def test_a_refresh_does_not_take_the_flash(client, shop):
     client.post(f"/jobs/{shop.dead.id}/retry", follow_redirects=False)
     assert "is due now" not in text(client.get("/", headers={"X-Refresh": "1"}))
     assert "is due now" in text(client.get("/"))

@@ -77,7 +77,7 @@ def test_a_queue_of_any_name_is_filtered_and_purged_only_once_confirmed(lq, shop
     assert (lq.queue(NASTY).stats().ready, lq.queue(NASTY).paused) == (1, False)
     button(page, "Purge").click()
     button(page, "Delete it").click()
-    expect(page.locator(".notice")).to_have_text("Deleted 1 waiting job.")
+    expect(page.locator(".flash")).to_have_text("Deleted 1 waiting job.")
     assert lq.queue(NASTY).stats().ready == 0
 
 
@@ -180,13 +180,13 @@ def test_it_works_without_javascript(shop, url, browser):
         page.goto(f"{url}/jobs?state=dead")
         button(page, "Retry all").click()
         button(page, "Retry it").click()
-        expect(page.locator(".notice")).to_have_text("Retried 1 dead job.")
+        expect(page.locator(".flash")).to_have_text("Retried 1 dead job.")
 
 
 def double_click(page, name, then):
     """Its second half comes only once the page shows what the first has done."""
     button(page, name).first.click()
-    expect(page.locator(".notice")).to_contain_text(then)
+    expect(page.locator(".flash")).to_contain_text(then)
     page.mouse.down(click_count=2)
     page.mouse.up(click_count=2)
 
@@ -310,7 +310,7 @@ def test_a_workflow_gets_its_message_and_a_refusal_keeps_what_was_typed(lq, url,
     page.goto(f"{url}/jobs/{job.id}")
     page.get_by_label("Value of verdict").fill("café")
     button(page, "Send").click()
-    expect(page.locator(".notice.refused")).to_contain_text("That is not JSON")
+    expect(page.locator(".flash.refused")).to_contain_text("That is not JSON")
     expect(page.get_by_label("Value of verdict")).to_have_value("café")
     page.get_by_label("Value of verdict").fill('"café"')
     button(page, "Send").click()

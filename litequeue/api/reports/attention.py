@@ -68,10 +68,10 @@ class Attention:
 
 
 def attention(
-    lq: LiteQueue, view: Overview, namespace: str | None = None, most: int | None = 5
+    lq: LiteQueue, overview: Overview, namespace: str | None = None, most: int | None = 5
 ) -> Attention:
-    """Gives the `most` important notices of each kind. `view` is of the same `namespace`."""
-    finder = _Finder(lq, view, namespace, most)
+    """Gives the `most` important notices of each kind. `overview` is of the same `namespace`."""
+    finder = _Finder(lq, overview, namespace, most)
     notices = (
         *finder.workers(),
         *finder.ready_jobs(),
@@ -86,9 +86,9 @@ class _Finder:
     """Each method yields the notices on one subject, and counts the rest in `omitted`."""
 
     def __init__(
-        self, lq: LiteQueue, view: Overview, namespace: str | None, most: int | None
+        self, lq: LiteQueue, overview: Overview, namespace: str | None, most: int | None
     ) -> None:
-        self._lq, self._view, self._most = lq, view, most
+        self._lq, self._overview, self._most = lq, overview, most
         self._db, self._scope = lq._shared.db, lq._shared.scope(namespace, None, None)
         self._now = clock.to_datetime(self._db.now())
         self.omitted: dict[Kind, int] = {}
@@ -99,19 +99,19 @@ class _Finder:
         return shown
 
     def workers(self) -> Iterator[Notice]:
-        for fault in self._first("worker", list(self._view.worker_faults)):
+        for fault in self._first("worker", list(self._overview.worker_faults)):
             heading = f"Worker {fault.worker.pid} on {fault.worker.host} {fault.title}"
             job_id = next(iter(fault.job_ids), None)
             yield Notice("worker", "problem", heading, (fault.message,), job_id=job_id)
-        for problem in self._first("bad_crontab", list(self._view.bad_crontabs)):
+        for problem in self._first("bad_crontab", list(self._overview.bad_crontabs)):
             yield Notice("bad_crontab", "problem", "A crontab could not be loaded", (problem,))
-        if (running := self._view.totals.running) and not self._view.workers:
+        if (running := self._overview.totals.running) and not self._overview.workers:
             heading = f"{count(running, 'job')} left running by a worker that has died"
             yield Notice("abandoned", "warning", heading, (ABANDONED,))
 
     def ready_jobs(self) -> Iterator[Notice]:
         groups: dict[tuple[str, str, str], list[Holdup]] = defaultdict(list)
-        for holdup in self._view.holdups:
+        for holdup in self._overview.holdups:
             groups[holdup.namespace, holdup.queue, holdup.message].append(holdup)
         # Limits come last, so that they cannot crowd out a fault.
         ordered = sorted(groups.values(), key=lambda group: group[0].cause == "limit")
@@ -127,7 +127,7 @@ class _Finder:
                 namespace=first.namespace,
                 queue=first.queue,
             )
-        if busy := sum(self._view.busy.values()):
+        if busy := sum(self._overview.busy.values()):
             yield Notice("busy", "info", f"{count(busy, 'job')} waiting for a free thread", (BUSY,))
 
     def dead_and_scheduled_jobs(self) -> Iterator[Notice]:

@@ -27,16 +27,16 @@ class Explanation:
     job_ids: tuple[int, ...] = ()
 
 
-def explain(lq: LiteQueue, job: JobInfo, view: Overview) -> Explanation | None:
-    """None for a job that has finished, or runs as it should. `view` covers its namespace."""
+def explain(lq: LiteQueue, job: JobInfo, overview: Overview) -> Explanation | None:
+    """None for a job that has finished, or runs as it should. `overview` covers its namespace."""
     if job.state is State.RUNNING:
-        return _running(job, view)
+        return _running(job, overview)
     if job.state not in (State.SCHEDULED, State.READY):
         return None
     if job.worker and (job.waiting_for is None or job.waiting_for.kind == "retry"):
         message = f"Its last attempt has not returned, on {job.worker}. It starts again after that."
         return Explanation(message)
-    return _ready(job, view) if job.state is State.READY else explain_wait(lq, job)
+    return _ready(job, overview) if job.state is State.READY else explain_wait(lq, job)
 
 
 def explain_wait(lq: LiteQueue, job: JobInfo) -> Explanation | None:
@@ -74,23 +74,23 @@ def _in_words(wait: Wait, job: JobInfo, others: Sequence[str], now: datetime) ->
             return f"It waits for {named}."
 
 
-def _ready(job: JobInfo, view: Overview) -> Explanation:
+def _ready(job: JobInfo, overview: Overview) -> Explanation:
     lane = Lane(job.namespace, job.queue, job.task)
-    for holdup in view.holdups:
+    for holdup in overview.holdups:
         if Lane(holdup.namespace, holdup.queue, holdup.task) == lane:
             if holdup.cause == "limit" and job.waiting_for:
                 return Explanation(_in_words(job.waiting_for, job, (), job.due_at))
             return Explanation(holdup.message)
-    if lane in view.busy:
+    if lane in overview.busy:
         return Explanation(BUSY)
     return Explanation(NEXT_IN_LINE)
 
 
-def _running(job: JobInfo, view: Overview) -> Explanation | None:
-    for fault in view.worker_faults:
+def _running(job: JobInfo, overview: Overview) -> Explanation | None:
+    for fault in overview.worker_faults:
         if job.id in fault.job_ids:
             return Explanation(f"Its worker {fault.title}. {fault.message}")
-    if not any(job.worker == worker_name(each) for each in view.workers):
+    if not any(job.worker == worker_name(each) for each in overview.workers):
         return Explanation(f"Its worker has died. {ABANDONED}")
     if job.cancel_requested:
         message = "It has been asked to stop, and still succeeds if its handler returns."

@@ -79,7 +79,7 @@ def open_existing(database: str) -> LiteQueue:
     return LiteQueue()._open(database, create=False)
 
 
-def overview(lq: LiteQueue, namespace: str | None = None) -> Overview:
+def read_overview(lq: LiteQueue, namespace: str | None = None) -> Overview:
     db, scope = lq._shared.db, lq._shared.scope(namespace, None, None)
     by_lane, names, paused = db.read(
         lambda tx: (

@@ -130,12 +130,12 @@ def show(db: str, job_id: int, as_json: bool) -> None:
 def _page(lq: "LiteQueue", job: JobInfo, db: str, now: datetime) -> Iterator[object]:
     from litequeue.api.crontab_runs import crontab_run
     from litequeue.api.reports.explanations import explain
-    from litequeue.api.reports.overview import overview
+    from litequeue.api.reports.overview import read_overview
 
     run = crontab_run(job)
     heading = cell(f"Job {job.id}  {run.name if run else job.task}  ", "bold")
     yield heading.append(job.state, _STYLES[job.state])
-    if why := explain(lq, job, overview(lq, job.namespace)):
+    if why := explain(lq, job, read_overview(lq, job.namespace)):
         yield cell(why.message, "yellow")
         yield from (output.suggestion("show", db, each) for each in why.job_ids[:1])
     yield ""

@@ -49,11 +49,11 @@ def status(db: str, watch: bool, check: bool, as_json: bool) -> None:
 
     def print_once() -> bool:
         """Returns whether anything needs attention."""
-        view, found = _look(lq, None if as_json else _MOST)
+        overview, found = _read(lq, None if as_json else _MOST)
         if as_json:
-            output.print_json(_report(view, found))
+            output.print_json(_report(overview, found))
         else:
-            output.show(*_page(view, found, db))
+            output.show(*_page(overview, found, db))
         return found.needed
 
     if not watch:
@@ -76,47 +76,47 @@ def _redraw(lq: "LiteQueue", db: str) -> None:
     with Live(console=output.console(), auto_refresh=False) as live:
         while True:
             footer = cell(f"{datetime.now():%H:%M:%S}  Ctrl-C to quit", "dim")
-            live.update(Group(*_page(*_look(lq, _MOST), db), "", footer), refresh=True)
+            live.update(Group(*_page(*_read(lq, _MOST), db), "", footer), refresh=True)
             time.sleep(1)
 
 
-def _look(lq: "LiteQueue", most: int | None) -> tuple["Overview", "Attention"]:
+def _read(lq: "LiteQueue", most: int | None) -> tuple["Overview", "Attention"]:
     from litequeue.api.reports.attention import attention
-    from litequeue.api.reports.overview import overview
+    from litequeue.api.reports.overview import read_overview
 
-    view = overview(lq)
-    return view, attention(lq, view, most=most)
+    overview = read_overview(lq)
+    return overview, attention(lq, overview, most=most)
 
 
-def _report(view: "Overview", found: "Attention") -> dict[str, object]:
+def _report(overview: "Overview", found: "Attention") -> dict[str, object]:
     """Scripts rely on these keys, so they are named here and do not follow the classes."""
     keys = ("totals", "queues", "tasks", "holdups", "workers")
     notices = [
         {key: getattr(notice, key) for key in ("kind", "level", "heading", "details")}
         for notice in found.notices
     ]
-    return {key: getattr(view, key) for key in keys} | {"attention": notices}
+    return {key: getattr(overview, key) for key in keys} | {"attention": notices}
 
 
-def _page(view: "Overview", found: "Attention", db: str) -> Iterator["RenderableType"]:
+def _page(overview: "Overview", found: "Attention", db: str) -> Iterator["RenderableType"]:
     from litequeue.cli.attention import render
 
     now = datetime.now(UTC)
-    yield _queues(view)
+    yield _queues(overview)
     yield ""
-    yield _workers(view.workers, now) if view.workers else "No worker is alive."
-    yield from render(found, view, db)
+    yield _workers(overview.workers, now) if overview.workers else "No worker is alive."
+    yield from render(found, overview, db)
 
 
-def _queues(view: "Overview") -> "Table":
+def _queues(overview: "Overview") -> "Table":
     rows = []
-    for queue in view.queues:
+    for queue in overview.queues:
         name = cell(output.qualified(queue.namespace, queue.name))
         if queue.paused:
             name.append(" (paused)", "yellow")
         rows.append([name, *_counts(queue.stats)])
     if len(rows) != 1:
-        rows.append([cell("Total", "bold"), *_counts(view.totals)])
+        rows.append([cell("Total", "bold"), *_counts(overview.totals)])
     result = output.table(["Queue", *(state.title() for state in State), "Oldest"], rows)
     for column in result.columns[1:]:
         column.justify, column.no_wrap = "right", True

@@ -30,10 +30,10 @@ class Question:
 
 
 #: Returns a line that says what it did, or else asks first.
-Action = Callable[[PageRequest], str | Question]
+ActionView = Callable[[PageRequest], str | Question]
 
 
-def perform(action: Action, request: PageRequest) -> Response:
+def perform(action: ActionView, request: PageRequest) -> Response:
     try:
         outcome = action(request)
     except LiteQueueError as error:

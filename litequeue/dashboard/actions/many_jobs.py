@@ -37,7 +37,8 @@ def act(action: Action, request: PageRequest) -> str | Question:
         chosen = narrowed(chosen, finished_before=latest)
     others = 0 if action == "retry" else preview(chosen, action, ids).also_cancelled
     if others and request.posted("others") == "0":
-        return _ask(action, request, ids)  # The question spoke of no others.
+        # Dependents have come since the question, which told of none. So ask again.
+        return _ask(action, request, ids)
     done = carry_out(chosen, action, ids)
     rest = f" {len(ids) - done:,} had changed, or had to be left alone." * (done < len(ids))
     return f"{PAST_TENSE[action]} {_jobs(request, done)}.{rest}{and_cancelled(others)}"

@@ -8,23 +8,18 @@ from typing import Any
 from litequeue.api.crontab_runs import job_title
 from litequeue.api.job import Job
 from litequeue.api.reports.explanations import NEXT_IN_LINE, explain
-from litequeue.api.reports.overview import overview
+from litequeue.api.reports.overview import read_overview
 from litequeue.api.reports.parsing import parse_message
 from litequeue.api.selection import preview
 from litequeue.dashboard.actions import Question, and_cancelled
+from litequeue.dashboard.render import version
 from litequeue.dashboard.request import PageRequest
-from litequeue.model import clock
 from litequeue.model.errors import InvalidValue
-from litequeue.model.values import JobInfo, State
+from litequeue.model.values import State
 
 # Two posts of one form can arrive together. Without this, both would find the job as it was seen,
 # and both would act. See test_a_form_that_is_posted_many_times_at_once_acts_once.
 _CHECK_AND_ACT = threading.Lock()
-
-
-def version(job: JobInfo) -> str:
-    """What a form passes as `seen`. It differs once the job has changed state or run again."""
-    return f"{job.state}.{clock.from_datetime(job.started_at or job.enqueued_at)}"
 
 
 @contextmanager
@@ -48,18 +43,19 @@ def _ask(request: PageRequest, title: str, consequence: str, verb: str, others: 
     return Question(title, facts, consequence, verb, target, others, [("others", others)])
 
 
-def _others(request: PageRequest) -> tuple[int, bool]:
-    """How many other jobs would be cancelled, and whether the visitor has not been told of any."""
+def _also_cancelled(request: PageRequest) -> tuple[int, bool]:
+    """How many other jobs would be cancelled, and whether the visitor must hear of them first."""
     job = request.lq.job(request.job_id)
+    # A finished job cannot be cancelled, and a running one cannot be deleted.
     others = preview(request.lq.select(), "cancel", only=[job.id]).also_cancelled
     others = others or preview(request.lq.select(), "delete", only=[job.id]).also_cancelled
     return others, others > 0 and ("ask" in request.query or request.posted("others") == "0")
 
 
-def what_next(request: PageRequest, job: Job[Any]) -> str:
+def when_it_starts(request: PageRequest, job: Job[Any]) -> str:
     """Says whether a job that was told to run now can do so."""
     info = job.info()
-    why = explain(request.lq, info, overview(request.lq, info.namespace))
+    why = explain(request.lq, info, read_overview(request.lq, info.namespace))
     if why is None or why.message == NEXT_IN_LINE:
         return f"Job {job.id} is due now."
     waits = info.state is State.SCHEDULED
@@ -75,13 +71,13 @@ def retry(request: PageRequest) -> str | Question:
         return _ask(request, f"Restart job {request.job_id}?", consequence, "Restart it", 0)
     with _as_seen(request) as job:
         job.retry(restart="restart" in request.query)
-    return what_next(request, job)
+    return when_it_starts(request, job)
 
 
 def cancel(request: PageRequest) -> str | Question:
     """With `ask`, it asks only if other jobs would be cancelled too."""
     job = request.lq.job(request.job_id)
-    others, untold = _others(request)
+    others, untold = _also_cancelled(request)
     if untold and job.info().finished_at is None:
         return _ask(request, f"Cancel job {job.id}?", "", "Cancel it", others)
     if not job.cancel():
@@ -92,7 +88,7 @@ def cancel(request: PageRequest) -> str | Question:
 
 
 def delete(request: PageRequest) -> str | Question:
-    others, untold = _others(request)
+    others, untold = _also_cancelled(request)
     if untold or "ask" in request.query:
         consequence = "Its history and its log go too. It cannot be undone."
         return _ask(request, f"Delete job {request.job_id}?", consequence, "Delete it", others)

@@ -5,10 +5,9 @@ from typing import Any
 
 from starlette.responses import Response
 
-from litequeue.api.reports.overview import Overview, overview
+from litequeue.api.reports.overview import Overview, read_overview
 from litequeue.api.selection import Selection, newest, oldest_from
 from litequeue.dashboard import render
-from litequeue.dashboard.actions.one_job import version
 from litequeue.dashboard.request import PageRequest, whole_number
 from litequeue.model import checks
 
@@ -19,16 +18,16 @@ _ROWS_PER_PAGE = 50
 def show(
     request: PageRequest,
     template: str,
-    seen: Overview | None = None,
+    overview: Overview | None = None,
     *,
     status: int = 200,
     namespaces: Iterable[str] = (),
     **values: Any,
 ) -> Response:
     """Adds what the navigation needs."""
-    values["seen"] = seen or overview(request.lq, request.namespace)
+    values["overview"] = overview or read_overview(request.lq, request.namespace)
     values["namespaces"] = sorted({*(each.namespace for each in request.lq.queues()), *namespaces})
-    return render.page(request, template, status, version=version, **values)
+    return render.page(request, template, status, **values)
 
 
 def missing(request: PageRequest, section: str, title: str, message: str) -> Response:
@@ -58,6 +57,5 @@ def page_of_jobs(chosen: Selection) -> dict[str, Any]:
 def newer_page(request: PageRequest, chosen: Selection) -> str:
     """The address of the page that comes before the one that begins below `newer_than`."""
     first = whole_number("newer_than", request.query["newer_than"])
-    return request.vary(
-        before=[*oldest_from(chosen, first, JOBS_PER_PAGE + 1)[JOBS_PER_PAGE:], None][0]
-    )
+    ids = oldest_from(chosen, first, JOBS_PER_PAGE + 1)
+    return request.vary(before=ids[-1] if len(ids) > JOBS_PER_PAGE else None)

@@ -4,7 +4,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from litequeue.api.reports.explanations import explain
 from litequeue.api.reports.lookups import timeline_of
-from litequeue.api.reports.overview import overview
+from litequeue.api.reports.overview import read_overview
 from litequeue.api.reports.wording import log_line
 from litequeue.api.selection import among
 from litequeue.dashboard import render
@@ -21,14 +21,14 @@ def job(request: PageRequest) -> Response:
         info, log = handle.info(), handle.logs()
     except JobNotFound as error:
         return missing(request, "jobs", f"Job {request.job_id} is not here", str(error))
-    seen = overview(lq, request.namespace)
+    overview = read_overview(lq, request.namespace)
     covered = request.namespace in (None, info.namespace)
-    why = explain(lq, info, seen if covered else overview(lq, info.namespace))
+    why = explain(lq, info, overview if covered else read_overview(lq, info.namespace))
     related = [*(why.job_ids if why else ()), *([info.parent] if info.parent else ())]
     return show(
         request,
         "job.html",
-        seen,
+        overview,
         job=info,
         why=why,
         log=log,

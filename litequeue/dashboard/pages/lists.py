@@ -5,11 +5,11 @@ from urllib.parse import parse_qsl
 
 from starlette.responses import RedirectResponse, Response
 
-from litequeue.api.reports.overview import overview
+from litequeue.api.reports.overview import read_overview
 from litequeue.api.selection import among, newest, newest_errors
 from litequeue.dashboard import filters
 from litequeue.dashboard.pages import before, newer_page, page_of_jobs, paged, show
-from litequeue.dashboard.request import KEPT, PAGING, PageRequest, address, whole_number
+from litequeue.dashboard.request import PAGING, PASSED_ON, PageRequest, address, whole_number
 from litequeue.model.errors import InvalidValue
 
 #: Unless it is asked for `all`, the page of errors groups this many jobs, to stay quick.
@@ -19,17 +19,17 @@ _MOST_GROUPED = 2000
 def jobs(request: PageRequest) -> Response:
     if "newer_than" in request.query:
         return RedirectResponse(newer_page(request, filters.selection(request)), 303)
-    seen, given = overview(request.lq, request.namespace), filters.given(request)
+    overview, given = read_overview(request.lq, request.namespace), filters.given(request)
     # The counters know of namespaces, queues, tasks and states, and of nothing else.
     stats = None
     if given.keys() <= {"state", *request.scope}:
         whole = request.scope.keys() <= {"namespace"}
-        stats = seen.totals if whole else request.lq.stats(**request.scope)
+        stats = overview.totals if whole else request.lq.stats(**request.scope)
     text = given.get("search")
     return show(
         request,
         "jobs.html",
-        seen,
+        overview,
         filters=given,
         labels=filters.LABELS,
         stats=stats,
@@ -57,7 +57,7 @@ def errors(request: PageRequest) -> Response:
 def find(request: PageRequest) -> Response:
     """Adds typed filters to those of the list in `back`. `q` may also be a job's id."""
     page, _, known = (request.came_from or "jobs").partition("?")
-    query: dict[str, object] = {**dict(parse_qsl(known)), **request.given(*KEPT)}
+    query: dict[str, object] = {**dict(parse_qsl(known)), **request.given(*PASSED_ON)}
     typed = request.given("search", "error")
     if "q" in request.query:
         typed["search"] = text = request.query["q"].strip()

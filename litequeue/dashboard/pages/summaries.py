@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from litequeue.api.reports.attention import Notice, attention
 from litequeue.api.reports.lookups import activity_by_lane
-from litequeue.api.reports.overview import Overview, QueueOverview, overview
+from litequeue.api.reports.overview import Overview, QueueOverview, read_overview
 from litequeue.dashboard import charts
 from litequeue.dashboard.pages import missing, paged, show
 from litequeue.dashboard.request import PageRequest
@@ -37,7 +37,7 @@ def _gravest_first(notices: Iterable[Notice]) -> list[Notice]:
     return sorted(notices, key=lambda notice: _LEVELS.index(notice.level))
 
 
-def _chief(notices: Iterable[Notice], omitted: int = 0) -> dict[str, Any]:
+def _top_notices(notices: Iterable[Notice], omitted: int = 0) -> dict[str, Any]:
     """Each kind gets a place before any gets a second, so that none crowds the others out."""
     ordered, places = _gravest_first(notices), Counter[str]()
 
@@ -45,65 +45,75 @@ def _chief(notices: Iterable[Notice], omitted: int = 0) -> dict[str, Any]:
         places[notice.kind] += 1
         return places[notice.kind]
 
-    chief = sorted(ordered, key=place_in_kind)[:_MOST_NOTICES]
-    return {"notices": _gravest_first(chief), "other_notices": len(ordered) - len(chief) + omitted}
+    top = sorted(ordered, key=place_in_kind)[:_MOST_NOTICES]
+    return {"notices": _gravest_first(top), "other_notices": len(ordered) - len(top) + omitted}
 
 
-def _notices(request: PageRequest, seen: Overview) -> dict[str, Any]:
-    found = attention(request.lq, seen, request.namespace, _MOST_NOTICES)
-    return _chief(found.notices, sum(found.omitted.values()))
+def _notices(request: PageRequest, overview: Overview) -> dict[str, Any]:
+    found = attention(request.lq, overview, request.namespace, _MOST_NOTICES)
+    return _top_notices(found.notices, sum(found.omitted.values()))
 
 
-def _size(queue: QueueOverview) -> tuple[bool, int]:
+def _paused_then_largest(queue: QueueOverview) -> tuple[bool, int]:
     # By a total, which only creeps, so that rows do not swap places at every refresh.
     return not queue.paused, -queue.stats.total_enqueued
 
 
 def home(request: PageRequest) -> Response:
-    seen = overview(request.lq, request.namespace)
-    chief = set(sorted(seen.queues, key=_size)[:10])
-    rows = [queue for queue in seen.queues if queue in chief]
+    overview = read_overview(request.lq, request.namespace)
+    top = set(sorted(overview.queues, key=_paused_then_largest)[:10])
+    rows = [queue for queue in overview.queues if queue in top]
     return show(
-        request, "home.html", seen, rows=rows, **_charts(request), **_notices(request, seen)
+        request, "home.html", overview, rows=rows, **_charts(request), **_notices(request, overview)
     )
 
 
 def all_notices(request: PageRequest) -> Response:
-    seen = overview(request.lq, request.namespace)
-    notices = _gravest_first(attention(request.lq, seen, request.namespace, None).notices)
-    return show(request, "attention.html", seen, **paged(request, notices))
+    overview = read_overview(request.lq, request.namespace)
+    notices = _gravest_first(attention(request.lq, overview, request.namespace, None).notices)
+    return show(request, "attention.html", overview, **paged(request, notices))
 
 
 def queues(request: PageRequest) -> Response:
-    seen = overview(request.lq, request.namespace)
+    overview = read_overview(request.lq, request.namespace)
     return show(
-        request, "queues.html", seen, **paged(request, seen.queues), **_notices(request, seen)
+        request,
+        "queues.html",
+        overview,
+        **paged(request, overview.queues),
+        **_notices(request, overview),
     )
 
 
 def queue(request: PageRequest) -> Response:
     wanted = request.lq.queue(request.required("queue"), namespace=request.namespace)
-    seen = overview(request.lq, wanted.namespace)
-    for each in seen.queues:
+    overview = read_overview(request.lq, wanted.namespace)
+    for each in overview.queues:
         if each.name == wanted.name:
-            every = attention(request.lq, seen, wanted.namespace, None).notices
+            every = attention(request.lq, overview, wanted.namespace, None).notices
             notices = [n for n in every if n.queue == each.name or n.kind in _OF_ALL_QUEUES]
             return show(
-                request, "queue.html", seen, queue=each, **_charts(request), **_chief(notices)
+                request,
+                "queue.html",
+                overview,
+                queue=each,
+                **_charts(request),
+                **_top_notices(notices),
             )
     message = f"No job has been in a queue called {reprlib.repr(wanted.name)}."
     return missing(request, "queues", "No such queue", message)
 
 
 def tasks(request: PageRequest) -> Response:
-    seen, values = overview(request.lq, request.namespace), _span(request)
+    overview, values = read_overview(request.lq, request.namespace), _span(request)
     start = values["window"].start
     entries: dict[str, list[Activity]] = defaultdict(list)
     for lane, entry in activity_by_lane(request.lq, clock.from_datetime(start)).items():
         if request.namespace in (None, lane.namespace):
             entries[lane.task].append(entry)
     rows = [
-        (name, stats, charts.merge(start, entries[name])) for name, stats in seen.by_task.items()
+        (name, stats, charts.merge(start, entries[name]))
+        for name, stats in overview.by_task.items()
     ]
     orders = {
         "name": lambda row: row[0],
@@ -115,12 +125,12 @@ def tasks(request: PageRequest) -> Response:
     order = checks.choice("order", request.query.get("order", "name"), orders)
     values |= paged(request, sorted(rows, key=orders[order]))
     minutes = (clock.now() - clock.from_datetime(start)) / clock.MINUTE
-    return show(request, "tasks.html", seen, order=order, minutes=minutes, **values)
+    return show(request, "tasks.html", overview, order=order, minutes=minutes, **values)
 
 
 def task(request: PageRequest) -> Response:
-    seen, name = overview(request.lq, request.namespace), request.required("task")
-    if name not in seen.by_task:
+    overview, name = read_overview(request.lq, request.namespace), request.required("task")
+    if name not in overview.by_task:
         message = f"There has been no job of a task called {reprlib.repr(name)}."
         return missing(request, "tasks", "No such task", message)
-    return show(request, "task.html", seen, name=name, **_charts(request))
+    return show(request, "task.html", overview, name=name, **_charts(request))

@@ -5,7 +5,7 @@ import reprlib
 from starlette.responses import Response
 
 from litequeue.api.reports.lookups import job_infos
-from litequeue.api.reports.overview import overview
+from litequeue.api.reports.overview import read_overview
 from litequeue.api.reports.wording import worker_name
 from litequeue.api.selection import among
 from litequeue.dashboard.pages import missing, paged, show
@@ -13,20 +13,22 @@ from litequeue.dashboard.request import PageRequest
 
 
 def workers(request: PageRequest) -> Response:
-    seen = overview(request.lq, request.namespace)
-    held = [job_id for each in seen.workers for job_id in each.job_ids]
+    overview = read_overview(request.lq, request.namespace)
+    held = [job_id for each in overview.workers for job_id in each.job_ids]
     visible = set(among(request.lq.select(namespace=request.namespace), held))
-    return show(request, "workers.html", seen, visible=visible, **paged(request, seen.workers))
+    return show(
+        request, "workers.html", overview, visible=visible, **paged(request, overview.workers)
+    )
 
 
 def worker(request: PageRequest) -> Response:
     """Its name is `host:pid`, as on a job. One process may hold several workers."""
-    seen, name = overview(request.lq, request.namespace), request.required("worker")
-    found = [each for each in seen.workers if worker_name(each) == name]
+    overview, name = read_overview(request.lq, request.namespace), request.required("worker")
+    found = [each for each in overview.workers if worker_name(each) == name]
     if not found:
         message = f"No live worker is called {reprlib.repr(name)}. It has stopped or died."
         return missing(request, "workers", "No such worker", message)
     held = [job_id for each in found for job_id in each.job_ids]
     values = paged(request, among(request.lq.select(namespace=request.namespace), held))
     jobs = job_infos(request.lq, values["rows"])
-    return show(request, "worker.html", seen, name=name, workers=found, jobs=jobs, **values)
+    return show(request, "worker.html", overview, name=name, workers=found, jobs=jobs, **values)

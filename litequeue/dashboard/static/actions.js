@@ -4,9 +4,9 @@
 let posting = false;
 
 function tell(message) {
-  const notice = Object.assign(document.createElement("p"), { className: "notice refused" });
-  notice.textContent = message;
-  one("#notices").replaceChildren(notice);
+  const flash = Object.assign(document.createElement("p"), { className: "flash refused" });
+  flash.textContent = message;
+  one("#flashes").replaceChildren(flash);
 }
 
 function ask(question) {
@@ -22,7 +22,7 @@ function showOutcome(fresh, url, askedAt) {
   showPage(fresh, askedAt, false);
   // Pause has become Resume, for the same queue.
   if (pressed) document.getElementById(pressed)?.querySelector("button").focus({ preventScroll: true });
-  one("#notices").replaceChildren(...fresh.getElementById("notices").childNodes);
+  one("#flashes").replaceChildren(...fresh.getElementById("flashes").childNodes);
 }
 
 async function post(form, button) {
@@ -70,7 +70,7 @@ document.addEventListener("DOMContentLoaded", () => {
       event.preventDefault();
       one("#dialog").close();
     }
-    event.target.closest(".notice")?.remove();
+    event.target.closest(".flash")?.remove();
   });
   document.addEventListener("keydown", (event) => {
     if (event.repeat && event.key === "Enter") event.preventDefault();

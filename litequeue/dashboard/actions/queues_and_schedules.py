@@ -2,7 +2,7 @@
 
 from litequeue.api.schedules import run_unless_just_run
 from litequeue.dashboard.actions import Question
-from litequeue.dashboard.actions.one_job import what_next
+from litequeue.dashboard.actions.one_job import when_it_starts
 from litequeue.dashboard.request import PageRequest, whole_number
 
 
@@ -36,7 +36,7 @@ def run_schedule(request: PageRequest) -> str:
         job = run_unless_just_run(schedules, name, request.namespace, seen)
     else:
         job = schedules.run_now(name, namespace=request.namespace)
-    return f"Enqueued job {job.id} for {name}. {what_next(request, job)}"
+    return f"Enqueued job {job.id} for {name}. {when_it_starts(request, job)}"
 
 
 def remove_schedule(request: PageRequest) -> str | Question:
