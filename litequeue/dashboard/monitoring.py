@@ -1,7 +1,7 @@
 """The routes for machines: Prometheus metrics and the health check."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 from prometheus_client import generate_latest
@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.reports.lookups import activity_by_lane, probe
-from litequeue.api.reports.overview import read_overview
+from litequeue.api.reports.overview import Overview, read_overview
 from litequeue.dashboard.charts import merge
 from litequeue.dashboard.request import PageRequest
 from litequeue.model import clock
@@ -19,6 +19,7 @@ from litequeue.model.errors import LiteQueueError
 from litequeue.model.values import Activity, ScheduleInfo, State, Stats
 
 F = TypeVar("F", bound=Metric)
+_Labels = tuple[str, ...]
 
 _QUEUE = ["namespace", "queue"]
 _TOTALS = {
@@ -44,69 +45,71 @@ class _Figures(Collector):
 
     def collect(self) -> Iterator[Metric]:
         overview = read_overview(self._lq)
-        recent: dict[tuple[str, str], list[Activity]] = defaultdict(list)
-        recent_by_task: dict[str, list[Activity]] = defaultdict(list)
+        queue_activity: dict[_Labels, list[Activity]] = defaultdict(list)
+        task_activity: dict[_Labels, list[Activity]] = defaultdict(list)
         for lane, entry in activity_by_lane(self._lq, clock.now() - 5 * clock.MINUTE).items():
-            recent[lane.namespace, lane.queue].append(entry)
-            recent_by_task[lane.task].append(entry)
-        jobs = _gauge("jobs", "Jobs by state.", "state")
-        age = _gauge("oldest_ready_age_seconds", "How long the oldest ready job has been due.")
-        paused = _gauge("queue_paused", "1 if the queue is paused.")
-        held = _gauge("jobs_held_up", "Ready jobs that something keeps from running.", "cause")
-        totals = {
-            name: CounterMetricFamily(f"litequeue_{name}", text, labels=_QUEUE)
-            for name, text in _TOTALS.items()
-        }
-        times = {
-            name: _gauge(f"{name}_seconds", f"{text}, over the last five minutes.")
-            for name, text in _TIMES.items()
-        }
-        for queue in overview.queues:
-            labels = [queue.namespace, queue.name]
-            for state in State:
-                jobs.add_metric([*labels, state.value], getattr(queue.stats, state))
-            age.add_metric(labels, queue.stats.oldest_ready_age or 0)
-            paused.add_metric(labels, queue.paused)
-            for name, total in totals.items():
-                total.add_metric(labels, getattr(queue.stats, f"total_{name}"))
-        for names, entries in recent.items():
-            merged = merge(entries[0].minute, entries)
-            for name, time in times.items():
-                time.add_metric(names, getattr(merged, name))
-        causes: Counter[tuple[str, str, str]] = Counter()
-        for holdup in overview.holdups:
-            causes[holdup.namespace, holdup.queue, holdup.cause] += holdup.ready
-        for key, ready in causes.items():
-            held.add_metric(key, ready)
-        yield from (jobs, age, paused, held, *totals.values(), *times.values())
-        threads = sum(worker.threads for worker in overview.workers)
-        yield GaugeMetricFamily("litequeue_workers", "Live workers.", len(overview.workers))
-        yield GaugeMetricFamily("litequeue_worker_threads", "Threads of live workers.", threads)
-        if bad := len(overview.bad_crontabs):
-            yield GaugeMetricFamily("litequeue_bad_crontabs", "Crontabs that did not load.", bad)
-        yield from _of_tasks(overview.by_task, recent_by_task)
+            queue_activity[lane.namespace, lane.queue].append(entry)
+            task_activity[(lane.task,)].append(entry)
+        queues = [((each.namespace, each.name), each.stats) for each in overview.queues]
+        yield from _counts_and_times("litequeue", _QUEUE, queues, queue_activity)
+        yield from _of_waiting(overview)
+        yield from _of_workers(overview)
+        # Summed over namespaces and queues, so that a thousand tenants add no series here.
+        tasks = [((task,), stats) for task, stats in overview.by_task.items()]
+        yield from _counts_and_times("litequeue_task", ["task"], tasks, task_activity)
         yield from _of_schedules(self._lq.schedules.list())
 
 
-def _of_tasks(stats: dict[str, Stats], recent: dict[str, list[Activity]]) -> Iterator[Metric]:
-    """Summed over namespaces and queues, so that a thousand tenants add no series here."""
-    jobs = GaugeMetricFamily("litequeue_task_jobs", "Jobs by state.", labels=["task", "state"])
-    for task, counts in stats.items():
+def _counts_and_times(
+    prefix: str,
+    labels: list[str],
+    stats: Collection[tuple[_Labels, Stats]],
+    activity: dict[_Labels, list[Activity]],
+) -> Iterator[Metric]:
+    """The series that queues and tasks both have."""
+    jobs = GaugeMetricFamily(f"{prefix}_jobs", "Jobs by state.", labels=[*labels, "state"])
+    for key, counts in stats:
         for state in State:
-            jobs.add_metric([task, state.value], getattr(counts, state))
+            jobs.add_metric([*key, state.value], getattr(counts, state))
     yield jobs
     for name, text in _TOTALS.items():
-        total = CounterMetricFamily(f"litequeue_task_{name}", text, labels=["task"])
-        for task, counts in stats.items():
-            total.add_metric([task], getattr(counts, f"total_{name}"))
+        total = CounterMetricFamily(f"{prefix}_{name}", text, labels=labels)
+        for key, counts in stats:
+            total.add_metric(key, getattr(counts, f"total_{name}"))
         yield total
-    merged = {task: merge(entries[0].minute, entries) for task, entries in recent.items()}
+    merged = {key: merge(entries[0].minute, entries) for key, entries in activity.items()}
     for name, text in _TIMES.items():
         about = f"{text}, over the last five minutes."
-        time = GaugeMetricFamily(f"litequeue_task_{name}_seconds", about, labels=["task"])
-        for task, entry in merged.items():
-            time.add_metric([task], getattr(entry, name))
+        time = GaugeMetricFamily(f"{prefix}_{name}_seconds", about, labels=labels)
+        for key, entry in merged.items():
+            time.add_metric(key, getattr(entry, name))
         yield time
+
+
+def _of_waiting(overview: Overview) -> list[Metric]:
+    def gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"litequeue_{name}", text, labels=[*_QUEUE, *labels])
+
+    age = gauge("oldest_ready_age_seconds", "How long the oldest ready job has been due.")
+    paused = gauge("queue_paused", "1 if the queue is paused.")
+    held = gauge("jobs_held_up", "Ready jobs that something keeps from running.", "cause")
+    for queue in overview.queues:
+        age.add_metric([queue.namespace, queue.name], queue.stats.oldest_ready_age or 0)
+        paused.add_metric([queue.namespace, queue.name], queue.paused)
+    causes: Counter[_Labels] = Counter()
+    for holdup in overview.holdups:
+        causes[holdup.namespace, holdup.queue, holdup.cause] += holdup.ready
+    for key, ready in causes.items():
+        held.add_metric(key, ready)
+    return [age, paused, held]
+
+
+def _of_workers(overview: Overview) -> Iterator[Metric]:
+    threads = sum(worker.threads for worker in overview.workers)
+    yield GaugeMetricFamily("litequeue_workers", "Live workers.", len(overview.workers))
+    yield GaugeMetricFamily("litequeue_worker_threads", "Threads of live workers.", threads)
+    if bad := len(overview.bad_crontabs):
+        yield GaugeMetricFamily("litequeue_bad_crontabs", "Crontabs that did not load.", bad)
 
 
 def _of_schedules(schedules: list[ScheduleInfo]) -> list[Metric]:
@@ -128,10 +131,6 @@ def _of_schedules(schedules: list[ScheduleInfo]) -> list[Metric]:
         skipped.add_metric(labels, each.skipped_count)
         missed.add_metric(labels, each.missed_count)
     return [served, success, failed, skipped, missed]
-
-
-def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"litequeue_{name}", text, labels=[*_QUEUE, *labels])
 
 
 def metrics(request: PageRequest) -> Response:
