@@ -218,6 +218,16 @@ def test_the_chosen_namespace_narrows_every_page(lq, client, shop):
 
 
 @sqlite_only
+def test_a_queues_page_keeps_to_the_namespace_of_its_counts(lq, client, shop):
+    shop.send.using(namespace="acme").enqueue("di")
+    lq.run_due()
+    page = client.get("/queue?queue=emails")
+    assert "Throughput 2 succeeded" in text(page)
+    succeeded = client.get(link(page, "Succeeded 2"))
+    assert job_ids(succeeded) == [shop.ready.id, shop.succeeded.id]
+
+
+@sqlite_only
 def test_a_queue_confined_to_a_namespace_shows_and_changes_no_other(make_lq, shop):
     client = client_of(make_lq(namespace="acme"))
     assert job_ids(client.get("/jobs")) == []

@@ -27,10 +27,11 @@ def _span(request: PageRequest) -> dict[str, Any]:
     return {"span": span, "spans": charts.SPANS, "window": charts.Window.ending(clock.now(), span)}
 
 
-def _charts(request: PageRequest) -> dict[str, Any]:
-    values = _span(request)
-    activity = request.lq.activity(since=values["window"].start, **request.scope)
-    return values | {"charts": charts.draw(activity, values["window"])}
+def _charts(request: PageRequest, **scope: str) -> dict[str, Any]:
+    """`scope` adds to the request's own. The links of charts and counts keep to it too."""
+    values, scope = _span(request), request.scope | scope
+    activity = request.lq.activity(since=values["window"].start, **scope)
+    return values | {"charts": charts.draw(activity, values["window"]), "scope": scope}
 
 
 def _gravest_first(notices: Iterable[Notice]) -> list[Notice]:
@@ -97,7 +98,7 @@ def queue(request: PageRequest) -> Response:
                 "queue.html",
                 overview,
                 queue=each,
-                **_charts(request),
+                **_charts(request, namespace=each.namespace),
                 **_top_notices(notices),
             )
     message = f"No job has been in a queue called {reprlib.repr(wanted.name)}."
