@@ -7,12 +7,11 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import delete, exists, func, insert, select, update
 
-from litequeue.model import clock
 from litequeue.model.errors import InvalidValue, ScheduleNotFound
 from litequeue.model.jobs.options import NewJob
 from litequeue.model.jobs.transitions import Stage
 from litequeue.model.schedules.schedule import Schedule
-from litequeue.model.schedules.slots import Plan
+from litequeue.model.schedules.slots import GRACE, Plan
 from litequeue.model.schedules.when import When
 from litequeue.model.values import ScheduleInfo
 from litequeue.store.engine.sql import Statement, p, to_json
@@ -35,18 +34,22 @@ class Stored(Struct, frozen=True):
     missed: str
     overlap: str
     declared: int
-    paused: int
-    revision: int
+    jitter: int
+    #: When its rule was first stored. Intervals count from there.
     anchor: int
+    #: Every slot up to this time has been dealt with.
     position: int
     next_at: int | None
-    last_at: int | None
-    last_job: int | None
-    missed_count: int
-    skipped_count: int
-    jitter: int
-    skipped_at: int | None
-    missed_at: int | None
+    paused: int = 0
+    #: Rises with each edit, so that a worker reloads only what has changed.
+    revision: int = 0
+    last_at: int | None = None
+    last_job: int | None = None
+    missed_count: int = 0
+    missed_at: int | None = None
+    skipped_count: int = 0
+    #: The latest slot that was skipped, until a run is enqueued again.
+    skipped_at: int | None = None
 
     def new_job(self) -> NewJob:
         try:
@@ -159,17 +162,7 @@ def _edit(tx: Transaction, stored: Stored, **changes: Any) -> None:
 def as_stored(schedule: Schedule, old: Stored | None, now: int) -> Stored:
     """The row for a schedule. It keeps the old row's position, unless the rule has changed."""
     when = schedule.when
-    fields: dict[str, Any] = dict.fromkeys(
-        ("paused", "revision", "missed_count", "skipped_count"), 0
-    )
-    fields |= (
-        msgspec.structs.asdict(old)
-        if old
-        else dict.fromkeys(("last_at", "last_job", "skipped_at", "missed_at"))
-    )
-    if old is None or old.rule != when.to_json():
-        fields |= {"anchor": now, "position": now, "next_at": when.next_after(now, now)}
-    fields |= {
+    fields: dict[str, Any] = {
         "namespace": schedule.namespace,
         "name": schedule.name,
         "task": schedule.job.options.task,
@@ -182,7 +175,9 @@ def as_stored(schedule: Schedule, old: Stored | None, now: int) -> Stored:
         "jitter": schedule.jitter,
         "declared": int(schedule.declared),
     }
-    return Stored(**fields)
+    if old is None or old.rule != fields["rule"]:
+        fields |= {"anchor": now, "position": now, "next_at": when.next_after(now, now)}
+    return msgspec.structs.replace(old, **fields) if old else Stored(**fields)
 
 
 def save(tx: Transaction, *defined: Schedule) -> None:
@@ -229,7 +224,7 @@ def fire(tx: Transaction, seen: Stored, plan: Plan) -> Fired:
     if plan.slots:
         behind = run_in_the_way(tx, stored)
         # Whoever asked for every missed slot gets them, behind the run that the outage cut short.
-        catching_up = len(plan.slots) > 1 or tx.now - plan.slots[0] > clock.MINUTE
+        catching_up = len(plan.slots) > 1 or tx.now - plan.slots[0] > GRACE
         if behind is not None and not (stored.missed == "all" and catching_up):
             skipped = len(plan.slots)
             changes |= {"skipped_count": stored.skipped_count + skipped, "skipped_at": plan.last}

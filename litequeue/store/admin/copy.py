@@ -14,7 +14,7 @@ from litequeue.store.reads import live_workers
 from litequeue.store.schema import format, tables
 
 #: Is told how many rows have been copied, and how many there are.
-Report = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 
 # The register of workers stays behind. The first new worker takes over whatever they held.
 # So does the record of migrations: the destination has the newest format, whatever the source's.
@@ -27,13 +27,13 @@ _PAGE = {
     tables.messages: 16,
     tables.jobs: 128,
     tables.attempts: 128,
+    tables.logs: 128,
 }
-_PAGE[tables.logs] = 128
 _USUAL_PAGE = 1024
 _NUMBERED = (tables.jobs, tables.lanes)
 
 
-def copy_queue(source: object, destination: object, report: Report) -> int:
+def copy_queue(source: object, destination: object, report: OnProgress) -> int:
     """Returns the number of jobs. If it raises, the destination has gained none."""
     old = open_database(source, durable=True, create=False)
     try:
@@ -77,7 +77,7 @@ def _counts(tx: Transaction) -> dict[Table, int]:
     return {t: tx.first(Statement(select(func.count()).select_from(t)))[0] for t in _TABLES}
 
 
-def _fill(into: Transaction, new: Database, old: Database, report: Report) -> int:
+def _fill(into: Transaction, new: Database, old: Database, report: OnProgress) -> int:
     if into.concurrent:
         # Enqueues take no lock of ours. And a slow source does not make this a frozen worker.
         into.cursor.execute(

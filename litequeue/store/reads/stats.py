@@ -19,6 +19,7 @@ from litequeue.store.schema.tables import OFF_FAST_PATH, READY, SCHEDULED, count
 
 # After this many priorities in one lane, scanning the rest is quicker than hopping on.
 _HOPS = 200
+_STAGES = tuple(Stage)
 
 _COUNTS = Statement(
     select(counters.c.lane, counters.c.counter, counters.c.n).where(among(counters.c.lane))
@@ -74,9 +75,6 @@ def by_lane(tx: Transaction, scope: Scope) -> dict[Lane, Stats]:
             total_cancelled=n[Total.CANCELLED],
         )
     return result
-
-
-_STAGES = tuple(Stage)
 
 
 def _oldest_ready(tx: Transaction, lane: int) -> list[int | None]:

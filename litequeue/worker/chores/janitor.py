@@ -7,18 +7,19 @@ from litequeue.store import workers
 from litequeue.store.engine.database import Database
 from litequeue.store.jobs import prune
 from litequeue.store.schema import strays
+from litequeue.worker.chores.chore import NOW
 from litequeue.worker.dispatch.rest import Rest
 from litequeue.worker.registry import Registry
 
-# Seconds between passes: at most, and while a worker may or may not be dead.
-_SELDOM, _SOON = 60.0, 1.0
+# Seconds between passes: at least, at most, and at most while a worker may or may not be dead.
+_SHORTEST_GAP, _LONGEST_GAP, _UNDECIDED_GAP = 0.25, 60.0, 1.0
 
 
 class Janitor:
     def __init__(self, db: Database, registry: Registry, rest: Rest, patience: float) -> None:
         self._db, self._registry, self._rest, self._patience = db, registry, rest, patience
-        self._interval = min(max(registry.retention / clock.SECOND / 4, 0.25), _SELDOM)
-        self._next_at = 0.0
+        self._gap = max(registry.retention / clock.SECOND / 4, _SHORTEST_GAP)
+        self._next_at = NOW
         self._strays_from: dict[str, int] = {}
         # Since when each worker has been without its lock, which it may yet win back.
         self._lockless: dict[int, float] = {}
@@ -29,26 +30,27 @@ class Janitor:
     def run(self) -> None:
         """Does one chunk of work."""
         began, patience = clock.awake(), self._patience
-        self._next_at = began + 0.25  # In case it fails.
+        self._next_at = began + _SHORTEST_GAP  # In case it fails.
         namespace, retention = self._registry.namespace, self._registry.retention
         found = self._db.read(lambda tx: prune.find(tx, namespace, retention), patience)
         if self._db.write(lambda tx: prune.prune(tx, found), patience=patience):
             self._rest.after(began)
             self._next_at = self._rest.until
         else:
-            self._find_strays(patience)
-            self._forget_dead_workers(patience)
+            self._find_strays()
+            self._forget_dead_workers()
             self._db.maintain(patience)
-            longest = _SOON if self._lockless else _SELDOM
-            self._next_at = clock.awake() + min(self._interval, longest)
+            longest = _UNDECIDED_GAP if self._lockless else _LONGEST_GAP
+            self._next_at = clock.awake() + min(self._gap, longest)
 
-    def _find_strays(self, patience: float) -> None:
+    def _find_strays(self) -> None:
         look = partial(strays.find, places=self._strays_from)
-        gone, self._strays_from = self._db.read(look, patience)
+        gone, self._strays_from = self._db.read(look, self._patience)
         if gone:
-            self._db.write(lambda tx: strays.hand_to_sweep(tx, gone), patience=patience)
+            self._db.write(lambda tx: strays.hand_to_sweep(tx, gone), patience=self._patience)
 
-    def _forget_dead_workers(self, patience: float) -> None:
+    def _forget_dead_workers(self) -> None:
+        patience = self._patience
         registered, now = self._db.read(workers.registered, patience), clock.awake()
         # The graces come first. In the other order: we find a lock file deleted, its worker makes
         # it anew, and we then give it the grace of a file that is there but unlocked, which is 0.

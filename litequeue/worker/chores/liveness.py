@@ -32,10 +32,11 @@ class Liveness:
         self._db, self._own_id, self._events = db, own_id, events
         self._dispatcher, self._patience = dispatcher, patience
         self._checked_at = -INTERVAL
-        # For each other worker that holds jobs, the seconds: since its last beat, since we first
-        # wrote while its next was overdue, and without its lock.
+        # Each counts seconds, for the other workers that hold jobs. Since we first saw this beat:
         self._silent: dict[Pulse, float] = {}
+        # Since we first wrote while its next beat was overdue, which shows that it could have too:
         self._stalled: dict[Pulse, float] = {}
+        # Since we first found its lock free:
         self._lockless: dict[int, float] = {}
         # The dispatcher's view at the last check that went through.
         self._checked_view: View | None = None
@@ -74,10 +75,10 @@ class Liveness:
             limit = (pulse.stall_timeout or float("inf")) / clock.SECOND
             if pulse.worker in lockless and lockless[pulse.worker] >= self._db.grace(pulse.worker):
                 reason = "Its worker's process ended while it ran."
-                self._recover(pulse, reason, patience, ended=True)
+                self._recover(pulse, reason, ended=True)
                 del lockless[pulse.worker]
             elif stalled.get(pulse, 0) > limit:
-                self._recover(pulse, f"Its worker gave no sign of life for {limit:g} s.", patience)
+                self._recover(pulse, f"Its worker gave no sign of life for {limit:g} s.")
             elif silent[pulse] > limit / 3:
                 # A beat is overdue. If we cannot write either, that is no fault of the worker's.
                 self._db.write(lambda tx: None, patience=patience)
@@ -87,9 +88,9 @@ class Liveness:
         self._silent, self._stalled, self._lockless = silent, stalled, lockless
         self._checked_view = self._dispatcher.view
 
-    def _recover(
-        self, pulse: Pulse, reason: str, patience: float | None, *, ended: bool = False
-    ) -> None:
+    def _recover(self, pulse: Pulse, reason: str, *, ended: bool = False) -> None:
+        patience = self._patience
+
         def take_back(tx: Transaction, only: int | None) -> list[Recorded]:
             # We saw the lock missing. While this write waited, its worker may have won it back and
             # claimed more: see test_a_worker_that_returns_just_before_its_recovery_keeps_its_job.

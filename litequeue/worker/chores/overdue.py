@@ -44,7 +44,7 @@ class Overdue:
         timeouts, self._timeouts = self._timeouts, {}
         for attempt in [each for each in self._in_flight.watched if _is_overdue(each, now)]:
             runner = self._in_flight.runners.of(attempt.handler)
-            if attempt.deadline is None or now <= attempt.deadline + TIMEOUT_GRACE:
+            if not _ignores_timeout(attempt, now):
                 self._replace_cancelled(attempt, runner)
                 continue
             timeout = timeouts.get(attempt) or _TimeoutOutcome(attempt, runner, self._db.now())
@@ -72,10 +72,13 @@ class Overdue:
             )
 
 
+def _ignores_timeout(attempt: LiveAttempt, now: float) -> bool:
+    return attempt.deadline is not None and now > attempt.deadline + TIMEOUT_GRACE
+
+
 def _is_overdue(attempt: LiveAttempt, now: float) -> bool:
-    timed_out = attempt.deadline is not None and now > attempt.deadline + TIMEOUT_GRACE
     cancelled = attempt.cancelled_at is not None and now > attempt.cancelled_at + CANCEL_GRACE
-    return (timed_out or cancelled) and attempt.outcome is None
+    return (cancelled or _ignores_timeout(attempt, now)) and attempt.outcome is None
 
 
 class _TimeoutOutcome:

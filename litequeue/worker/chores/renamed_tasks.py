@@ -16,8 +16,6 @@ from litequeue.worker.chores.chore import NEVER, NOW
 from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.log import log
 
-_UNFINISHED = (Stage.SCHEDULED, Stage.BLOCKED, Stage.READY, Stage.PARKED, Stage.RUNNING)
-
 
 class RenamedTasks:
     def __init__(self, db: Database, registry: Registry, patience: float) -> None:
@@ -49,7 +47,7 @@ class RenamedTasks:
                     suspects[lane_id] = lane.task, ours
         found: Counter[tuple[str, str]] = Counter()
         for lane_id, counts in stats.counts(tx, suspects).items():
-            found[suspects[lane_id]] += sum(counts[stage] for stage in _UNFINISHED)
+            found[suspects[lane_id]] += sum(counts[stage] for stage in Stage if not stage.finished)
         return +found
 
 

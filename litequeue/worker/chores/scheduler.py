@@ -15,9 +15,9 @@ from litequeue.worker.dispatch.dispatcher import Dispatcher
 from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.log import log
 
-# One transaction's worth: the slots due together with these start without waiting for the rest.
-_CHUNK = 100
-_PLANNING = 0.02
+# One transaction takes at most so many schedules, and as many as can be planned in these seconds.
+# Their runs can then start without waiting for all the others that are due.
+_CHUNK, _PLANNING_SECONDS = 100, 0.02
 
 _Key = tuple[str, str]
 
@@ -32,9 +32,14 @@ class Scheduler:
         self._dispatcher, self._patience = dispatcher, patience
         self._stored: dict[_Key, Stored] = {}
         self._heap: list[tuple[int, _Key]] = []
-        self._revision = self._declared = 0
-        self._tasks = -1
-        self._furthest = 0
+        # How many of the schedules that the code declares have been stored.
+        self._declared = 0
+        # The revision, and the number of tasks, at the last load. With another number of tasks
+        # other schedules may be ours, so all are read again. None asks for that too.
+        self._revision = 0
+        self._tasks: int | None = None
+        # A clock that is far behind this position has been set back.
+        self._latest_position = 0
 
     def next_at(self) -> float:
         if self._outdated() or self._declared < len(self._registry.schedules):
@@ -54,34 +59,33 @@ class Scheduler:
         return self._latest_revision > self._revision or self._tasks != len(self._registry.handlers)
 
     def _clock_was_set_back(self, now: int) -> bool:
-        return self._furthest - now >= slots.MAX_CLOCK_WAIT
+        return self._latest_position - now >= slots.MAX_CLOCK_WAIT
 
     def run(self) -> None:
         """Does one chunk of work."""
-        patience = self._patience
         if self._declared < len(self._registry.schedules):
-            self._declare(patience)
+            self._declare()
             if self._declared < len(self._registry.schedules):
                 return
         if self._outdated():
-            self._load(self._latest_revision, patience)
+            self._load()
         now = self._db.now()
         if self._clock_was_set_back(now):
             self._rebuild(now)
         if self._heap and self._heap[0][0] <= now:
-            self._fire_due(now, patience)
+            self._fire_due(now)
 
-    def _declare(self, patience: float | None) -> None:
+    def _declare(self) -> None:
         declared = list(self._registry.schedules.values())
         chunk = declared[self._declared : self._declared + _CHUNK]
-        self._db.write(lambda tx: schedules.save(tx, *chunk), patience=patience)
+        self._db.write(lambda tx: schedules.save(tx, *chunk), patience=self._patience)
         self._declared += len(chunk)
-        self._tasks = -1
+        self._tasks = None
 
-    def _load(self, revision: int, patience: float | None) -> None:
-        tasks = len(self._registry.handlers)
+    def _load(self) -> None:
+        revision, tasks = self._latest_revision, len(self._registry.handlers)
         since = self._revision if tasks == self._tasks else 0
-        changed = self._db.read(lambda tx: schedules.changed_since(tx, since), patience)
+        changed = self._db.read(lambda tx: schedules.changed_since(tx, since), self._patience)
         for stored in changed:
             self._track((stored.namespace, stored.name), stored)
         self._revision = max([revision, self._revision, *(stored.revision for stored in changed)])
@@ -99,20 +103,20 @@ class Scheduler:
             self._stored.pop(key, None)
             return
         self._stored[key] = stored
-        self._furthest = max(self._furthest, stored.position)
+        self._latest_position = max(self._latest_position, stored.position)
         if stored.next_at is not None:
             heapq.heappush(self._heap, (stored.next_at, key))
 
     def _rebuild(self, now: int) -> None:
         times = {key: _due_at(stored, now) for key, stored in self._stored.items()}
         self._heap = sorted((time, key) for key, time in times.items() if time is not None)
-        self._furthest = max(
+        self._latest_position = max(
             (self._stored[key].position for time, key in self._heap if time), default=0
         )
 
-    def _fire_due(self, now: int, patience: float | None) -> None:
+    def _fire_due(self, now: int) -> None:
         plans: dict[_Key, tuple[Stored, Plan]] = {}
-        until = clock.awake() + _PLANNING
+        until = clock.awake() + _PLANNING_SECONDS
         for _ in range(_CHUNK):
             if not self._heap or self._heap[0][0] > now or clock.awake() > until:
                 break
@@ -121,12 +125,13 @@ class Scheduler:
             # An edit leaves the old entry in the heap.
             if stored and _due_at(stored, now) == time and (plan := self._plan(stored, now)):
                 plans[key] = stored, plan
+        # If the write fails, they go back into the heap as they were.
         fired = [Fired(stored) for stored, _ in plans.values()]
         try:
             if plans:
                 fired = self._db.write(
                     lambda tx: [schedules.fire(tx, *each) for each in plans.values()],
-                    patience=patience,
+                    patience=self._patience,
                 )
         finally:
             for key, each in zip(plans, fired, strict=True):
@@ -170,4 +175,5 @@ def _warn_of_lost_slots(key: _Key, fired: Fired) -> None:
 
 
 def _due_at(stored: Stored, now: int) -> int | None:
+    """0, for at once, if the clock was set back: the next plan then restarts it from now."""
     return 0 if stored.position - now >= slots.MAX_CLOCK_WAIT else stored.next_at
