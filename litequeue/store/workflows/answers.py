@@ -14,24 +14,22 @@ from litequeue.store.schema.tables import answers, jobs
 #: A longer answer, or result of a step, is read only when its call is reached.
 PRELOADED = 1000
 
-_HOLD = Statement(
+_LOCK_RUNNING = Statement(
     locked(select(jobs.c.cancel_requested, jobs.c.enqueued_at)).where(
         jobs.c.id == p.id, jobs.c.token == p.token, jobs.c.stage == Stage.RUNNING
     )
 )
-_START_OVER = Statement(
+_NEW_WAIT_REACHED = Statement(
     update(jobs).where(jobs.c.id == p.id).values(failures=0, crashes=0, waited_in=jobs.c.attempt)
 )
 # A process of the first release replaces a job, and knows nothing of these rows. They are of no
 # use to the new call, and its new time of enqueue tells them apart.
 # See test_a_waiting_job_that_the_released_code_replaces_gets_none_of_the_old_answers.
 _enqueued_at = select(jobs.c.enqueued_at).where(jobs.c.id == p.job).scalar_subquery()
-_OF_JOB = (answers.c.job == p.job, answers.c.enqueued_at == _enqueued_at)
+OF_JOB = (answers.c.job == p.job, answers.c.enqueued_at == _enqueued_at)
 _short = case((func.length(answers.c.value) <= PRELOADED, answers.c.value))
-_ALL = Statement(
-    select(answers.c.key, answers.c.deadline, answers.c.status, _short).where(*_OF_JOB)
-)
-_VALUE = Statement(select(answers.c.value).where(*_OF_JOB, answers.c.key == p.key))
+_ALL = Statement(select(answers.c.key, answers.c.deadline, answers.c.status, _short).where(*OF_JOB))
+_VALUE = Statement(select(answers.c.value).where(*OF_JOB, answers.c.key == p.key))
 _FIELDS = ("enqueued_at", "deadline", "status", "value")
 _SAVE = Statement(
     insert(answers)
@@ -59,9 +57,9 @@ class Answer(Struct, frozen=True):
     value: str | None = None
 
 
-def hold(tx: Transaction, claim: Claim) -> int:
+def lock_running(tx: Transaction, claim: Claim) -> int:
     """Locks a running job against a cancel, and returns its time of enqueue."""
-    if not (row := tx.first(_HOLD, id=claim.id, token=claim.token)):
+    if not (row := tx.first(_LOCK_RUNNING, id=claim.id, token=claim.token)):
         raise claim_lost(claim)
     if row[0]:
         # Its children were cancelled with it. A new one would be missed, and a gather would
@@ -83,7 +81,7 @@ def value_of(tx: Transaction, job: int, key: str) -> str | None:
 def save(
     tx: Transaction, claim: Claim, key: str, answer: Answer, is_new: bool, next_step: int
 ) -> None:
-    enqueued_at = hold(tx, claim)
+    enqueued_at = lock_running(tx, claim)
     fields = {"deadline": answer.deadline, "status": int(answer.status), "value": answer.value}
     tx.run(
         _SAVE,
@@ -95,7 +93,7 @@ def save(
         **fields,
     )
     if is_new:
-        tx.run(_START_OVER, id=claim.id)
+        tx.run(_NEW_WAIT_REACHED, id=claim.id)
 
 
 def forget(tx: Transaction, job: int, key: str) -> None:

@@ -26,7 +26,7 @@ class _Spawned(Struct):
 
 _PREFIX = '{"spawned":'
 
-_MARK = Statement(update(jobs).where(jobs.c.id == p.id).values(waited_in=jobs.c.attempt))
+_MARK_WORKFLOW = Statement(update(jobs).where(jobs.c.id == p.id).values(waited_in=jobs.c.attempt))
 _result = tables.steps.c.result
 IS_SPAWN = func.substr(_result, 1, len(_PREFIX)) == _PREFIX
 _SPAWNS = Statement(select(_result).where(tables.steps.c.job == p.job, IS_SPAWN))
@@ -43,14 +43,14 @@ def spawn(
     tx: Transaction, claim: Claim, name: str, position: int, new: Sequence[NewJobs]
 ) -> list[int]:
     """Enqueues jobs, which all have the same options, and records that as the step `name`."""
-    answers.hold(tx, claim)
+    answers.lock_running(tx, claim)
     if new and (sequence := new[0].options.sequence) is not None:
         _refuse_own_sequence(tx, claim.id, new[0].options.namespace, sequence)
     ids = enqueue.enqueue(tx, new)
     if new and new[0].options.unique:
         needs.add(tx, claim.id, set(ids))  # They may be existing jobs, which are no children.
     steps.save_step(tx, claim, name, position, to_json(_Spawned(ids)))
-    tx.run(_MARK, id=claim.id)
+    tx.run(_MARK_WORKFLOW, id=claim.id)
     return ids
 
 

@@ -16,7 +16,7 @@ from litequeue.store.engine.transaction import Transaction
 from litequeue.store.reads import listing
 from litequeue.store.schema.tables import answers, jobs, lanes, waits
 from litequeue.store.workflows import family
-from litequeue.store.workflows.answers import Status
+from litequeue.store.workflows.answers import OF_JOB, Status
 
 # The additions keep the planners on the ids.
 _stage = jobs.c.stage + 0
@@ -46,7 +46,7 @@ _RESULTS = Statement(
 )
 _GATHERED = Statement(
     select(answers.c.value).where(
-        answers.c.job == p.job,
+        *OF_JOB,
         answers.c.status == Status.ANSWERED,
         func.substr(answers.c.key, 1, 5) == "jobs:",
     )

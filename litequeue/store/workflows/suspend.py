@@ -19,7 +19,7 @@ from litequeue.store.jobs.job_rows import ROW, Row
 from litequeue.store.schema.tables import SUSPENDED, answers, jobs
 from litequeue.store.workflows import messages
 
-_MARK = Statement(
+_SET_SUSPENSION = Statement(
     update(jobs).where(jobs.c.id == p.id).values(suspension=p.key, waited_in=p.attempt)
 )
 _KEY = answers.c["job", "key"]
@@ -45,7 +45,7 @@ _BLOCKED = Statement(
 
 def set_aside(tx: Transaction, claim: Claim, suspension: Suspension) -> None:
     """Arranges the wake-up of a job whose outcome has just been written."""
-    tx.run(_MARK, id=claim.id, key=suspension.key, attempt=claim.attempt)
+    tx.run(_SET_SUSPENSION, id=claim.id, key=suspension.key, attempt=claim.attempt)
     if suspension.kind == "time":
         return  # It is scheduled like any other job.
     if suspension.kind == "jobs":
@@ -103,8 +103,9 @@ def send(db: Database, job_id: int, name: str, value: str, connection: object) -
 def _send(tx: Transaction, job_id: int, name: str, value: str, *, ours: bool) -> None:
     if tx.concurrent and not ours:
         # The caller may stay open for long, and to lock the job would stall its worker's turn.
-        # Without that lock, the job can be set aside before the message is there to be seen. So a
-        # turn wakes it after the commit. See test_a_message_in_an_open_transaction_wakes_its_job.
+        # Without the lock: we insert, `set_aside` cannot yet see the message and blocks the job,
+        # and then the caller commits. So the message is marked, and `check_messages` wakes the job.
+        # See test_a_message_in_an_open_transaction_wakes_its_job.
         messages.add(tx, job_id, name, value, unchecked=True)
         tx.wake_workers = True
     else:

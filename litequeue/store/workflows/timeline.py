@@ -11,8 +11,8 @@ from litequeue.store.engine.sql import Statement, p
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.reads import listing
 from litequeue.store.reads.listing import optional_time
-from litequeue.store.schema.tables import answers, jobs, steps
-from litequeue.store.workflows.answers import Status
+from litequeue.store.schema.tables import answers, steps
+from litequeue.store.workflows.answers import OF_JOB, Status
 from litequeue.store.workflows.children import IS_SPAWN, spawned_in
 
 _MOST_ENTRIES, _MOST_CHILDREN = 100, 10
@@ -25,18 +25,16 @@ _STEPS = Statement(
     .order_by(steps.c.position.desc())
     .limit(_MOST_ENTRIES)
 )
-_enqueued_at = select(jobs.c.enqueued_at).where(jobs.c.id == p.job).scalar_subquery()
-_OF_JOB = (answers.c.job == p.job, answers.c.enqueued_at == _enqueued_at)
 _WAITS = Statement(
     select(*answers.c["next_step", "reached_at", "key", "status", "deadline"])
-    .where(*_OF_JOB)
+    .where(*OF_JOB)
     .order_by(answers.c.next_step.desc(), answers.c.reached_at.desc())
     .limit(_MOST_ENTRIES)
 )
 _COUNTS = Statement(
     select(
         select(func.count()).where(steps.c.job == p.job).scalar_subquery(),
-        select(func.count()).where(*_OF_JOB).scalar_subquery(),
+        select(func.count()).where(*OF_JOB).scalar_subquery(),
     )
 )
 

@@ -5,6 +5,7 @@ Each function returns the answer, or the `Suspension` at which the run must stop
 
 import hashlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -46,13 +47,18 @@ class _Wait:
         now: int,
         deadline: int | None,
         found: tuple[str, int] | None,
+        *,
         on_answer: Write | None = None,
         on_first_reach: Write | None = None,
     ) -> None:
-        """Records what a look at `now` has found: the answer, with the time at which it came."""
+        """Records whether the wait is answered, timed out or still open.
+
+        `found` is the answer that the database had at `now`, with the time at which it came.
+        `deadline` counts only when the wait is first reached. The callbacks commit with the record.
+        """
         if self.answer is not None:
             deadline = self.answer.deadline
-        # By the time at which it came, so that the answer does not depend on a worker being up.
+        # An answer that came in time counts, even if no worker was up until after the deadline.
         if found and (self.is_new or deadline is None or found[1] <= deadline):
             answer = Answer(deadline, Status.ANSWERED, found[0])
         elif deadline is not None and (found or deadline <= now):
@@ -82,11 +88,11 @@ class _Wait:
         assert self.answer is not None
         job = self._run.claim.id
         if self.answer.status == Status.TIMED_OUT:
-            raise self.own(WaitTimeout(timeout_message))
+            raise self.tag(WaitTimeout(timeout_message))
         value = self.answer.value
         return value or self._run.read(lambda tx: answers.value_of(tx, job, self.key)) or "null"
 
-    def own(self, error: JobFailed | WaitTimeout) -> JobFailed | WaitTimeout:
+    def tag(self, error: JobFailed | WaitTimeout) -> JobFailed | WaitTimeout:
         """Marks an error as this wait's, in case it escapes the handler."""
         error._wait = self._run.claim.id, self.key
         return error
@@ -101,7 +107,7 @@ def suspend(run: Run, name: str, duration: int | None, instant: int | None) -> S
     wait = _Wait(run, "time", name)
     if not wait.is_over:
         now = run.db.now()
-        wait.decide(now, instant if duration is None else now + duration, None)
+        wait.decide(now, instant if duration is None else now + duration, found=None)
     return None if wait.is_over else wait.stop()
 
 
@@ -112,7 +118,7 @@ def receive(run: Run, name: str, kind: object, timeout: int | None) -> Any:
     while not wait.is_over:
         now, message = run.read(lambda tx: (tx.now, messages.oldest_but(tx, job, name, skipped)))
         if message is None:
-            wait.decide(now, _after(now, timeout), None)
+            wait.decide(now, _after(now, timeout), found=None)
             if not wait.is_over:
                 return wait.stop(skipped)
         elif misfit := typed.misfit(message.value):
@@ -120,8 +126,8 @@ def receive(run: Run, name: str, kind: object, timeout: int | None) -> Any:
             log.warning("Job %d skips a message %r that does not fit: %s.", job, name, misfit)
         else:
             found = message.value, message.sent_at
-            take = lambda tx, message=message: messages.take(tx, job, name, message)  # noqa: E731
-            wait.decide(now, _after(now, timeout), found, take)
+            take = partial(messages.take, job=job, name=name, message=message)
+            wait.decide(now, _after(now, timeout), found, on_answer=take)
     try:
         return typed.decode(wait.value(f"No message {name!r} came within the timeout."))
     except Misfit as misfit:
@@ -148,7 +154,8 @@ def gather_jobs(
 
     if not wait.is_over:
         now, others, found = run.read(look)
-        wait.decide(now, _after(now, timeout), found, None, lambda tx: needs.add(tx, job, others))
+        keep_results = partial(needs.add, job=job, needed=others)
+        wait.decide(now, _after(now, timeout), found, on_first_reach=keep_results)
         if not wait.is_over:
             return wait.stop(distinct)
         if wait.is_new and found and distinct:
@@ -160,7 +167,7 @@ def gather_jobs(
         first = next(each for each in ids if each in failures)
         failures = {first: failures[first]}
     infos = run.read(lambda tx: gather.as_they_were(tx, failures)) if failures else {}
-    errors = {each: wait.own(job_failed(info)) for each, info in infos.items()}
+    errors = {each: wait.tag(job_failed(info)) for each, info in infos.items()}
     if errors and not return_errors:
         raise errors.popitem()[1]
     stored = run.read(lambda tx: gather.results(tx, distinct))
