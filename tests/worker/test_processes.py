@@ -556,12 +556,12 @@ def test_a_child_that_finds_its_parent_gone_leaves_without_an_error(app):
     write(app)
     app.run("""
         import socket
-        from litequeue.worker.running.processes import messages, serve
+        from litequeue.worker.running.processes import message_socket, messages, serve
 
         parents, childs = socket.socketpair()
-        line = messages.Line(parents, blocking=True)
-        line.send(messages.Hello(1, DATABASE, True, None, 1000, None, []))
-        line.send(messages.Load("pid", None, 0, 0, None, None, {}))
+        parent = message_socket.MessageSocket(parents, blocking=True)
+        parent.send(messages.Hello(1, DATABASE, True, None, 1000, None, []))
+        parent.send(messages.Load("pid", None, 0, 0, None, None, {}))
 
         def load(order):
             parents.close()

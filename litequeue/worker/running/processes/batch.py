@@ -20,16 +20,16 @@ from litequeue.worker.running.executor import Executor
 from litequeue.worker.running.processes import child, child_log, messages
 from litequeue.worker.running.stop_signal import stop_signal
 
-# With more jobs under way than the first number, answers gather for these seconds between reads.
-# Waking for each one would cost more than a short job does.
-_MANY, _GATHER = 32, 0.0005
+# With more than `_MANY` jobs under way, we pause these seconds before each read, and so take many
+# answers at once. Waking for each one would cost more than a short job does.
+_MANY, _READ_PAUSE = 32, 0.0005
 
 
 class Batch:
-    """It takes each attempt out of `waiting`, and passes it to `done`, once the child has ended it.
+    """Moves each attempt from `waiting` to `done` as the child ends it.
 
-    The first of `waiting` is the one that runs. Those that are left when the child is gone are
-    for the caller to pass on, and any without an outcome were never started.
+    The first of `waiting` is the one that runs. If the child dies or is killed, some stay there for
+    the caller to pass on, and those without an outcome were never started.
     """
 
     def __init__(
@@ -50,23 +50,23 @@ class Batch:
     def run(self) -> None:
         waiting, start_by = self._waiting, self._waiting[0].start_by
         jobs = [(msgspec.structs.astuple(each.claim), each.info) for each in waiting]
-        self._child.send(messages.Run(self._number, jobs, start_by and start_by + skipped()))
-        look_at = self._began_at + child.LOOK
+        self._child.send(messages.RunJobs(self._number, jobs, start_by and start_by + skipped()))
+        poll_at = self._began_at + child.POLL_INTERVAL
         while self._goes_on:
             if len(waiting) > _MANY:
-                time.sleep(_GATHER)
+                time.sleep(_READ_PAUSE)
             now = clock.awake()
             received, ending = self._child.receive()
             for kind, alike in itertools.groupby(received, type):
-                if kind is tuple:
+                if kind is tuple:  # A `Succeeded`.
                     self._record_successes(alike)
                 else:
                     for message in alike:
                         self._hear(message)
             if ending and self._goes_on:
                 self._record_death(ending)
-            elif now >= look_at and self._goes_on:
-                look_at = now + child.LOOK
+            elif now >= poll_at and self._goes_on:
+                poll_at = now + child.POLL_INTERVAL
                 if start_by is not None and now > start_by:
                     self._hand_back_rest()
                 self._pass_interruptions_on()
@@ -76,9 +76,9 @@ class Batch:
     def _goes_on(self) -> bool:
         return bool(self._waiting) and not self._child.gone
 
-    def _hear(self, message: messages.Report) -> None:
+    def _hear(self, message: messages.Update) -> None:
         if not self._goes_on:
-            child_log.pass_on([message])
+            child_log.emit_without_job([message])
             return
         attempt = self._waiting[0]
         if isinstance(message, messages.Logged):

@@ -12,13 +12,14 @@ from litequeue.system.child_process import ChildProcess
 from litequeue.worker.registry import Handler
 from litequeue.worker.running.attempt import LiveAttempt
 from litequeue.worker.running.processes import child_log, messages
-from litequeue.worker.running.processes.messages import CannotLoad, Line, NotNow
+from litequeue.worker.running.processes.message_socket import MessageSocket
+from litequeue.worker.running.processes.messages import CannotLoad, NotNow
 from litequeue.worker.running.stop_signal import stop_signal
 
 #: Seconds between signalling a job and killing its process.
 KILL_AFTER = 2.0
 #: Seconds between looks at the child, its memory, and whether its job was interrupted.
-LOOK = 0.02
+POLL_INTERVAL = 0.02
 _ENTRY = "litequeue.api.process.child_main:main"
 _SHORTAGES = errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE
 
@@ -32,7 +33,7 @@ class Child:
         except OSError as error:
             kind = NotNow if error.errno in _SHORTAGES else CannotLoad
             raise kind(f"A child process could not be started: {error}.") from error
-        self._line = Line(self.process.socket, blocking=False)
+        self._socket = MessageSocket(self.process.socket, blocking=False)
         self.send(hello)
         # The middleware with which it has loaded each task's name.
         self._loaded: dict[str, messages.Hooks] = {}
@@ -64,7 +65,7 @@ class Child:
         start = f"A child process could not import task {handler.name!r}"
         while not attempt.interrupted:
             received, ending = self.receive()
-            child_log.pass_on(received)
+            child_log.emit_without_job(received)
             for error in (each.error for each in received if isinstance(each, messages.Loaded)):
                 if error is None:
                     self._loaded[name] = hooks
@@ -85,18 +86,18 @@ class Child:
         self.kill()
 
     def send(self, message: object) -> None:
-        self._line.send(message)
+        self._socket.send(message)
 
     def receive(self) -> tuple[list[Any], str | None]:
         """All that the child has said, and how it ended if it has."""
-        if received := self._line.receive(LOOK):
+        if received := self._socket.receive(POLL_INTERVAL):
             return received, None
-        # Not by the line alone: a process that it started may have kept that open.
-        if self._line.ended:
-            return [], self.process.ending(KILL_AFTER) or "closed its line to the worker"
+        # Not by the socket alone: a process that it started may have kept that open.
+        if self._socket.ended:
+            return [], self.process.ending(KILL_AFTER) or "closed its socket to the worker"
         ending = self.process.ending()
         # It may have answered and died between our two looks.
-        return self._line.receive(0) if ending else [], ending
+        return self._socket.receive(0) if ending else [], ending
 
     def kill_for_stack(self) -> str:
         """Kills it, and tells where its threads were."""
@@ -106,7 +107,7 @@ class Child:
 
     def kill(self) -> None:
         if not self.gone:
-            self._line.close()
+            self._socket.close()
             self.process.kill()
             self.gone = True
 
@@ -116,8 +117,8 @@ class Child:
             with suppress(OSError):
                 self.process.socket.shutdown(socket.SHUT_WR)
             give_up_at = clock.awake() + KILL_AFTER / 2
-            while not self._line.ended and clock.awake() < give_up_at:
-                child_log.pass_on(self._line.receive(LOOK))
+            while not self._socket.ended and clock.awake() < give_up_at:
+                child_log.emit_without_job(self._socket.receive(POLL_INTERVAL))
             self.process.ending(wait=max(give_up_at - clock.awake(), 0))
             self.kill()
 

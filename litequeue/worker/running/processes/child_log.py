@@ -71,7 +71,7 @@ def _plain(value: Any, depth: int = 8) -> Any:
     return str(value)
 
 
-def emit(fields: dict[str, Any]) -> None:
+def _emit(fields: dict[str, Any]) -> None:
     """In the parent. It calls log handlers."""
     logger = logging.getLogger(fields["name"])
     if logger.isEnabledFor(fields["levelno"]):
@@ -86,11 +86,11 @@ def _record(fields: dict[str, Any]) -> logging.LogRecord:
     return record
 
 
-def pass_on(received: Iterable[object]) -> None:
-    """In the parent. Logs the records among these messages, which belong to no job."""
+def emit_without_job(received: Iterable[object]) -> None:
+    """In the parent. Logs the records among these messages."""
     for message in received:
         if isinstance(message, Logged):
-            log.send(partial(emit, message.record))
+            log.send(partial(_emit, message.record))
 
 
 def emit_for_job(fields: dict[str, Any]) -> None:
@@ -101,4 +101,4 @@ def emit_for_job(fields: dict[str, Any]) -> None:
     """
     with suppress(Exception):
         keep_now(logging.makeLogRecord(fields | {"exc_info": None}))  # It has `exc_text`.
-    log.send(partial(emit, fields))
+    log.send(partial(_emit, fields))

@@ -1,12 +1,5 @@
-"""What a worker and its child say to each other, and the line that carries it.
+"""What a worker and its child say to each other. Jobs' arguments stay JSON."""
 
-Both ends are ours and run as one user, so messages are pickled. Jobs' arguments stay JSON.
-"""
-
-import pickle
-import selectors
-import socket
-import struct
 from typing import Any
 
 from msgspec import Struct
@@ -17,9 +10,6 @@ from litequeue.model.jobs.transitions import Outcome
 from litequeue.model.values import ErrorInfo, JobInfo, Progress
 from litequeue.worker.registry import AroundSend, Registry
 from litequeue.worker.running.attempt import Reason
-
-_LENGTH = struct.Struct("Q")
-_CHUNK = 1 << 16
 
 
 class Hello(Struct):
@@ -76,7 +66,7 @@ class NotNow(Exception):
     """No child can start until a shortage or an outage has passed, which is no job's fault."""
 
 
-class Run(Struct):
+class RunJobs(Struct):
     """Jobs to run one after another. They are numbered from `first`, and each gets an `Ended`."""
 
     first: int
@@ -92,7 +82,7 @@ class Interrupt(Struct):
 
 
 class Began(Struct):
-    """The child has read a `Run`, and turns to its first job."""
+    """The child has read a `RunJobs`, and turns to its first job."""
 
     number: int
 
@@ -116,73 +106,6 @@ class Ended(Struct):
 
 
 #: What a child says while it runs jobs.
-Report = Began | Progressed | Logged | Ended
+Update = Began | Progressed | Logged | Ended
 #: `Ended` for a plain success, which is most: its number, start, end, result and seconds.
 Succeeded = tuple[int, int, int, str | None, float]
-
-
-class Line:
-    """Messages over a socket, each behind its length. One thread at a time may send."""
-
-    def __init__(self, connection: socket.socket, *, blocking: bool) -> None:
-        """Unless `blocking`, what cannot be sent at once goes during later calls of `receive`."""
-        self._socket, self._blocking = connection, blocking
-        connection.setblocking(blocking)
-        self._received, self._unsent = bytearray(), bytearray()
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(connection, selectors.EVENT_READ)
-        #: Whether the other end has gone.
-        self.ended = False
-
-    def send(self, message: object) -> None:
-        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        data = _LENGTH.pack(len(data)) + data
-        if self._blocking:
-            self._socket.sendall(data)
-        else:
-            self._unsent += data
-            self._push()
-
-    def _push(self) -> None:
-        try:
-            del self._unsent[: self._socket.send(self._unsent)]
-        except BlockingIOError:
-            pass
-        except OSError:
-            self._unsent.clear()  # Reading finds the end.
-        wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if self._unsent else 0)
-        self._selector.modify(self._socket, wanted)
-
-    def receive(self, timeout: float | None) -> list[Any]:
-        """The messages that have come, waiting at most `timeout` seconds for any bytes.
-
-        Unless `blocking`, those include every one that was sent before this call.
-        """
-        for _, events in self._selector.select(timeout):
-            if events & selectors.EVENT_WRITE:
-                self._push()
-            if events & selectors.EVENT_READ:
-                self._pull()
-        messages, buffer, start = [], self._received, 0
-        size, length_at, loads = len(buffer), _LENGTH.unpack_from, pickle.loads
-        while start + 8 <= size and (end := start + 8 + length_at(buffer, start)[0]) <= size:
-            messages.append(loads(buffer[start + 8 : end]))
-            start = end
-        del buffer[:start]
-        return messages
-
-    def _pull(self) -> None:
-        while True:
-            try:
-                data = self._socket.recv(_CHUNK)
-            except BlockingIOError:
-                return
-            except OSError:
-                data = b""
-            self._received += data
-            self.ended = not data
-            if self._blocking or len(data) < _CHUNK:
-                return
-
-    def close(self) -> None:
-        self._selector.close()

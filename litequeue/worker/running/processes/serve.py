@@ -23,7 +23,7 @@ from litequeue.worker.running.attempt import LiveAttempt
 from litequeue.worker.running.executor import Executor
 from litequeue.worker.running.processes import messages
 from litequeue.worker.running.processes.child_log import ToParent
-from litequeue.worker.running.processes.messages import Line
+from litequeue.worker.running.processes.message_socket import MessageSocket
 
 #: Imports a task, and gives its handler and what runs it.
 Loader = Callable[[messages.Load], tuple[Handler, Executor]]
@@ -31,15 +31,16 @@ Loader = Callable[[messages.Load], tuple[Handler, Executor]]
 
 class Server:
     def __init__(self, connection: socket.socket) -> None:
-        self._line, self._sending = Line(connection, blocking=True), threading.RLock()
+        self._socket, self._sending = MessageSocket(connection, blocking=True), threading.RLock()
         self._orders: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self._tasks: dict[str, tuple[Handler, Executor]] = {}
+        self._handlers: dict[str, Handler] = {}
+        self._executors: dict[str, Executor] = {}
         # The jobs that have come and not ended, by number.
         self._attempts: dict[int, LiveAttempt] = {}
         self._log, self._pid = ToParent(self._send), os.getpid()
 
     def serve(self, loader_for: Callable[[messages.Hello], Loader]) -> None:
-        """Returns when the parent closes the line."""
+        """Returns when the parent closes the socket."""
         start_thread("litequeue-parent", self._listen)
         if not isinstance(hello := self._orders.get(), messages.Hello):
             return
@@ -47,32 +48,32 @@ class Server:
         for order in iter(self._orders.get, None):
             if isinstance(order, messages.Load):
                 self._load(load, order)
-            elif isinstance(order, messages.Run):
+            elif isinstance(order, messages.RunJobs):
                 self._run(order)
 
     def _send(self, message: object) -> None:
         if os.getpid() == self._pid:  # A job's fork may have inherited the lock while held.
             # If the parent has died, this process is about to be killed, and need not say so.
             with self._sending, suppress(ConnectionError):
-                self._line.send(message)
+                self._socket.send(message)
 
     def _listen(self) -> None:
         """A thread of its own, to hear of an interruption while the handler runs."""
         try:
-            while not self._line.ended:
+            while not self._socket.ended:
                 clock.promise_reading(within=1)
-                for message in self._line.receive(THROTTLE):
+                for message in self._socket.receive(THROTTLE):
                     self._hear(message)
                 self._report_progress()
         finally:
             self._orders.put(None)
 
     def _hear(self, message: object) -> None:
-        if isinstance(message, messages.Run):
+        if isinstance(message, messages.RunJobs):
             for number, (fields, info) in enumerate(message.jobs, message.first):
                 claim = Claim(*fields)
                 attempt = self._attempts[number] = LiveAttempt(
-                    claim, self._tasks[claim.lane.task][0]
+                    claim, self._handlers[claim.lane.task]
                 )
                 attempt.info = info
         if not isinstance(message, messages.Interrupt):
@@ -82,7 +83,7 @@ class Server:
 
     def _report_progress(self) -> None:
         for number, attempt in self._attempts.copy().items():
-            progressed = self._tasks[attempt.claim.lane.task][1].progressed
+            progressed = self._executors[attempt.claim.lane.task].progressed
             if attempt in progressed:
                 progressed.discard(attempt)  # Before reading, so that no later report is missed.
                 assert attempt.progress is not None
@@ -91,18 +92,19 @@ class Server:
     def _load(self, load: Loader, order: messages.Load) -> None:
         self._log.take_over(order.log_levels)
         try:
-            self._tasks[order.task], error = load(order), None
+            self._handlers[order.task], self._executors[order.task] = load(order)
+            error = None
         except BaseException as failure:
             error = text.describe(failure)
-        self._log.take_over(order.log_levels)
+        self._log.take_over(order.log_levels)  # The import may have set up logging.
         self._send(messages.Loaded(error))
 
-    def _run(self, order: messages.Run) -> None:
+    def _run(self, order: messages.RunJobs) -> None:
         numbers = range(order.first, order.first + len(order.jobs))
         self._send(messages.Began(numbers[0]))
         for number in numbers:
             attempt = self._attempts[number]
-            executor = self._tasks[attempt.claim.lane.task][1]
+            executor = self._executors[attempt.claim.lane.task]
             if order.start_by is None or clock.shared() <= order.start_by:
                 Context().run(executor.execute, attempt)
             del self._attempts[number]
