@@ -12,9 +12,12 @@ from litequeue.model.values import ErrorInfo, JobInfo, State
 from litequeue.store.schedules import Stored
 
 #: Bytes at the end of a command's output that its result or error holds.
-KEPT = 64 << 10
+TAIL_BYTES = 64 << 10
+#: The `ending` of a command that has succeeded.
+SUCCESS = "The command exited with status 0."
 
 _TASK = re.compile(r"crontab\.(?P<label>[\w-]*-[0-9a-f]{8})(?:\.(?P<alert>\w+))?")
+# These read what `crontab/shell.py` raises.
 _FAILURE = "CommandFailed"
 _STATUS = re.compile(r"The command exited with status (\d+)\.")
 
@@ -55,8 +58,10 @@ class CommandResult:
     @property
     def note(self) -> str | None:
         """Says so if the start of the output may be missing."""
-        full = len(self.output.encode()) >= KEPT - 1  # A failure's output loses its last newline.
-        return f"Only the last {KEPT >> 10} KiB of the output are kept." if full else None
+        full = (
+            len(self.output.encode()) >= TAIL_BYTES - 1
+        )  # A failure's output loses its last newline.
+        return f"Only the last {TAIL_BYTES >> 10} KiB of the output are kept." if full else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +136,7 @@ def job_title(job: JobInfo) -> str:
 
 def _latest_result(job: JobInfo) -> CommandResult | None:
     if job.state is State.SUCCEEDED:
-        return CommandResult("The command exited with status 0.", 0, str(job.result or ""))
+        return CommandResult(SUCCESS, 0, str(job.result or ""))
     if job.state is State.RUNNING or job.error is None:
         return None
     result = failure(job.error)

@@ -3,9 +3,9 @@
 import os
 
 from litequeue.api import crontab_support
-from litequeue.api.crontab_runs import label_of
+from litequeue.api.crontab_schedules import CrontabSchedules
 from litequeue.api.lite_queue import LiteQueue
-from litequeue.crontab import mail, processes
+from litequeue.crontab import mail, names
 from litequeue.crontab.sources import Reading, Sources
 from litequeue.crontab.tasks import CrontabTasks
 from litequeue.model.schedules.schedule import Schedule
@@ -16,7 +16,7 @@ from litequeue.worker.reporting.log import log
 class Crontabs:
     def __init__(self, lq: LiteQueue, sources: Sources) -> None:
         self._lq, self._sources = lq, sources
-        self._schedules = crontab_support.CrontabSchedules(lq, _spare_name, _is_gone)
+        self._schedules = CrontabSchedules(lq, names.spare_name)
         self._mailer = mail.Mailer()
         #: By absolute path. A file that has gone keeps its tasks, which cancel its waiting runs.
         self._tasks: dict[str, CrontabTasks] = {}
@@ -85,13 +85,3 @@ class Crontabs:
         if not self.confirmed and self._schedules.are_served(self._wanted):
             self._schedules.replace(self._wanted, only_missing=True)
             self.confirmed = True
-
-
-def _spare_name(task: str, name: str) -> str:
-    """For an entry whose name another crontab, or an application, has in this database."""
-    return f"{name[:180]}@{processes.digest(label_of(task) or task, name)[:8]}"
-
-
-def _is_gone(file: str | None) -> bool:
-    """Version 0.1.0 stored no path, so its crontabs cannot be looked for."""
-    return file is None or not os.path.lexists(file)

@@ -12,12 +12,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from litequeue.crontab import processes
+from litequeue.crontab import names, processes
 from litequeue.worker.reporting.log import log
 
 
 class PidFiles:
-    """A file is named `ENTRY.JOB.PID.IDENTITY`, after its runner, and holds the shell's two."""
+    """A file is named `ENTRY.JOB.PID.IDENTITY`, with the runner's pid and identity.
+
+    It holds the pid and the identity of the command's shell.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -26,7 +29,7 @@ class PidFiles:
     @contextmanager
     def create(self, entry: str, job_id: int | None) -> Iterator["PidFile"]:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = self._folder / f"{processes.digest(entry)}.{job_id}.{self._runner}"
+        path = self._folder / f"{names.digest(entry)}.{job_id}.{self._runner}"
         path.touch()
         try:
             yield PidFile(path)
@@ -35,8 +38,8 @@ class PidFiles:
 
     def end_leftovers(self, entry: str | None = None, job_id: int | None = None) -> None:
         """Ends the commands of dead runners, of one entry or all, and earlier ones of this job."""
-        prefix = "*" if entry is None else processes.digest(entry)
-        left = [path for path in self._folder.glob(f"{prefix}.*.*.*") if _left(path, job_id)]
+        prefix = "*" if entry is None else names.digest(entry)
+        left = [path for path in self._folder.glob(f"{prefix}.*.*.*") if _is_leftover(path, job_id)]
         groups = [group for path in left if (group := PidFile(path).group())]
         for group in groups:
             log.warning("Ending process group %d, which an earlier runner left behind.", group)
@@ -45,7 +48,7 @@ class PidFiles:
             path.unlink(missing_ok=True)
 
 
-def _left(path: Path, job_id: int | None) -> bool:
+def _is_leftover(path: Path, job_id: int | None) -> bool:
     _, job, pid, identity = path.name.split(".", 3)
     # A runner that was frozen for long is alive, but its job is now ours.
     return job == str(job_id) or not pid.isdigit() or processes.identity(int(pid)) != identity
@@ -67,7 +70,8 @@ class PidFile:
 
     def group(self) -> int | None:
         """The command's process group, unless its number may be another's by now."""
-        # Another runner has just dealt with it, or the shell was never let through its gate.
+        # The file is gone if another runner has just dealt with it. It is empty if its runner died
+        # before writing the pid, and then the shell never began the command.
         with suppress(FileNotFoundError, ValueError), self._path.open() as file:
             pid, recorded = file.read().split()
             found = processes.identity(int(pid))

@@ -1,7 +1,6 @@
 """Where a crontab's runner keeps its state, out of other users' reach."""
 
 import os
-import re
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,17 +9,10 @@ from pathlib import Path
 import platformdirs
 
 from litequeue.api.lite_queue import LiteQueue
-from litequeue.crontab.processes import digest
+from litequeue.crontab.names import digest, label
 from litequeue.model.text import printable
 from litequeue.model.values import DEFAULT
 from litequeue.worker.reporting.log import log
-
-
-def label(crontab: str) -> str:
-    """Names a crontab by its path. State is stored under it, so the recipe must never change."""
-    # Links are not followed: a deployment that points one at a new release keeps its history.
-    path = os.path.abspath(crontab)
-    return f"{re.sub('[^A-Za-z0-9_]+', '-', Path(path).name).strip('-')[:40]}-{digest(path)[:8]}"
 
 
 def _state_folder() -> Path:

@@ -1,6 +1,5 @@
 """Telling a process from a later one with its pid, and ending process groups."""
 
-import hashlib
 import os
 import signal
 import time
@@ -9,16 +8,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from litequeue.crontab.names import digest
 from litequeue.model import clock
 from litequeue.system import processes
 
 #: Seconds between SIGTERM and SIGKILL.
 GRACE = 5.0
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-
-
-def digest(*parts: str) -> str:
-    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:16]
 
 
 @cache

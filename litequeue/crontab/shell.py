@@ -16,11 +16,11 @@ from litequeue.worker.running.current import current_job
 
 # The shell waits for a first line of input, which is sent once its pid is on record. If the
 # runner dies before that, the input ends and the command never begins.
-_GATE = 'read -r litequeue_gate && exec "$0" -c "$1"'
+_WAIT_THEN_RUN = 'read -r litequeue_gate && exec "$0" -c "$1"'
 # Seconds between looks at the shell and the job. A timeout keeps the output only if we are prompt.
-_LOOK = 0.05
+_POLL_INTERVAL = 0.05
 # One read of this size empties a pipe.
-_PIPE = 1 << 20
+_PIPE_BYTES = 1 << 20
 
 
 class CommandFailed(LiteQueueError):
@@ -32,7 +32,7 @@ def run(command: Command, pid_file: PidFile, output: Output) -> str:
     options = surroundings(command.user, command.env)
     with pid_file.lock() as lock:
         shell = subprocess.Popen(
-            [SH, "-c", _GATE, options["env"]["SHELL"] or SH, command.text],
+            [SH, "-c", _WAIT_THEN_RUN, options["env"]["SHELL"] or SH, command.text],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -79,13 +79,13 @@ class _Pipes:
         """Moves what it can, and waits a moment at most."""
         if self._stdin.closed and self._stdout.closed:
             with suppress(subprocess.TimeoutExpired):
-                self._shell.wait(_LOOK)
+                self._shell.wait(_POLL_INTERVAL)
             return
         poll = select.poll()
         for pipe, event in ((self._stdin, select.POLLOUT), (self._stdout, select.POLLIN)):
             if not pipe.closed:
                 poll.register(pipe, event)
-        if poll.poll(_LOOK * 1000):
+        if poll.poll(_POLL_INTERVAL * 1000):
             self._write()
             self._read()
 
@@ -100,7 +100,7 @@ class _Pipes:
 
     def _read(self) -> None:
         if not self._stdout.closed:
-            if data := self._stdout.read(_PIPE):
+            if data := self._stdout.read(_PIPE_BYTES):
                 self._output.add(data)
             elif data is not None:
                 self._stdout.close()

@@ -6,11 +6,11 @@ from dataclasses import replace
 from datetime import timedelta
 from random import SystemRandom
 
-from litequeue.api import crontab_support
-from litequeue.api.crontab_runs import Command, command_in, failure
+from litequeue.api import crontab_schedules, crontab_support
+from litequeue.api.crontab_runs import SUCCESS, Command, command_in, failure
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.task import Task
-from litequeue.crontab import mail, places, processes, shell
+from litequeue.crontab import mail, names, places, processes, shell
 from litequeue.crontab.entry import Entry
 from litequeue.crontab.output import Output
 from litequeue.crontab.pid_files import PidFiles
@@ -28,7 +28,6 @@ QUEUE = "crontab"
 _LONGER_THAN_A_BOOT = timedelta(days=3650)
 #: For `ON_SUCCESS` and `sendmail`. Without it, one that hangs would never be reported.
 ALERT_TIMEOUT = timedelta(minutes=10)
-_SUCCESS = "The command exited with status 0."
 
 
 class CrontabTasks:
@@ -38,11 +37,11 @@ class CrontabTasks:
         self,
         lq: LiteQueue,
         file: str,
-        schedules: crontab_support.CrontabSchedules,
+        schedules: crontab_schedules.CrontabSchedules,
         mailer: mail.Mailer,
     ) -> None:
         self._lq, self._file, self._schedules, self._mailer = lq, file, schedules, mailer
-        self._label = places.label(file)
+        self._label = names.label(file)
         self.pid_files = PidFiles(places.pid_folder(file, crontab_support.location(lq)))
         self._at_boot: list[tuple[Entry, Command]] = []
         self.name = name = f"crontab.{self._label}"
@@ -90,12 +89,12 @@ class CrontabTasks:
     def _schedule(self, entry: Entry, command: Command) -> Schedule:
         when = When(rules.NEVER) if entry.times is None else When.parse(entry.times, entry.tz)
         policies = entry.missed, entry.overlap, entry.jitter / clock.SECOND
-        return crontab_support.schedule(entry.name, self._task_for(entry), command, when, *policies)
+        return crontab_schedules.define(entry.name, self._task_for(entry), command, when, *policies)
 
     def _still_wanted(self, command: Command) -> bool:
         if command.boot is not None:
-            names = [entry.name for entry, _ in self._at_boot]
-            return command.boot == processes.boot() and command.name in names
+            at_boot = [entry.name for entry, _ in self._at_boot]
+            return command.boot == processes.boot() and command.name in at_boot
         # The database decides, as another runner may have read a newer file than this one has.
         return self._schedules.has(self.name, command)
 
@@ -107,20 +106,20 @@ class CrontabTasks:
             assert job.id is not None
             self._lq.job(job.id).cancel()
             raise shell.CommandFailed("The command was not started.")
-        output = Output(command.name, keep_whole=bool(mail.recipients(command.env)))
+        output = Output(command.name, mailed=bool(mail.recipients(command.env)))
         try:
             text = self._execute(command, output)
         except shell.CommandFailed as error:
             self._send_mail(command, str(error).partition("\n")[0], output)
             raise
-        self._send_mail(command, _SUCCESS, output)
+        self._send_mail(command, SUCCESS, output)
         if command.on_success:
-            report = _report(command, job.id, job.attempt, _SUCCESS, text)
+            report = _report(command, job.id, job.attempt, SUCCESS, text)
             self._follow_up(self._on_success, _hook(command, "on_success", report))
         return text
 
     def _send_mail(self, command: Command, ending: str, output: Output) -> None:
-        if (text := output.whole()) and (sendmail := self._mailer.find_sendmail()):
+        if (text := output.for_mail()) and (sendmail := self._mailer.find_sendmail()):
             self._follow_up(
                 self._mail, mail.command(sendmail, command, current_job().id, ending, text)
             )

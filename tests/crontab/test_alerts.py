@@ -9,7 +9,7 @@ import pytest
 
 from litequeue.api.crontab_runs import Command
 from litequeue.crontab import mail
-from litequeue.crontab.output import WHOLE, Output
+from litequeue.crontab.output import MOST_MAILED, Output
 from tests.cli import terminal
 from tests.crontab.runners import HOLD, named
 from tests.dashboard.helpers import client_of
@@ -98,12 +98,12 @@ def test_names_commands_and_output_stay_text_in_a_mail(text, shown):
 
 
 def test_a_mail_says_how_much_of_a_flood_it_leaves_out():
-    output = Output("entry", keep_whole=True)
-    for data in (b"first", b"x" * WHOLE, b"last"):
+    output = Output("entry", mailed=True)
+    for data in (b"first", b"x" * MOST_MAILED, b"last"):
         output.add(data)
-    start, note, end = output.whole().split("\n")
+    start, note, end = output.for_mail().split("\n")
     assert (start[:6], note, end[-5:]) == ("firstx", "[9 bytes are left out here.]", "xlast")
-    assert len(start + end) == WHOLE
+    assert len(start + end) == MOST_MAILED
 
 
 def test_a_missing_sendmail_is_mentioned_once_and_used_once_it_is_installed(cron):

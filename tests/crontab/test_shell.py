@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from litequeue.crontab import shell
-from litequeue.crontab.output import LINE, Output
+from litequeue.crontab.output import LONGEST_LINE, Output
 from litequeue.crontab.pid_files import PidFiles
 from litequeue.crontab.shell import Command, CommandFailed
 
@@ -93,7 +93,12 @@ def test_logged_output_is_escaped_and_stored_output_is_not(run, logged):
 
 def test_lines_and_characters_survive_being_split_between_reads(logged):
     output = Output("entry")
-    for data in (b"caf\xc3", b"\xa9\n" + b"x" * LINE, b"\n" + b"y" * (LINE + 1), b"z"):
+    for data in (
+        b"caf\xc3",
+        b"\xa9\n" + b"x" * LONGEST_LINE,
+        b"\n" + b"y" * (LONGEST_LINE + 1),
+        b"z",
+    ):
         output.add(data)
     output.finish()
-    assert logged() == ["café", "x" * LINE, "y" * LINE, "yz"]
+    assert logged() == ["café", "x" * LONGEST_LINE, "y" * LONGEST_LINE, "yz"]

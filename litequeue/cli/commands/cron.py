@@ -74,9 +74,9 @@ def cron(
     elif not IS_UNIX:
         raise click.ClickException("Running a crontab needs a Unix shell. Use @lq.cron instead.")
     else:
-        from litequeue.crontab import init
+        from litequeue.crontab import process_one
 
-        init.fork_if_process_one()  # Before the large imports, so that the init stays small.
+        process_one.fork_an_init()  # Before the large imports, so that the init stays small.
 
         from litequeue.api.process import logs
         from litequeue.cli import json_log

@@ -7,11 +7,11 @@ import sys
 _PASSED_ON = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
 
-def fork_if_process_one() -> None:
-    """Process 1 stays in here as an init, and its child returns. Call it before any thread starts.
+def fork_an_init() -> None:
+    """Process 1 stays in here as an init, and its child returns. Any other process just returns.
 
-    One process could not do both jobs: waiting for any child, it would take a command's exit
-    status from the thread that waits for that command.
+    Call it before any thread starts. One process could not do both jobs: waiting for any child, it
+    would take a command's exit status from the thread that waits for that command.
     """
     if os.getpid() != 1:
         return
