@@ -14,6 +14,7 @@ MOST_LOGGED = 10 << 20
 LONGEST_LINE = 4096
 #: Bytes of output in one mail.
 MOST_MAILED = 1 << 20
+_LINES_PER_WAIT = 100
 
 
 class Output:
@@ -24,7 +25,8 @@ class Output:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._tail = bytearray()
         self._line = ""
-        self._size = 0
+        self._size = self._lines_logged = 0
+        self._log_answers = True
 
     def add(self, data: bytes) -> None:
         self._head += data[: self._head_size - len(self._head)]
@@ -38,7 +40,7 @@ class Output:
                 self._log(line)
             self._line = rest[cut:]
             if self._size + len(data) >= MOST_LOGGED:
-                self._flush()
+                self._log_last_line()
                 note = f"wrote {MOST_LOGGED >> 20} MiB; the rest is not logged."
                 log.warning("%s %s", self._label, note, extra=self._fields)
                 crontab_support.add_to_job_log("WARNING", f"The command {note}")
@@ -46,7 +48,7 @@ class Output:
 
     def finish(self) -> str:
         """Logs a last line that has no end, and returns the text to store."""
-        self._flush()
+        self._log_last_line()
         return self._tail.decode(errors="replace")
 
     def for_mail(self) -> str:
@@ -56,7 +58,7 @@ class Output:
         note = f"\n[{self._size - MOST_MAILED:,} bytes are left out here.]\n".encode()
         return (self._head[:-TAIL_BYTES] + note + self._tail).decode(errors="replace")
 
-    def _flush(self) -> None:
+    def _log_last_line(self) -> None:
         if rest := self._line + self._decoder.decode(b"", final=True):
             self._log(rest)
         self._line = ""
@@ -66,3 +68,15 @@ class Output:
             piece = line[start : start + LONGEST_LINE]
             crontab_support.add_to_job_log("INFO", piece)
             log.info("%s | %s", self._label, printable(piece, keep="\t"), extra=self._fields)
+            self._wait_for_the_log()
+
+    def _wait_for_the_log(self) -> None:
+        """A command can outrun the log's thread, whose queue would grow and then drop lines.
+
+        Waiting fills the pipe, which slows the command down. A blocked log is waited for only once.
+        See test_a_burst_of_short_lines_reaches_the_runners_log_whole.
+        """
+        self._lines_logged += 1
+        due = self._lines_logged % _LINES_PER_WAIT == 0
+        if due and self._log_answers and not current_job().interrupted:
+            self._log_answers = log.flush()

@@ -96,6 +96,14 @@ def test_fifty_megabytes_without_a_newline_pass_in_flat_memory(cron):
     assert len(runner.log()) < 12_000_000
 
 
+def test_a_burst_of_short_lines_reaches_the_runners_log_whole(cron):
+    cron.write(named("burst", "seq 60000"))
+    runner = cron.start()
+    cron.run("burst")
+    until(lambda: "succeeded" in runner.log())
+    assert runner.log().count(" burst | ") == 60000
+
+
 def test_a_failure_is_retried_and_then_told_to_the_on_dead_command(cron):
     cron.write(
         named("quiet", "exit 1")

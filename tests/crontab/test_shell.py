@@ -9,6 +9,7 @@ from litequeue.crontab import shell
 from litequeue.crontab.output import LONGEST_LINE, Output
 from litequeue.crontab.pid_files import PidFiles
 from litequeue.crontab.shell import Command, CommandFailed
+from litequeue.worker.reporting.log import log
 
 
 @pytest.fixture
@@ -89,6 +90,13 @@ def test_a_failure_tells_the_status_or_signal_and_the_end_of_the_output(run):
 def test_logged_output_is_escaped_and_stored_output_is_not(run, logged):
     assert run(r"printf 'a\033[2J\rb\n\n\377%%s'") == "a\x1b[2J\rb\n\n\ufffd%s"
     assert logged() == ["a\\x1b[2J\\rb", "", "\ufffd%s"]
+
+
+def test_a_blocked_log_holds_a_command_up_only_once(run, monkeypatch):
+    waits = []
+    monkeypatch.setattr(log, "flush", lambda: waits.append(1) or False)
+    assert run("seq 1000").split()[-1] == "1000"
+    assert len(waits) == 1
 
 
 def test_lines_and_characters_survive_being_split_between_reads(logged):
