@@ -47,7 +47,7 @@ def recipients(variables: Mapping[str, str]) -> str:
     return variables.get("MAILTO", "").strip()
 
 
-def command(sendmail: str, run: Command, job_id: int | None, ending: str, output: str) -> Command:
+def command(sendmail: str, run: Command, output: str) -> Command:
     """Sends the message as the entry's user, as cron does."""
     user, sender = run.user or own_name(), printable(run.env.get("MAILFROM", "").strip())
     host = socket.gethostname().partition(".")[0]
@@ -58,8 +58,6 @@ def command(sendmail: str, run: Command, job_id: int | None, ending: str, output
         f"Date: {formatdate(localtime=True)}",
         "Auto-Submitted: auto-generated",
         _text_header("X-Litequeue-Entry", run.name),
-        f"X-Litequeue-Job: {job_id}",
-        _text_header("X-Litequeue-Result", ending),
     ]
     body = EmailMessage(_POLICY)
     body.set_content(printable(output.replace("\r\n", "\n"), keep="\n\t"))

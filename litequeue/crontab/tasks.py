@@ -109,20 +109,16 @@ class CrontabTasks:
         output = Output(command.name, mailed=bool(mail.recipients(command.env)))
         try:
             text = self._execute(command, output)
-        except shell.CommandFailed as error:
-            self._send_mail(command, str(error).partition("\n")[0], output)
-            raise
-        self._send_mail(command, SUCCESS, output)
+        finally:
+            self._send_mail(command, output)
         if command.on_success:
             report = _report(command, job.id, job.attempt, SUCCESS, text)
             self._follow_up(self._on_success, _hook(command, "on_success", report))
         return text
 
-    def _send_mail(self, command: Command, ending: str, output: Output) -> None:
+    def _send_mail(self, command: Command, output: Output) -> None:
         if (text := output.for_mail()) and (sendmail := self._mailer.find_sendmail()):
-            self._follow_up(
-                self._mail, mail.command(sendmail, command, current_job().id, ending, text)
-            )
+            self._follow_up(self._mail, mail.command(sendmail, command, text))
 
     def _follow_up(self, task: Task[[Command], str], alert: Command) -> None:
         """An alert is a job of its own, so that it is retried, and shows as dead if that fails."""

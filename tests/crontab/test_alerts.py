@@ -73,7 +73,7 @@ def test_output_is_mailed_if_the_file_asks_and_whatever_the_exit_status(cron):
     assert bad["Subject"].startswith("Cron <") and bad["Subject"].endswith(
         "> echo café >&2; exit 3"
     )
-    assert (bad.get_content(), bad["X-Litequeue-Result"][-9:]) == ("café\n", "status 3.")
+    assert bad.get_content() == "café\n"
     assert cron.lines("mail-arguments") == ["-i", "-t", "-f", "cron@example.com"]
 
 
@@ -90,9 +90,9 @@ def test_output_is_mailed_if_the_file_asks_and_whatever_the_exit_status(cron):
 def test_names_commands_and_output_stay_text_in_a_mail(text, shown):
     run = Command(text, text, None, None, {"MAILTO": "ann\x0bBcc: eve"})
     output = f"Bcc: eve\n\n.\n\0\x1b[2J\r.\r{'y' * 2000}\n"
-    data = mail.command("sendmail", run, 1, "", output).stdin.encode()
+    data = mail.command("sendmail", run, output).stdin.encode()
     message = parsed(data)
-    assert (message["X-Litequeue-Entry"], message["Bcc"], len(message)) == (shown, None, 11)
+    assert (message["X-Litequeue-Entry"], message["Bcc"], len(message)) == (shown, None, 9)
     assert message.get_content() == f"Bcc: eve\n\n.\n\\x00\\x1b[2J\\r.\\r{'y' * 2000}\n"
     assert max(map(len, data.splitlines())) <= 998
 
