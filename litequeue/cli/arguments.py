@@ -46,6 +46,12 @@ JOB_ID = Checked("id", _job_id)
 # A Path, so that shells complete file names. The store does all the checking.
 database = click.argument("db", type=click.Path(readable=False))
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+log_format = click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="With json, each line of the log is an object.",
+)
 
 
 def examples(*lines: str) -> str:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from litequeue.model.text import printable
-from litequeue.model.values import qualified as qualified
 from litequeue.system import shell
 
 if TYPE_CHECKING:

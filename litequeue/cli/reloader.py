@@ -22,19 +22,22 @@ _WATCHER = "LITEQUEUE_RELOADER"
 
 
 def is_child() -> bool:
-    """Whether a watching process started this one. If so, this one stops when that one ends."""
+    """Whether a watching process started this one."""
+    return _WATCHER in os.environ
+
+
+def stop_with_watcher() -> None:
+    """Has this child stop when the watching process ends, even if that is killed."""
     import psutil
 
-    if (watcher := os.environ.pop(_WATCHER, None)) is None:
-        return False
+    watcher = int(os.environ.pop(_WATCHER))  # Or what our jobs start would inherit it.
 
-    def stop_with_watcher() -> None:
+    def wait_and_stop() -> None:
         with suppress(psutil.NoSuchProcess):
-            psutil.Process(int(watcher)).wait()
+            psutil.Process(watcher).wait()
         signal.raise_signal(signal.SIGTERM)
 
-    threading.Thread(target=stop_with_watcher, name="litequeue-reload", daemon=True).start()
-    return True
+    threading.Thread(target=wait_and_stop, name="litequeue-reload", daemon=True).start()
 
 
 def source_folders(modules: Iterable[str]) -> list[Path]:

@@ -172,11 +172,11 @@ def enter(entry: str, ends: Any) -> None:
     if sys.platform == "win32":
         import msvcrt
 
-        line, stacks = socket.fromshare(ends[0]), msvcrt.open_osfhandle(ends[1], 0)
+        connection, stacks = socket.fromshare(ends[0]), msvcrt.open_osfhandle(ends[1], 0)
         os.set_inheritable(stacks, False)
         faulthandler.enable(stacks)
     else:
-        line, stacks = socket.socket(fileno=ends[0]), ends[1]
+        connection, stacks = socket.socket(fileno=ends[0]), ends[1]
         for descriptor in ends:
             os.set_inheritable(descriptor, False)
         faulthandler.enable(stacks)
@@ -185,6 +185,6 @@ def enter(entry: str, ends: Any) -> None:
         # these ignored, which subprocesses inherit, a write goes through and a read fails.
         for number in (signal.SIGTTIN, signal.SIGTTOU):
             signal.signal(number, signal.SIG_IGN)
-        # Whoever a job forks must neither write on the line nor keep it open.
-        on_fork(after_in_child=line.close)
-    pkgutil.resolve_name(entry)(line)
+        # Whoever a job forks must neither write on the socket nor keep it open.
+        on_fork(after_in_child=connection.close)
+    pkgutil.resolve_name(entry)(connection)

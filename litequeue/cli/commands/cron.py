@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import click
 
-from litequeue.cli import output
+from litequeue.cli import arguments, output
 from litequeue.cli.arguments import SECONDS
 from litequeue.crontab.entry import Entry
 from litequeue.crontab.sources import Sources
@@ -27,12 +27,7 @@ _TIME = "%a %Y-%m-%d %H:%M %Z"
 @click.option("--check", is_flag=True, help="Only parse the files, and list their entries.")
 @click.option("--json", "as_json", is_flag=True, help="With --check, print JSON.")
 @click.option("--watch", is_flag=True, help="Reload when a file is changed, added or removed.")
-@click.option(
-    "--log-format",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    help="With json, each line of the log is an object.",
-)
+@arguments.log_format
 @click.option(
     "--retention",
     type=SECONDS,

@@ -14,7 +14,7 @@ from litequeue.cli.output import cell, clipped, verbatim
 from litequeue.model import checks
 from litequeue.model.durations import relative, roughly
 from litequeue.model.text import printable
-from litequeue.model.values import DEFAULT, JobInfo, Progress, State
+from litequeue.model.values import DEFAULT, JobInfo, Progress, State, qualified
 
 if TYPE_CHECKING:
     from litequeue.api.crontab_runs import CrontabRun
@@ -94,7 +94,7 @@ def _row(job: JobInfo, now: datetime) -> dict[str, object]:
         "ID": job.id,
         "State": cell(job.state, _STYLES[job.state]),
         "Task": job_title(job),
-        "Queue": output.qualified(job.namespace, job.queue),
+        "Queue": qualified(job.namespace, job.queue),
         "When": relative(job.finished_at or started or job.due_at, now),
         "Details": clipped(details),
     }

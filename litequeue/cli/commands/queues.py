@@ -6,10 +6,10 @@ import click
 
 from litequeue.cli import arguments
 from litequeue.cli.arguments import NAME, examples, opened
-from litequeue.cli.output import qualified, say
+from litequeue.cli.output import say
 from litequeue.model.errors import LiteQueueError
 from litequeue.model.text import count
-from litequeue.model.values import DEFAULT
+from litequeue.model.values import DEFAULT, qualified
 
 if TYPE_CHECKING:
     from litequeue.api.lite_queue import LiteQueue

@@ -10,10 +10,10 @@ from litequeue.api.reports.wording import PAST_TENSE
 from litequeue.cli import arguments, filters
 from litequeue.cli.arguments import JOB_ID, NAME, examples, opened
 from litequeue.cli.commands.queues import complete_queue, find_queue
-from litequeue.cli.output import qualified, say
+from litequeue.cli.output import say
 from litequeue.model.errors import DuplicateJob, InvalidValue, JobNotFound
 from litequeue.model.text import count, printable
-from litequeue.model.values import DEFAULT, State
+from litequeue.model.values import DEFAULT, State, qualified
 
 if TYPE_CHECKING:
     from litequeue.api.selection import Action, Selection

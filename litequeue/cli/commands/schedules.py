@@ -8,10 +8,10 @@ import click
 from litequeue.api.reports.wording import headline
 from litequeue.cli import arguments, output
 from litequeue.cli.arguments import NAME
-from litequeue.cli.output import cell, qualified, say
+from litequeue.cli.output import cell, say
 from litequeue.model.durations import relative
 from litequeue.model.text import printable
-from litequeue.model.values import DEFAULT, ScheduleInfo, State
+from litequeue.model.values import DEFAULT, ScheduleInfo, State, qualified
 
 if TYPE_CHECKING:
     from litequeue.api.job import Job

@@ -12,7 +12,7 @@ from litequeue.cli import arguments, output
 from litequeue.cli.output import cell
 from litequeue.model.durations import relative, roughly
 from litequeue.model.text import count
-from litequeue.model.values import State, Stats, WorkerInfo
+from litequeue.model.values import State, Stats, WorkerInfo, qualified
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -111,7 +111,7 @@ def _page(overview: "Overview", found: "Attention", db: str) -> Iterator["Render
 def _queues(overview: "Overview") -> "Table":
     rows = []
     for queue in overview.queues:
-        name = cell(output.qualified(queue.namespace, queue.name))
+        name = cell(qualified(queue.namespace, queue.name))
         if queue.paused:
             name.append(" (paused)", "yellow")
         rows.append([name, *_counts(queue.stats)])

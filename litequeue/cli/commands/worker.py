@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from litequeue.cli import arguments
 from litequeue.cli.arguments import NAME, SECONDS, examples, up_to
 from litequeue.model import checks
 from litequeue.model.text import count, printable
@@ -50,12 +51,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="How long a stop waits for running jobs.",
 )
-@click.option(
-    "--log-format",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    help="With json, each line of the log is an object.",
-)
+@arguments.log_format
 @click.option("--no-job-logs", is_flag=True, help="Do not keep what a job logs with that job.")
 @click.option("--reload", is_flag=True, help="Restart when the source changes. For development.")
 def worker(
@@ -83,7 +79,9 @@ def worker(
 
     if reload and burst:
         raise click.UsageError("--reload waits for changes, and --burst exits. Give only one.")
-    if reload and not reloader.is_child():
+    if reload and reloader.is_child():
+        reloader.stop_with_watcher()
+    elif reload:
         modules = target.partition(":")[0], os.getenv("DJANGO_SETTINGS_MODULE", "")
         reloader.supervise(reloader.source_folders(modules))
         return

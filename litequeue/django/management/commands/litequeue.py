@@ -88,7 +88,7 @@ class Command(BaseCommand):
         parser.add_argument("--pythonpath")
         words = parser.parse_known_args(argv[2:])[1]
         try:
-            _commands.main(words, _PROGRAM, windows_expand_args=False)
+            _commands.main(words, _PROGRAM)
         except CommandError as error:  # A system check has failed.
             sys.exit(str(error))
 
