@@ -1,6 +1,6 @@
-"""The modules that need SQLAlchemy, each imported at its first use, as in `deferred.cancel`.
+"""The store and the worker, each module imported at its first use, as in `deferred.cancel`.
 
-So declaring tasks loads none of them, and a program that only enqueues never loads the worker.
+So a program that declares tasks, or enqueues plain jobs, loads neither SQLAlchemy nor the worker.
 Do not use one while a module of ours is being imported.
 """
 
@@ -18,11 +18,13 @@ MODULES = {
     "foreground": "litequeue.api.process.foreground",
     "selection": "litequeue.api.selection",
     "activity": "litequeue.store.activity",
+    "inserts": "litequeue.store.inserts",
     "lanes": "litequeue.store.lanes",
     "logs": "litequeue.store.logs",
     "schedules": "litequeue.store.schedules",
     "borrowed": "litequeue.store.engine.borrowed",
     "opening": "litequeue.store.engine.opening",
+    "urls": "litequeue.store.engine.urls",
     "cancel": "litequeue.store.jobs.cancel",
     "delete": "litequeue.store.jobs.delete",
     "enqueue": "litequeue.store.jobs.enqueue",
@@ -42,11 +44,13 @@ if TYPE_CHECKING:  # The same modules, for mypy and the import contracts.
     from litequeue.api import selection as selection
     from litequeue.api.process import foreground as foreground
     from litequeue.store import activity as activity
+    from litequeue.store import inserts as inserts
     from litequeue.store import lanes as lanes
     from litequeue.store import logs as logs
     from litequeue.store import schedules as schedules
     from litequeue.store.engine import borrowed as borrowed
     from litequeue.store.engine import opening as opening
+    from litequeue.store.engine import urls as urls
     from litequeue.store.jobs import cancel as cancel
     from litequeue.store.jobs import delete as delete
     from litequeue.store.jobs import enqueue as enqueue

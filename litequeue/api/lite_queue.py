@@ -53,7 +53,7 @@ class LiteQueue(Lifecycle):
 
     def __init__(
         self,
-        database: "deferred.opening.Location | None" = None,
+        database: "deferred.urls.Location | None" = None,
         *,
         namespace: str | None = None,
         durability: Literal["full", "normal"] = "full",

@@ -1,5 +1,6 @@
 """The application's hooks on the way from a call of `enqueue` to the store."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -25,6 +26,11 @@ def with_context(registry: Registry, options: Options) -> Options:
 
 
 def submit(registry: Registry, db: "Database", new: list[NewJobs], connection: object) -> list[int]:
+    # Without keys, sequences and `after`, there is no need to load SQLAlchemy.
+    enqueue = deferred.inserts.enqueue_plain
+    for each in new:
+        if not each.options.plain:
+            enqueue = deferred.enqueue.enqueue
     if registry.around_send is None:
-        return deferred.enqueue.submit(db, new, connection)
-    return registry.around_send(new, lambda traced: deferred.enqueue.submit(db, traced, connection))
+        return deferred.inserts.submit(db, enqueue, connection, new)
+    return registry.around_send(new, partial(deferred.inserts.submit, db, enqueue, connection))

@@ -13,7 +13,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.model.errors import LiteQueueError
 from litequeue.store.engine import locations
-from litequeue.store.engine.opening import Location
+from litequeue.store.engine.urls import Location
 
 # The `OPTIONS` of a PostgreSQL database that are Django's or psycopg's, and not libpq's.
 _NOT_LIBPQS = {"assume_role", "isolation_level", "pool", "server_side_binding", "client_encoding"}

@@ -10,7 +10,8 @@ from litequeue.model.jobs.options import Lane, Scope
 from litequeue.model.jobs.transitions import Ending, Outcome
 from litequeue.model.values import Activity
 from litequeue.store import lanes
-from litequeue.store.engine.sql import SHARD, InsertRows, Statement, among, p, to_json
+from litequeue.store.engine.sql import Statement, among, p, to_json
+from litequeue.store.engine.sql_text import SHARD, InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import activity
 
@@ -24,7 +25,7 @@ _MERGES = [f"{name} = {activity.name}.{name} + excluded.{name}" for name in _SUM
     for name in _PEAKS
 ]
 _ADD = InsertRows(
-    activity,
+    activity.name,
     ["minute", "lane", *_SUMS, *_PEAKS],
     f"ON CONFLICT (minute, lane, shard) DO UPDATE SET {', '.join(_MERGES)}",
     shard=SHARD,

@@ -15,8 +15,6 @@ NAMES = (lanes.c.namespace, lanes.c.queue, lanes.c.task, lanes.c.keyed)
 UNPAUSED = ~exists().where(pauses.c.namespace == lanes.c.namespace, pauses.c.queue == lanes.c.queue)
 
 _VALUES: dict[str, Any] = {column.name: getattr(p, column.name) for column in NAMES}
-_FIND = Statement(select(lanes.c.id).where(*(column == _VALUES[column.name] for column in NAMES)))
-_ADD = Statement(insert(lanes).values(_VALUES), tail="ON CONFLICT DO NOTHING")
 _PAUSE = Statement(
     insert(pauses).values(namespace=p.namespace, queue=p.queue), tail="ON CONFLICT DO NOTHING"
 )
@@ -24,18 +22,6 @@ _RESUME = Statement(
     delete(pauses).where(pauses.c.namespace == p.namespace, pauses.c.queue == p.queue)
 )
 _PAUSED = Statement(select(pauses.c.namespace, pauses.c.queue))
-
-
-def lane_id(tx: Transaction, lane: Lane) -> int:
-    """Finds or makes the lane. It is remembered only once a commit of ours has made it real."""
-    found = tx.known_lanes.get(lane) or tx.new_lanes.get(lane)
-    if found is None:
-        names = asdict(lane)
-        if not (row := tx.first(_FIND, **names)):
-            tx.run(_ADD, **names)
-            row = tx.first(_FIND, **names)
-        found = tx.new_lanes[lane] = row[0]
-    return found
 
 
 @cache

@@ -16,7 +16,8 @@ from litequeue.model.jobs.log_tail import MOST_BYTES, Line, LogTail, size_of
 from litequeue.model.jobs.transitions import Stage
 from litequeue.model.text import count
 from litequeue.model.values import LogLine
-from litequeue.store.engine.sql import InsertRows, Statement, among, p, to_json
+from litequeue.store.engine.sql import Statement, among, p, to_json
+from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import jobs, logs
 
@@ -33,7 +34,7 @@ _HAS_LOG = exists().where(logs.c.job == jobs.c.id)
 _EXISTING = Statement(select(jobs.c.id, _HAS_LOG).where(among(jobs.c.id)))
 _WITHOUT_LOG = Statement(select(func.count(jobs.c.id)).where(among(jobs.c.id), ~_HAS_LOG))
 # A frozen worker and the one that took its job over may both add to the log at once.
-_ADD = InsertRows(logs, logs.c.keys(), "ON CONFLICT DO NOTHING")
+_ADD = InsertRows(logs.name, logs.c.keys(), "ON CONFLICT DO NOTHING")
 _DROP = Statement(delete(logs).where(logs.c.job == p.job, logs.c.end_byte <= p.end_byte))
 _READ = Statement(
     select(logs.c.end_line, logs.c.lines)

@@ -55,7 +55,7 @@ def run(tmp_path):
     return run
 
 
-def test_declaring_loads_no_sqlalchemy_and_enqueueing_loads_no_worker(run):
+def test_declaring_loads_no_sqlalchemy_and_making_a_database_loads_no_worker(run):
     run("""
         import sys
         from app import add, lq
@@ -65,6 +65,25 @@ def test_declaring_loads_no_sqlalchemy_and_enqueueing_loads_no_worker(run):
         lq.open("jobs.db")
         add.enqueue(1, 2)
         assert "sqlalchemy" in sys.modules and "litequeue.worker.worker" not in sys.modules
+    """)
+
+
+def test_plain_enqueues_to_an_existing_database_load_no_sqlalchemy(run):
+    run("from app import lq; lq.open('jobs.db')")
+    run("""
+        import sqlite3, sys
+        from app import add, lq, urgent
+        lq.open("jobs.db")
+        jobs = [add.enqueue(1, 2), add.using(priority=3, meta={"a": "b" * 900}).enqueue(3, 4)]
+        with lq.batch() as batch:
+            batch.add(add, 5, 6)
+            batch.add(add, 10**600, 0)
+        with sqlite3.connect("jobs.db") as connection:
+            jobs += [*batch.jobs, add.using(connection=connection).enqueue(7, 8)]
+        assert "sqlalchemy" not in sys.modules
+        assert urgent.enqueue(0, 0).info().key == "sum"
+        lq.run_due()
+        assert [job.result() for job in jobs] == [3, 7, 11, 10**600, 15]
     """)
 
 

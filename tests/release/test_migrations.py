@@ -104,7 +104,7 @@ def test_looking_migrates_nothing_and_sees_what_a_migration_would_leave(old, tmp
 
         LiteQueue(old).close()
         assert (db.read(everything), onlooker.jobs()) == seen
-        assert db.read(lambda tx: tx.all(recorded)) == [(tables.FORMAT,)]
+        assert db.read(lambda tx: tx.all(recorded)) == [(format.FORMAT,)]
         assert [f.message for f in examine(old) if f.check == "Format"] == ["Format 2."]
 
 
@@ -123,7 +123,7 @@ def test_a_copy_has_the_newest_format_and_its_source_keeps_its_own(old, tmp_path
     before, new = schema(old), str(tmp_path / "new.db")
     assert copy_queue(old, new, lambda done, total: None) == JOBS
     assert schema(old) == before
-    assert sql(new, "SELECT number FROM litequeue_migrations") == [(tables.FORMAT,)]
+    assert sql(new, "SELECT number FROM litequeue_migrations") == [(format.FORMAT,)]
     with open_existing(old) as source, LiteQueue(new) as copy:
         # The register of workers stays behind.
         assert copy.jobs() == [replace(job, worker=None) for job in source.jobs()]
@@ -132,7 +132,7 @@ def test_a_copy_has_the_newest_format_and_its_source_keeps_its_own(old, tmp_path
 @pytest.mark.only("sqlite")
 def test_a_later_migration_is_worked_beside_but_not_copied_in_part(old, tmp_path):
     LiteQueue(old).close()
-    sql(old, f"INSERT INTO litequeue_migrations VALUES ({tables.FORMAT + 1})")
+    sql(old, f"INSERT INTO litequeue_migrations VALUES ({format.FORMAT + 1})")
     with LiteQueue(old) as lq:
         assert len(lq.jobs()) == JOBS
     with pytest.raises(UnusableDatabase, match="Upgrade litequeue"):
@@ -143,7 +143,7 @@ def test_a_kill_during_the_migration_leaves_format_1(old):
     before = schema(old)
     code = f"""if True:
         import os, litequeue
-        from litequeue.store.schema import migrations
+        from litequeue.store.schema import format, migrations
         migrate = migrations.migrate
         migrations.migrate = lambda *given: (migrate(*given), os.kill(os.getpid(), 9))
         litequeue.LiteQueue({old!r})
@@ -170,13 +170,13 @@ def test_many_openers_at_once_migrate_it_once(old, monkeypatch):
     monkeypatch.setattr(format, "is_outdated", meet)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: LiteQueue(old).close(), range(4)))
-    assert sql(old, "SELECT number FROM litequeue_migrations") == [(tables.FORMAT,)]
+    assert sql(old, "SELECT number FROM litequeue_migrations") == [(format.FORMAT,)]
 
 
 def test_a_call_note_reaches_the_claim_and_is_replaced_with_the_arguments(lq):
     def note_after_enqueueing(note):
         options = Options("task", key="k", on_duplicate="replace", call_note=note)
-        enqueue.submit(lq._shared.db, [NewJobs(options, ["{}"])])
+        lq._shared.db.write(lambda tx: enqueue.enqueue(tx, [NewJobs(options, ["{}"])]))
         return lq._shared.db.write(claimed_note)
 
     def claimed_note(tx):

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 import litequeue.store
-from litequeue.store.engine.sql import Statement
+from litequeue.store.engine.sql_text import SqlText
 from litequeue.store.jobs import bulk, discard
 from litequeue.store.reads import plain_listing
 from litequeue.store.reads.state_parts import PARTS
@@ -19,7 +19,7 @@ def statements():
     for module in pkgutil.walk_packages(litequeue.store.__path__, "litequeue.store."):
         if not {"postgres", "admin"}.intersection(module.name.split(".")):
             for name, value in vars(importlib.import_module(module.name)).items():
-                if isinstance(value, Statement):
+                if isinstance(value, SqlText) and not name.endswith("_POSTGRES"):
                     yield f"{module.name.rpartition('.')[2]}.{name}", value
     for number, pair in enumerate(discard._SIDE_ROWS):
         yield from zip(

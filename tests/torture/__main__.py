@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 
-from litequeue.store.engine.sql import Statement
+from litequeue.store.engine.sql_text import SqlText
 from tests.torture import figures, outside
 from tests.torture.evidence import Evidence
 from tests.torture.ledger import Kind
@@ -41,7 +41,7 @@ def preload(database):
         importlib.import_module("sqlalchemy.dialects.postgresql")
         importlib.import_module("litequeue.store.engine.postgres.dialect")
     for each in gc.get_objects():
-        if isinstance(each, Statement):
+        if isinstance(each, SqlText):
             each.render("qmark" if outside.is_sqlite(database) else "numeric_dollar")
 
 

@@ -49,9 +49,9 @@ def _liveness(original, reached):
 def _commit(original, reached):
     """`enqueue` returns for some jobs whose transaction was not committed."""
 
-    def submit(db, new, connection=None):
+    def submit(db, enqueue, connection, new):
         if new[0].options.task != "doomed":
-            return original(db, new, connection)
+            return original(db, enqueue, connection, new)
 
         def work(tx):
             raise _Undo(enqueue(tx, new))
@@ -180,7 +180,7 @@ SABOTAGES = {
         "worker.dispatch.picker:secrets", _token, "only the current owner records an outcome"
     ),
     "recovery": Sabotage("store.workers:recover", _gives([]), "every job finishes"),
-    "commit": Sabotage("store.jobs.enqueue:submit", _commit, "no accepted job is lost"),
+    "commit": Sabotage("store.inserts:submit", _commit, "no accepted job is lost"),
     "liveness": Sabotage(
         "worker.chores.liveness:Liveness.run",
         _liveness,

@@ -76,6 +76,11 @@ class Options(Struct, frozen=True, dict=True, omit_defaults=True):
     def unique(self) -> bool:
         return self.key is not None or self.unique_for is not None
 
+    @cached_property
+    def plain(self) -> bool:
+        """Whether its jobs are stored without regard to any other job."""
+        return not (self.unique or self.after or self.sequence is not None)
+
     def due_at(self, now: int) -> int:
         return now + (self.delay or 0) if self.at is None else self.at
 

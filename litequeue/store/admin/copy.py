@@ -52,7 +52,7 @@ def copy_queue(source: object, destination: object, report: OnProgress) -> int:
 
 
 def _refuse_newer(db: Database) -> None:
-    if (found := db.read(lambda tx: format.check(tx, db.location))) > tables.FORMAT:
+    if (found := db.read(lambda tx: format.check(tx, db.location))) > format.FORMAT:
         raise UnusableDatabase(
             f"{db.location} has format {found}, of which this release would copy only a part. "
             "Upgrade litequeue, and copy again."

@@ -4,8 +4,6 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, TwoPhaseTransaction
-
 from litequeue.model.errors import InvalidType, InvalidValue
 
 
@@ -20,9 +18,9 @@ class Borrowed:
 
 
 def _is(value: object, module: str, *classes: str) -> bool:
-    # A library that the caller has not imported cannot have made the value.
+    # A library that is not imported, or that another thread is still importing, did not make it.
     loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(value, tuple(getattr(loaded, c) for c in classes))
+    return isinstance(value, tuple(getattr(loaded, name, ()) for name in classes))
 
 
 def asynchronous(connection: Any) -> Any:
@@ -36,7 +34,7 @@ def asynchronous(connection: Any) -> Any:
 def check(connection: object) -> None:
     """Refuses what is no connection, without touching one that is."""
     if not (
-        isinstance(connection, Connection)
+        _is(connection, "sqlalchemy.engine", "Connection")
         or _is(connection, "sqlalchemy.orm", "Session", "scoped_session")
         or _is(connection, "sqlalchemy.ext.asyncio", "async_scoped_session", "AsyncSession")
         or _is(connection, "sqlalchemy.ext.asyncio", "AsyncConnection")
@@ -59,14 +57,14 @@ def unwrap(connection: Any) -> Borrowed:
         )
     if _is(connection, "sqlalchemy.orm", "Session", "scoped_session"):
         connection = connection.connection()
-    if isinstance(connection, Connection):
+    if _is(connection, "sqlalchemy.engine", "Connection"):
         if connection.closed:
             raise InvalidValue("connection is closed. Pass one that is open.")
         if not connection.in_transaction():
             # Or SQLAlchemy would think that it has nothing to commit.
             connection.begin()
         pooled = connection.connection
-        two_phase = isinstance(connection.get_transaction(), TwoPhaseTransaction)
+        two_phase = _is(connection.get_transaction(), "sqlalchemy.engine", "TwoPhaseTransaction")
         return Borrowed(pooled.dbapi_connection, pooled.driver_connection, two_phase)
     if hasattr(connection, "ensure_connection"):
         connection.validate_no_broken_transaction()

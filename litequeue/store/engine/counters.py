@@ -4,8 +4,7 @@ from collections import defaultdict
 from enum import IntEnum
 
 from litequeue.model.jobs.transitions import Stage
-from litequeue.store.engine.sql import SHARD, InsertRows
-from litequeue.store.schema.tables import counters
+from litequeue.store.engine.sql_text import SHARD, InsertRows
 
 
 class Total(IntEnum):
@@ -23,7 +22,7 @@ class Total(IntEnum):
 _TOTALS = {int(Stage[name]): int(Total[name]) for name in ("DEAD", "SUCCEEDED", "CANCELLED")}
 
 ADD = InsertRows(
-    counters,
+    "litequeue_counters",
     ["lane", "counter", "n"],
     "ON CONFLICT (lane, counter, shard) DO UPDATE SET n = litequeue_counters.n + excluded.n",
     shard=SHARD,

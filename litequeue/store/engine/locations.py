@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from sqlalchemy import URL
 
-from litequeue.store.engine.opening import Location, locate
+from litequeue.store.engine.opening import locate
+from litequeue.store.engine.urls import Location
 
 
 def postgres_url(parameters: Mapping[str, str]) -> URL:

@@ -3,20 +3,17 @@
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from sqlalchemy import URL, make_url
-from sqlalchemy.exc import ArgumentError
-
-from litequeue.model import checks
 from litequeue.model.errors import InvalidValue, UnusableDatabase
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.sqlite.dialect import SQLite
+from litequeue.system import forks
 from litequeue.system.files import is_network_share
 
-Location = str | os.PathLike[str] | URL
+if TYPE_CHECKING:
+    from sqlalchemy import URL
 
-# The rest of such a password would be taken for the host or the database, and then be shown.
-_AT_IN_PASSWORD = re.compile(r"://[^:/]*:[^@]*@[^=]*@")
 # The names by which SQLite means a database in memory, or a temporary one.
 _IN_MEMORY = re.compile(
     r"|(:memory:|file:)(\?.*)?|file::memory:.*|file:[^?]*\?(.*&)?(mode=memory|vfs=memdb)([&#].*)?"
@@ -25,51 +22,37 @@ _IN_MEMORY = re.compile(
 
 def open_database(target: object, *, durable: bool, create: bool) -> Database:
     """With `create`, makes whatever is missing. Without it, changes nothing."""
-    if isinstance(place := locate(target), URL):
-        return _postgres(place, durable, create)
-    return SQLite(place, durable=durable, create=create)
+    if isinstance(place := locate(target), Path):
+        return SQLite(place, durable=durable, create=create)
+    return _postgres(place, durable, create)
 
 
-def locate(target: object) -> Path | URL:
+def locate(target: object) -> "Path | URL":
     """The real path of an SQLite file, or the URL of a PostgreSQL database."""
-    if isinstance(target, URL) or (isinstance(target, str) and "://" in target):
-        url = _parse(target)
-        if url.get_backend_name() in ("postgresql", "postgres"):
-            return url
-        if url.get_backend_name() != "sqlite":
-            raise InvalidValue(
-                f"database is a {url.get_backend_name()} URL, which litequeue does not support. "
-                "Give a file's path, a sqlite:/// URL or a postgresql:// URL."
-            )
-        if url.query.get("mode") == "memory" or url.query.get("vfs") == "memdb":
-            raise _in_memory()
-        if url.host or url.query.get("uri"):
-            raise InvalidValue("database must name a plain file, as in sqlite:///jobs.db.")
-        target = url.database or ""
-    if not isinstance(target, str | os.PathLike):
-        raise checks.wrong_type("database", "a path or a URL", target)
-    return _file(os.fsdecode(target))
+    if isinstance(target, os.PathLike) or (isinstance(target, str) and "://" not in target):
+        return _file(os.fsdecode(target))
+    with forks.importing:  # Only now, as it loads SQLAlchemy.
+        from litequeue.store.engine import urls
+    url = urls.parse(target)
+    if url.get_backend_name() != "sqlite":
+        return url
+    if url.query.get("mode") == "memory" or url.query.get("vfs") == "memdb":
+        raise _in_memory()
+    if url.host or url.query.get("uri"):
+        raise InvalidValue("database must name a plain file, as in sqlite:///jobs.db.")
+    return _file(url.database or "")
 
 
-def _postgres(url: URL, durable: bool, create: bool) -> Database:
+def _postgres(url: "URL", durable: bool, create: bool) -> Database:
     try:
-        from litequeue.store.engine.postgres.dialect import Postgres
+        with forks.importing:
+            from litequeue.store.engine.postgres.dialect import Postgres
     except ImportError as error:
         raise UnusableDatabase(
             f"A postgresql:// URL needs psycopg 3 ({error}). Install the postgres extra: in "
             "litequeue's source folder, run pip install '.[postgres]'."
         ) from error
     return Postgres(url, durable=durable, create=create)
-
-
-def _parse(target: str | URL) -> URL:
-    if isinstance(target, str) and _AT_IN_PASSWORD.search(target):
-        raise InvalidValue("database is a URL with an @ in its password. Write that as %40.")
-    try:
-        return make_url(target)
-    except (ArgumentError, ValueError):
-        # Neither the text nor the cause is shown, as either may hold a password.
-        raise InvalidValue("database is not a valid URL, such as sqlite:///jobs.db.") from None
 
 
 def _in_memory() -> InvalidValue:

@@ -4,37 +4,28 @@ Constants are written into the text, so that the planner can match partial index
 from a user goes in through `p`, and never any other way.
 """
 
-import itertools
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cache
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-import msgspec
 from sqlalchemy import (
     ColumnClause,
     ColumnElement,
     FromClause,
     Select,
-    Table,
     column,
-    insert,
     literal_column,
     quoted_name,
-    select,
     table,
-    true,
 )
 from sqlalchemy.dialects import registry
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql import ClauseElement
 
-#: A driver's placeholders. "qmark" is SQLite's; the others are PostgreSQL drivers'.
-Style = Literal["qmark", "format", "numeric_dollar"]
+from litequeue.store.engine.sql_text import SqlText, Style
+from litequeue.store.engine.sql_text import to_json as to_json
 
 _Rows = TypeVar("_Rows", bound=Select[Any])
-_encode = msgspec.json.Encoder().encode
-_PARAMETER = re.compile(r"\$([a-z_]+)")
 
 
 class _Parameters:
@@ -60,10 +51,6 @@ def _compile_either(element: Either, compiler: Any, **options: Any) -> str:
     return str(compiler.process(element.forms[compiler.dialect.name], **options))
 
 
-#: The counter shard of this connection.
-SHARD = Either(literal_column("0"), literal_column("pg_backend_pid()"))
-
-
 def among(value: ColumnElement[Any], name: str = "ids") -> ColumnElement[bool]:
     """Whether `value` is in a list of integers, which is passed as `name=to_json(ids)`."""
     return Either(
@@ -85,14 +72,10 @@ def kept(rows: _Rows) -> _Rows:
     return rows.with_for_update(read=True, key_share=True)
 
 
-def to_json(value: object) -> str:
-    return _encode(value).decode()
-
-
 def given(width: int) -> FromClause:
     """The rows passed to `Transaction.many`, as a table of `column1`, `column2` and so on."""
     columns: list[ColumnClause[Any]] = [column(f"column{n + 1}") for n in range(width)]
-    return table(quoted_name("(VALUES $rows)", quote=False), *columns).alias("given")
+    return table(quoted_name("(VALUES ($rows))", quote=False), *columns).alias("given")
 
 
 @cache
@@ -100,68 +83,23 @@ def dialect_for(style: Style) -> Any:
     return registry.load("sqlite" if style == "qmark" else "postgresql.psycopg")()
 
 
-class Rendered(NamedTuple):
-    """A statement's text, and the names of its parameters before and after any `given` rows."""
-
-    text: str
-    before: tuple[str, ...]
-    after: tuple[str, ...]
-
-
-class Statement:
+class Statement(SqlText):
     """`row` names the columns whose types the `given` rows have. `tail` is appended as it is."""
 
     def __init__(
         self, clause: ClauseElement, *, row: Iterable[ColumnElement[Any]] = (), tail: str = ""
     ) -> None:
-        self._clause, self._row, self._tail = clause, tuple(row), tail
-        self._texts: dict[Style, str] = {}
-        self.render = cache(self._render)
+        super().__init__(tail)
+        self._clause, self._row = clause, tuple(row)
+        self._compiled: dict[Style, str] = {}
 
     def _text(self, style: Style, rows: int) -> str:
-        if style not in self._texts:
-            self._texts[style] = f"{_compile(self._clause, style)} {self._tail}"
-        return self._texts[style]
+        if style not in self._compiled:
+            compiled = self._clause.compile(
+                dialect=dialect_for(style), compile_kwargs={"literal_binds": True}
+            )
+            self._compiled[style] = f"{compiled} {self._source}"
+        return self._compiled[style]
 
-    def _render(self, style: Style, rows: int = 0) -> Rendered:
-        text = self._text(style, rows)
-        before, _, after = text.partition("$row")
-        # PostgreSQL cannot tell the type of a placeholder in VALUES.
-        row = ", ".join(
-            "$cell" if style == "qmark" else f"CAST($cell AS {_compile(each.type, style)})"
-            for each in self._row
-        )
-        text = text.replace("$rows", ", ".join([f"({row})"] * rows)).replace("$row", row)
-        numbers = itertools.count(1)
-        mark = {"qmark": "?", "format": "%s", "numeric_dollar": "${}"}[style]
-        text = _PARAMETER.sub(lambda _: mark.format(next(numbers)), text)
-        return Rendered(text, *(tuple(_PARAMETER.findall(part)) for part in (before, after)))
-
-
-class InsertRows(Statement):
-    """Inserts `given` rows of the columns `names`, each also with the `shared` values."""
-
-    def __init__(
-        self, into: Table, names: Sequence[str], tail: str = "", **shared: ColumnElement[Any]
-    ) -> None:
-        rows = given(len(names))
-        # Without a WHERE, SQLite reads a following ON CONFLICT as part of a join.
-        source = select(*rows.c, *shared.values()).where(true())
-        clause = insert(into).from_select([*names, *shared], source)
-        super().__init__(clause, row=into.c[*names], tail=tail)
-        self._shared = shared
-
-    def _text(self, style: Style, rows: int) -> str:
-        text = super()._text(style, rows)
-        if rows > 1:
-            return text
-        # SQLite runs a single row in plain VALUES a quarter faster.
-        values = ["$row", *(_compile(value, style) for value in self._shared.values())]
-        return f"{text.partition(' SELECT ')[0]} VALUES ({', '.join(values)}) {self._tail}"
-
-
-def _compile(element: Any, style: Style) -> str:
-    dialect = dialect_for(style)
-    if not isinstance(element, ClauseElement):
-        return str(element.compile(dialect))
-    return str(element.compile(dialect=dialect, compile_kwargs={"literal_binds": True}))
+    def _row_types(self, style: Style) -> list[str | None]:
+        return [None if style == "qmark" else str(column.type) for column in self._row]

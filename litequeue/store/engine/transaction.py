@@ -9,7 +9,7 @@ from typing import Any
 from litequeue.model.jobs.options import Lane
 from litequeue.model.jobs.transitions import Stage
 from litequeue.store.engine import counters
-from litequeue.store.engine.sql import Statement, Style
+from litequeue.store.engine.sql_text import SqlText, Style
 
 _MOST_ROWS = 256
 _WAITING = (Stage.READY, Stage.SCHEDULED, Stage.BLOCKED)
@@ -50,25 +50,25 @@ class Transaction:
         self.new_lanes: dict[Lane, int] = {}
         self.counters = counters.CounterChanges(int)
 
-    def run(self, statement: Statement, /, **values: Any) -> int:
+    def run(self, statement: SqlText, /, **values: Any) -> int:
         """Runs a statement, and returns how many rows it changed."""
         text, names, _ = statement.render(self.style)
         self.cursor.execute(text, [*map(values.__getitem__, names)])
         return self.cursor.rowcount  # type: ignore[no-any-return]
 
-    def all(self, statement: Statement, /, **values: Any) -> list[Any]:
+    def all(self, statement: SqlText, /, **values: Any) -> list[Any]:
         # Always to the last row: on SQLite, a half-read cursor keeps its lock.
         self.run(statement, **values)
         return self.cursor.fetchall()  # type: ignore[no-any-return]
 
-    def first(self, statement: Statement, /, **values: Any) -> Any:
+    def first(self, statement: SqlText, /, **values: Any) -> Any:
         rows = self.all(statement, **values)
         return rows[0] if rows else None
 
-    def column(self, statement: Statement, /, **values: Any) -> list[Any]:
+    def column(self, statement: SqlText, /, **values: Any) -> list[Any]:
         return [row[0] for row in self.all(statement, **values)]
 
-    def many(self, statement: Statement, rows: Sequence[Sequence[Any]], /, **values: Any) -> int:
+    def many(self, statement: SqlText, rows: Sequence[Sequence[Any]], /, **values: Any) -> int:
         """Runs a statement over `given` rows, and returns how many rows it changed."""
         if len(rows) == 1:
             return self._one_row(statement, rows[0], values).rowcount  # type: ignore[no-any-return]
@@ -79,7 +79,7 @@ class Transaction:
         return changed
 
     def insert(
-        self, statement: Statement, rows: Sequence[Sequence[Any]], values: dict[str, Any]
+        self, statement: SqlText, rows: Sequence[Sequence[Any]], values: dict[str, Any]
     ) -> list[int]:
         """`many`, for the new rows' ids. Beside concurrent writers, it must return them."""
         if len(rows) == 1 and not self.concurrent:
@@ -96,7 +96,7 @@ class Transaction:
                 ids += range(last - count + 1, last + 1)
         return ids
 
-    def _one_row(self, statement: Statement, row: Sequence[Any], values: dict[str, Any]) -> Any:
+    def _one_row(self, statement: SqlText, row: Sequence[Any], values: dict[str, Any]) -> Any:
         """Returns the cursor. A plain enqueue comes here twice, and `_chunk` would slow it."""
         text, before, after = statement.render(self.style, 1)
         get = values.__getitem__
@@ -105,7 +105,7 @@ class Transaction:
 
     def _chunk(
         self,
-        statement: Statement,
+        statement: SqlText,
         rows: Sequence[Any],
         start: int,
         values: dict[str, Any],

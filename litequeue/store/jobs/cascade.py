@@ -15,7 +15,8 @@ from sqlalchemy import delete, func, select
 
 from litequeue.model.jobs.transitions import Stage, cancellation
 from litequeue.model.values import ErrorInfo
-from litequeue.store.engine.sql import InsertRows, Statement, among, p, to_json
+from litequeue.store.engine.sql import Statement, among, p, to_json
+from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import chunks, job_rows, waits
 from litequeue.store.jobs.chunks import Budget
@@ -49,7 +50,7 @@ _DEPENDENTS = Statement(
     .limit(p.limit)
 )
 _PUT_OFF = InsertRows(
-    cascades,
+    cascades.name,
     ["blocker", "fate", "next_job"],
     "ON CONFLICT (blocker) DO UPDATE SET fate = excluded.fate, next_job = excluded.next_job",
 )

@@ -10,7 +10,8 @@ from sqlalchemy import Table, delete, select, tuple_
 
 from litequeue.model.jobs.transitions import Stage
 from litequeue.store.engine.counters import Total
-from litequeue.store.engine.sql import InsertRows, Statement, among, given, p, to_json
+from litequeue.store.engine.sql import Statement, among, given, p, to_json
+from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import cascade, chunks, gates
 from litequeue.store.jobs.chunks import Budget
@@ -27,7 +28,7 @@ def _find_and_delete(table: Table) -> tuple[Statement, Statement]:
 
 _SIDE_ROWS = [_find_and_delete(table) for table in SIDE_TABLES]
 _DELETE = Statement(delete(jobs).where(among(jobs.c.id)))
-_LEAVE_OVER = InsertRows(leftovers, ["job"], "ON CONFLICT DO NOTHING")
+_LEAVE_OVER = InsertRows(leftovers.name, ["job"], "ON CONFLICT DO NOTHING")
 _LEFTOVERS = Statement(select(leftovers.c.job).order_by(leftovers.c.job).limit(p.limit))
 _SWEPT = Statement(delete(leftovers).where(among(leftovers.c.job)))
 

@@ -1,29 +1,22 @@
-"""The transition that accepts new jobs."""
+"""The transition that accepts new jobs, with their keys, sequences and `after`."""
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
-from itertools import count, pairwise
-from typing import Any
+from itertools import pairwise
 
 from sqlalchemy import delete, select, update
 
 from litequeue.model.errors import DuplicateJob, InvalidValue, JobNotFound
 from litequeue.model.jobs.options import NewJob, NewJobs, Options
 from litequeue.model.jobs.transitions import Stage
-from litequeue.store.engine.database import Database
-from litequeue.store.engine.sql import InsertRows, Statement, among, kept, locked, p, to_json
-from litequeue.store.engine.transaction import Access, Transaction
+from litequeue.store import inserts
+from litequeue.store.engine.sql import Statement, among, kept, locked, p, to_json
+from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import cascade, gates, job_rows, unique, waits
 from litequeue.store.jobs.job_rows import ROW, Row
-from litequeue.store.lanes import lane_id
 from litequeue.store.schema import tables
-from litequeue.store.schema.tables import SIDE_TABLES, jobs, payloads
+from litequeue.store.schema.tables import SIDE_TABLES, jobs
 from litequeue.store.workflows import needs, sequences
 
-#: Longer arguments go to a table of their own.
-INLINE = 500
-
-_ADD_PAYLOADS = InsertRows(payloads, ["job", "arguments"])
 # On PostgreSQL, before we commit, a blocker could succeed and be pruned by a worker that cannot see
 # our wait. It would then count as deleted, and cancel our job. So we keep it from being deleted.
 # See test_a_blocker_that_succeeds_is_not_pruned_from_under_an_open_transaction.
@@ -49,28 +42,6 @@ _DROP_PAST = [
     for table in SIDE_TABLES
     if table not in (tables.waits, tables.messages)
 ]
-
-
-def submit(db: Database, new: Sequence[NewJobs], connection: object = None) -> list[int]:
-    """Enqueues in a commit of ours, or in the transaction of the caller's `connection`."""
-    if not db.single_writer:
-        make_lanes(db, new)
-        if connection is None and db.open_transaction:
-            connection = db.open_transaction()
-    if connection is None:
-        return db.write(lambda tx: enqueue(tx, new), Access.APPEND)
-    return db.write_with(connection, lambda tx: enqueue(tx, new))
-
-
-def make_lanes(db: Database, new: Sequence[NewJobs]) -> None:
-    """Beside concurrent writers, gives each new lane a commit of its own.
-
-    If a caller's transaction inserted it and stayed open, every other enqueue to that lane would
-    wait for that one to end. See test_open_transactions_block_neither_each_other_nor_the_worker.
-    """
-    if not db.single_writer:
-        for lane in {each.options.lane for each in new if not db.knows(each.options.lane)}:
-            db.write(lambda tx, lane=lane: lane_id(tx, lane), Access.APPEND)  # type: ignore[misc]
 
 
 def enqueue(tx: Transaction, new: Sequence[NewJobs]) -> list[int]:
@@ -99,7 +70,7 @@ def add(
     if options.sequence is not None:
         ids = _add_to_sequence(tx, options, arguments, blocked)
     else:
-        ids = _add_rows(tx, _columns(tx, options, blocked), arguments)
+        ids = inserts.add(tx, options, arguments, blocked)
     if options.after or blocked:
         _block(tx, ids, options, after, behind)
     if options.sequence is not None and len(ids) > 1:
@@ -112,12 +83,8 @@ def _add_to_sequence(
 ) -> list[int]:
     """Several jobs are all inserted as blocked, although the first may have nothing to wait for."""
     place, ahead = _back_of_sequence(tx, options)
-    columns = _columns(tx, options, blocked or ahead is not None or len(arguments) > 1)
-    statement = _insert(("arguments", "payload_size", "place"), tuple(columns), tx.concurrent)
-    rows = [(*_inline(each), n) for each, n in zip(arguments, count(place))]
-    ids = tx.insert(statement, rows, columns)
-    _add_payloads(tx, ids, arguments)
-    tx.count(columns["lane"], None, columns["stage"], len(ids))
+    blocked = blocked or ahead is not None or len(arguments) > 1
+    ids = inserts.add(tx, options, arguments, blocked, place)
     line = ids if ahead is None else [ahead, *ids]
     waits.block_in_sequence(tx, [(job, before) for before, job in pairwise(line)])
     return ids
@@ -127,75 +94,7 @@ def _back_of_sequence(tx: Transaction, options: Options) -> tuple[int, int | Non
     assert options.sequence is not None
     # Until our commit, so that the next enqueue finds our job to wait for.
     unique.lock(tx, [unique.of_sequence(options.namespace, options.sequence)])
-    return sequences.back(tx, sequences.hash_of(options.namespace, options.sequence))
-
-
-def _add_rows(tx: Transaction, columns: dict[str, Any], arguments: Sequence[str]) -> list[int]:
-    if max(map(len, arguments)) <= INLINE:
-        statement = _insert(("arguments",), tuple(columns), tx.concurrent)
-        ids = tx.insert(statement, [(each,) for each in arguments], columns)
-    else:
-        statement = _insert(("arguments", "payload_size"), tuple(columns), tx.concurrent)
-        ids = tx.insert(statement, [*map(_inline, arguments)], columns)
-        _add_payloads(tx, ids, arguments)
-    tx.count(columns["lane"], None, columns["stage"], len(ids))
-    return ids
-
-
-@cache
-def _insert(own: tuple[str, ...], shared: tuple[str, ...], returning: bool) -> Statement:
-    tail = "RETURNING id" if returning else ""
-    return InsertRows(jobs, own, tail, **{name: getattr(p, name) for name in shared})
-
-
-def _columns(tx: Transaction, options: Options, blocked: bool) -> dict[str, Any]:
-    """The columns that these options set. The rest are left out, which binds much faster."""
-    due_at = options.due_at(tx.now)
-    columns = {
-        "lane": lane_id(tx, options.lane),
-        "stage": int(Stage.BLOCKED if blocked else Stage.waiting(due_at, tx.now)),
-        "due_at": due_at,
-        "enqueued_at": tx.now,
-        **(_cached_columns if options.call_note is None else _constant_columns)(options),
-    }
-    if options.expires:
-        columns["expires_at"] = due_at + options.expires
-    return columns
-
-
-def _constant_columns(options: Options) -> dict[str, Any]:
-    columns = {
-        "rank": -options.priority or None,
-        "key": options.key,
-        "limit_key": options.limit_key,
-        "schedule": options.schedule,
-        "schedule_namespace": options.schedule and options.namespace,
-        "retries": options.retries,
-        "timeout": options.timeout,
-        "on_dead": options.on_dead and to_json(options.on_dead),
-        "call_note": options.call_note,
-        "meta": options.meta,
-        "sequence": options.sequence,
-        "sequence_hash": options.sequence
-        and sequences.hash_of(options.namespace, options.sequence),
-        "parent": options.parent,
-    }
-    return {name: value for name, value in columns.items() if value is not None}
-
-
-# Not for options with a note, which can be as large as the arguments.
-_cached_columns = lru_cache(maxsize=256)(_constant_columns)
-
-
-def _inline(arguments: str) -> tuple[str, int | None]:
-    """The values of `arguments` and `payload_size`."""
-    return (arguments, None) if len(arguments) <= INLINE else ("", len(arguments))
-
-
-def _add_payloads(tx: Transaction, ids: Sequence[int], arguments: Sequence[str]) -> None:
-    tx.many(
-        _ADD_PAYLOADS, [row for row in zip(ids, arguments, strict=True) if len(row[1]) > INLINE]
-    )
+    return sequences.back(tx, inserts.sequence_hash(options.namespace, options.sequence))
 
 
 def _unfinished(tx: Transaction, after: Sequence[int]) -> dict[int, int]:
@@ -267,11 +166,11 @@ def _replace(tx: Transaction, row: Row, job: NewJob, leader: int | None) -> int:
     for statement in (_DROP_DEPENDENCIES, *_DROP_PAST):
         tx.run(statement, job=row.id)
     blocked = bool(after or ahead or moves or waits.blockers(tx, row.id))
-    columns = _columns(tx, job.options, blocked)
+    columns = inserts.columns(tx, job.options, blocked)
     columns["place"] = place
-    columns["arguments"], columns["payload_size"] = _inline(job.arguments)
+    columns["arguments"], columns["payload_size"] = inserts.inline(job.arguments)
     tx.run(_REWRITE, id=row.id, **_BLANK | columns)
-    _add_payloads(tx, [row.id], [job.arguments])
+    inserts.add_payloads(tx, [row.id], [job.arguments])
     tx.counters.leave(row.lane, row.stage)
     tx.count(columns["lane"], None, columns["stage"])
     if moves:
@@ -295,7 +194,7 @@ def _place_after_replacing(
     moves = row.sequence_hash is not None
     if options.sequence is None:
         return None, None, moves
-    if row.sequence_hash == sequences.hash_of(options.namespace, options.sequence):
+    if row.sequence_hash == inserts.sequence_hash(options.namespace, options.sequence):
         return row.place, sequences.just_ahead(tx, row), False
     return *_back_of_sequence(tx, options), moves
 

@@ -12,7 +12,8 @@ from enum import IntEnum
 from sqlalchemy import delete, exists, insert, literal, or_, select, tuple_, update
 
 from litequeue.model.jobs.transitions import Stage
-from litequeue.store.engine.sql import InsertRows, Statement, among, given, locked, p, to_json
+from litequeue.store.engine.sql import Statement, among, given, locked, p, to_json
+from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import job_rows
 from litequeue.store.jobs.job_rows import ROW, Row
@@ -37,16 +38,16 @@ _IN_LINE = _ANY_END & (waits.c.kind == Kind.LINE)
 _GATHERS = waits.c.kind == Kind.GATHER
 _IN_SEQUENCE = waits.c.kind == Kind.SEQUENCE
 
-_ADD = InsertRows(waits, _KEY.keys(), "ON CONFLICT DO NOTHING", unchecked=p.unchecked)
+_ADD = InsertRows(waits.name, _KEY.keys(), "ON CONFLICT DO NOTHING", unchecked="$unchecked")
 # It outranks a wait in line for the same job, which ends no later.
 _ADD_IN_SEQUENCE = InsertRows(
-    waits,
+    waits.name,
     ["job", "blocker"],
     "ON CONFLICT (job, blocker, needs_success) "
     "DO UPDATE SET kind = excluded.kind, unchecked = excluded.unchecked",
-    needs_success=literal(0),
-    kind=literal(int(Kind.SEQUENCE)),
-    unchecked=p.unchecked,
+    needs_success="0",
+    kind=str(Kind.SEQUENCE.value),
+    unchecked="$unchecked",
 )
 _GATHER = Statement(
     insert(waits).from_select(

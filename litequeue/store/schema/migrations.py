@@ -5,15 +5,22 @@ processes of an older release go on working beside it. A new database is one of 
 """
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import Column, Index, MetaData, Table, cast, false, insert, null, select
 
-from litequeue.store.engine.sql import Statement, Style, dialect_for, p
+from litequeue.store.engine.sql import Statement, dialect_for, locked, p
+from litequeue.store.engine.sql_text import SqlText, Style
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.schema import tables
+from litequeue.store.schema import format, tables
 
+T = TypeVar("T")
+
+_LOCK = Statement(locked(select(tables.meta.c.value).where(tables.meta.c.name == "format")))
+_SET = Statement(insert(tables.meta).values(name=p.name, value=p.value))
 _RECORD = Statement(insert(tables.migrations).values(number=p.number))
 
 # A table's name where it is read from, with any alias. Before a dot, it only qualifies a column.
@@ -29,11 +36,41 @@ def table_names(found: int) -> set[str]:
     return {name for name, table in tables.metadata.tables.items() if _since(table) <= found}
 
 
+def upgrade(tx: Transaction, location: str) -> None:
+    """Creates the schema or migrates it, unless another process was quicker."""
+    if 0 < (found := format.check(tx, location)) < format.FORMAT:
+        # A second opener waits here until the first has committed, and then finds nothing to do.
+        # See test_many_openers_at_once_migrate_it_once.
+        tx.all(_LOCK)
+        found = format.check(tx, location)
+    if format.is_outdated(found):
+        migrate(tx, found)
+    if not found:
+        tx.run(_SET, name="format", value=format.BASE_FORMAT)
+        tx.run(_SET, name="schedules", value=0)
+
+
+@dataclass(frozen=True)
+class Outdated:
+    """A database that was opened in an older format, and may have been migrated since."""
+
+    location: str
+
+    def read(self, work: Callable[[Transaction], T], tx: Transaction) -> T:
+        found = format.check(tx, self.location)
+        return work(AsIfMigrated(tx, found) if found and format.is_outdated(found) else tx)
+
+    def write(self, work: Callable[[Transaction], T], tx: Transaction) -> T:
+        """Migrates first. If `work` fails, that is undone with it."""
+        upgrade(tx, self.location)
+        return work(tx)
+
+
 def migrate(tx: Transaction, found: int) -> None:
     """Adds all that format `found` lacks."""
     for definition in _definitions(tx.style, found):
         tx.cursor.execute(definition)
-    tx.run(_RECORD, number=tables.FORMAT)
+    tx.run(_RECORD, number=format.FORMAT)
 
 
 @cache
@@ -74,7 +111,7 @@ class AsIfMigrated(Transaction):
         super().__init__(tx.cursor, tx.style, tx.now, tx.known_lanes)
         self._stand_ins = _stand_ins(tx.style, found)
 
-    def run(self, statement: Statement, /, **values: Any) -> int:
+    def run(self, statement: SqlText, /, **values: Any) -> int:
         text, names, _ = statement.render(self.style)
         self.cursor.execute(_SOURCE.sub(self._replace, text), [values[name] for name in names])
         return int(self.cursor.rowcount)

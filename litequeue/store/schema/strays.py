@@ -2,7 +2,8 @@
 
 from sqlalchemy import Table, exists, func, select
 
-from litequeue.store.engine.sql import InsertRows, Statement, p
+from litequeue.store.engine.sql import Statement, p
+from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import SIDE_TABLES, jobs, leftovers
 
@@ -17,7 +18,7 @@ def _look_at(table: Table) -> Statement:
 
 
 _LOOKS = {table.name: _look_at(table) for table in SIDE_TABLES if table.info["since"] > 1}
-_LEAVE_OVER = InsertRows(leftovers, ["job"], "ON CONFLICT DO NOTHING")
+_LEAVE_OVER = InsertRows(leftovers.name, ["job"], "ON CONFLICT DO NOTHING")
 
 
 def find(tx: Transaction, places: dict[str, int]) -> tuple[set[int], dict[str, int]]:

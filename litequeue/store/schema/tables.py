@@ -14,12 +14,6 @@ from sqlalchemy import text as sql_text
 
 from litequeue.model.jobs.transitions import Stage
 
-#: The number of the newest migration.
-FORMAT = 2
-#: The `format` row of `meta`. Every release refuses a number there that it does not know, so it
-#: changes only with a format that older releases must keep away from.
-BASE_FORMAT = 1
-
 metadata = MetaData()
 # SQLite's integers are all 64-bit, and only one spelled INTEGER can be the row id.
 _Int = BigInteger().with_variant(Integer, "sqlite")

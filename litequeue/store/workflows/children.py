@@ -9,13 +9,14 @@ from sqlalchemy import func, select, update
 from litequeue.model.errors import InvalidValue
 from litequeue.model.jobs.options import NewJobs
 from litequeue.model.jobs.transitions import Claim, Stage
+from litequeue.store import inserts
 from litequeue.store.engine.sql import Statement, locked, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import enqueue
 from litequeue.store.jobs.job_rows import ROW, Row
 from litequeue.store.schema import tables
 from litequeue.store.schema.tables import jobs
-from litequeue.store.workflows import answers, family, gather, needs, sequences, steps
+from litequeue.store.workflows import answers, family, gather, needs, steps
 
 
 class _Spawned(Struct):
@@ -55,7 +56,7 @@ def spawn(
 
 
 def _refuse_own_sequence(tx: Transaction, job: int, namespace: str, sequence: str) -> None:
-    wanted = sequences.hash_of(namespace, sequence)
+    wanted = inserts.sequence_hash(namespace, sequence)
     for row in family.lineage(tx, job):
         if row.sequence_hash == wanted and row.stage <= Stage.DEAD:
             whose = "its own" if row.id == job else f"that of its ancestor, job {row.id}"

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from sqlalchemy import exists
 
 from litequeue.model.jobs.transitions import Stage
-from litequeue.store.engine.sql import InsertRows
+from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import jobs, needs
 
-_ADD = InsertRows(needs, ["job", "needed"], "ON CONFLICT DO NOTHING")
+_ADD = InsertRows(needs.name, ["job", "needed"], "ON CONFLICT DO NOTHING")
 
 _user = jobs.alias("user_of_result")
 # The addition keeps the planners from searching by stage.

@@ -5,11 +5,9 @@ When that wait ends, `waits.py` asks here whether another job is still ahead, as
 one that left was in the middle.
 """
 
-import hashlib
-
 from sqlalchemy import select, tuple_
 
-from litequeue.store.engine.sql import Statement, p, to_json
+from litequeue.store.engine.sql import Statement, p
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs.job_rows import Row
 from litequeue.store.schema.tables import IN_SEQUENCE, jobs
@@ -21,12 +19,6 @@ _ahead = _members.where(tuple_(*_ORDER) < tuple_(p.place, p.id))
 _LAST = Statement(_members.order_by(*_BACKWARDS).limit(1))
 _JUST_AHEAD = Statement(_ahead.order_by(*_BACKWARDS).limit(1))
 _FRONT = Statement(_ahead.order_by(*_ORDER).limit(p.limit))
-
-
-def hash_of(namespace: str, sequence: str) -> int:
-    """Stands for both in the index, which the two longest names would not fit."""
-    digest = hashlib.sha256(to_json([namespace, sequence]).encode()).digest()
-    return int.from_bytes(digest[:8], signed=True)
 
 
 def back(tx: Transaction, sequence_hash: int) -> tuple[int, int | None]:

@@ -11,9 +11,9 @@ from litequeue.model.jobs.options import NewJobs
 from litequeue.model.jobs.signals import Abort
 from litequeue.model.jobs.suspension import Suspension
 from litequeue.model.jobs.transitions import Claim
+from litequeue.store import inserts
 from litequeue.store.engine.database import Database, Work
 from litequeue.store.engine.transaction import Access, Transaction
-from litequeue.store.jobs import enqueue
 from litequeue.store.workflows import children, steps
 from litequeue.store.workflows.answers import Answer
 from litequeue.worker.registry import Registry
@@ -124,7 +124,7 @@ class Run:
         return make(partial(self._commit_spawn, name))
 
     def _commit_spawn(self, name: str, new: Sequence[NewJobs]) -> list[int]:
-        enqueue.make_lanes(self.db, new)
+        inserts.make_lanes(self.db, new)
         claim, at = self.claim, self._take_position()
         return self.db.write(lambda tx: children.spawn(tx, claim, name, at, new), Access.APPEND)
 

@@ -93,13 +93,13 @@ def _integrity(connection: sqlite3.Connection) -> Finding:
 def _format(connection: sqlite3.Connection, present: set[str]) -> Finding:
     rows = connection.execute("SELECT value FROM litequeue_meta WHERE name = 'format'").fetchall()
     base = found = rows[0][0] if rows else None
-    if isinstance(base, int) and base > tables.BASE_FORMAT:
-        message = f"Format {base}, and this release reads format {tables.FORMAT}."
+    if isinstance(base, int) and base > format.BASE_FORMAT:
+        message = f"Format {base}, and this release reads format {format.FORMAT}."
         return Finding("Format", "problem", message, "A newer litequeue wrote it. Upgrade.")
     if tables.migrations.name in present:
         [(found,)] = connection.execute("SELECT max(number) FROM litequeue_migrations").fetchall()
     missing = sorted(migrations.table_names(found if isinstance(found, int) else 1) - present)
-    if missing or not found or base != tables.BASE_FORMAT:
+    if missing or not found or base != format.BASE_FORMAT:
         message = f"It lacks {', '.join(missing) or 'a valid format number'}."
         advice = "Another program has changed litequeue's tables. Restore a backup."
         return Finding("Format", "problem", message, advice)

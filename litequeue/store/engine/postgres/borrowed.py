@@ -10,7 +10,7 @@ from psycopg.rows import tuple_row
 
 from litequeue.model.errors import InvalidValue
 from litequeue.store.engine.borrowed import Borrowed, another_database
-from litequeue.store.engine.sql import Style
+from litequeue.store.engine.sql_text import Style
 
 #: The server, the database and, since the search path decides it, the schema.
 IDENTITY = """

@@ -31,7 +31,7 @@ from litequeue.store.engine.postgres.worker_lock import (
     living,
 )
 from litequeue.store.engine.transaction import Access, NeedsExclusive, Transaction
-from litequeue.store.schema import format, tables
+from litequeue.store.schema import format, migrations, tables
 
 T = TypeVar("T")
 
@@ -58,8 +58,8 @@ class _Sent(Generic[T]):
 class Postgres(Database):
     single_writer = version_sees_every_commit = False
     _driver_error = psycopg.Error
-    #: Whether it was opened without `create`, and found in an older format.
-    _outdated = False
+    #: Set if it was opened without `create`, and found in an older format.
+    _outdated: migrations.Outdated | None = None
 
     def __init__(self, url: URL, *, durable: bool, create: bool) -> None:
         super().__init__(without_secrets(url))
@@ -91,10 +91,11 @@ class Postgres(Database):
             raise errors.cannot_open(self.location, error) from None
         if not found and not create:
             raise format.not_ours(self.location)
-        if not create:
-            self._outdated = format.is_outdated(found)
-        elif format.is_outdated(found):
-            self.write(lambda tx: format.upgrade(tx, self.location))
+        if format.is_outdated(found):
+            if create:
+                self.write(lambda tx: migrations.upgrade(tx, self.location))
+            else:
+                self._outdated = migrations.Outdated(self.location)
         self._identity: tuple[Any, ...] = self.read(
             lambda tx: tx.cursor.execute(IDENTITY).fetchone()
         )
@@ -148,7 +149,7 @@ class Postgres(Database):
 
     def _read(self, work: Work[T]) -> T:
         if self._outdated:
-            work = format.without_migrating(work, self.location)
+            work = partial(self._outdated.read, work)
         with self._session(self._readers) as session:
             self._start(session, scripts.BEGIN_READ)
             result = work(Transaction(session.cursor, "numeric_dollar", self.now(), {}))
@@ -157,7 +158,7 @@ class Postgres(Database):
 
     def _write(self, work: Work[T], access: Access, deadline: float) -> T:
         if self._outdated:
-            work = format.after_migrating(work, self.location)
+            work = partial(self._outdated.write, work)
         if access is Access.SHARED and clock.awake() < self._exclusive_until:
             access = Access.EXCLUSIVE
         try:

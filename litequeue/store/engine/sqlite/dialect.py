@@ -6,8 +6,9 @@ import time
 import weakref
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, UnusableDatabase
@@ -24,7 +25,11 @@ from litequeue.store.engine.sqlite.worker_folder import WorkerFolder
 from litequeue.store.engine.sqlite.worker_lock import FileHold, FileWorkerLock
 from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.store.schema import format
+from litequeue.system import forks
 from litequeue.system.files import as_uri
+
+if TYPE_CHECKING:
+    from litequeue.store.schema.migrations import Outdated
 
 T = TypeVar("T")
 
@@ -32,8 +37,8 @@ T = TypeVar("T")
 class SQLite(Database):
     single_writer = version_sees_every_commit = True
     _driver_error = sqlite3.Error
-    #: Whether it was opened without `create`, and found in an older format.
-    _outdated = False
+    #: Set if it was opened without `create`, and found in an older format.
+    _outdated: "Outdated | None" = None
 
     def __init__(self, path: Path, *, durable: bool, create: bool) -> None:
         super().__init__(str(path))
@@ -68,12 +73,15 @@ class SQLite(Database):
         if self._create:
             # The switch ignores `busy_timeout` beside a writer, so it needs our own retries.
             self._retry(self._switch_to_wal, clock.awake() + database.CALL_TIMEOUT)
-            if format.is_outdated(found):
-                self.write(lambda tx: format.upgrade(tx, self.location))
-        elif found:
-            self._outdated = format.is_outdated(found)
-        else:
+        elif not found:
             raise format.not_ours(self.location)
+        if format.is_outdated(found):
+            with forks.importing:  # Only now, as it loads SQLAlchemy.
+                from litequeue.store.schema import migrations
+            if self._create:
+                self.write(lambda tx: migrations.upgrade(tx, self.location))
+            else:
+                self._outdated = migrations.Outdated(self.location)
 
     def _switch_to_wal(self) -> None:
         with self._writer.lock:
@@ -141,7 +149,7 @@ class SQLite(Database):
 
     def _read(self, work: Work[T]) -> T:
         if self._outdated:
-            work = format.without_migrating(work, self.location)
+            work = partial(self._outdated.read, work)
         pooled = self._readers.pick()
         with pooled.lock:
             connection = self._connection(pooled)
@@ -152,7 +160,7 @@ class SQLite(Database):
 
     def _write(self, work: Work[T], access: Access, deadline: float) -> T:
         if self._outdated:
-            work = format.after_migrating(work, self.location)
+            work = partial(self._outdated.write, work)
         try:
             return self._line.submit(work, access is Access.APPEND, deadline)
         except StillWaiting:
@@ -237,9 +245,8 @@ class SQLite(Database):
                 return object()  # Unknown, so the worker tries a write, and reports that.
 
     def _version(self) -> Hashable:
-        return self._writer.connection().execute("PRAGMA data_version").fetchall()[
-            0
-        ], self._wake_count
+        [row] = self._writer.connection().execute("PRAGMA data_version").fetchall()
+        return row, self._wake_count
 
     def take_worker_lock(self, worker: int) -> WorkerLock:
         self._files.check()
