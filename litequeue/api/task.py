@@ -203,11 +203,12 @@ class Task(Generic[P, R]):
     def _submit(self, arguments: str, note: str | None, connection: object) -> Job[Any]:
         if in_child.is_importing:
             raise in_child.enqueue_refused()
-        db = self._shared.db
-        [job_id] = sending.submit(
-            self._shared.registry, db, [self._new_jobs([arguments], note)], connection
-        )
-        return Job(self._shared, db.location, job_id, self._options.unique_for is not None)
+        shared, options = self._shared, self._options
+        db, registry = shared.db, shared.registry
+        if options.plain and note is None and connection is None and not registry.around_send:
+            return Job(shared, db.location, deferred.inserts.submit_one(db, options, arguments))
+        [job_id] = sending.submit(registry, db, [self._new_jobs([arguments], note)], connection)
+        return Job(shared, db.location, job_id, options.unique_for is not None)
 
     def _check_spawn(self, location: str, many: bool) -> None:
         if self._shared.db.location != location:

@@ -13,6 +13,7 @@ from msgspec.structs import asdict
 
 from litequeue.model.jobs.options import Lane, NewJobs, Options
 from litequeue.model.jobs.transitions import Stage
+from litequeue.store.engine import counters
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.sql_text import InsertRows, SqlText, to_json
 from litequeue.store.engine.transaction import Access, Transaction
@@ -35,6 +36,8 @@ _ADD_LANE = SqlText(
     "VALUES ($namespace, $queue, $task, $keyed) ON CONFLICT DO NOTHING"
 )
 _ADD_PAYLOADS = InsertRows("litequeue_payloads", ["job", "arguments"])
+_COUNT_ONE = counters.ADD.render("qmark", 1).text
+_APPEND = Access.APPEND
 
 
 def submit(db: Database, enqueue: Enqueue, connection: object, new: Sequence[NewJobs]) -> list[int]:
@@ -46,6 +49,30 @@ def submit(db: Database, enqueue: Enqueue, connection: object, new: Sequence[New
     if connection is None:
         return db.write(lambda tx: enqueue(tx, new), Access.APPEND)
     return db.write_with(connection, lambda tx: enqueue(tx, new))
+
+
+def submit_one(db: Database, options: Options, arguments: str) -> int:
+    """`submit` for the commonest call, a single plain job, by a shorter way where there is one.
+
+    It writes the same row and counter. The general way's Python would take as long as the commit.
+    """
+    if not db.single_writer or len(arguments) > INLINE:
+        return submit(db, enqueue_plain, None, [NewJobs(options, [arguments])])[0]
+    return db.write(partial(_add_one, options, arguments), _APPEND)
+
+
+def _add_one(options: Options, arguments: str, tx: Transaction) -> int:
+    shared, cursor = columns(tx, options, False), tx.cursor
+    cursor.execute(_insert_one(*shared), (arguments, *shared.values()))
+    job_id: int = cursor.lastrowid
+    cursor.execute(_COUNT_ONE, (shared["lane"], shared["stage"], 1))
+    tx.wake_workers = True
+    return job_id
+
+
+@cache
+def _insert_one(*shared: str) -> str:
+    return _insert(False, ("arguments",), *shared).render("qmark", 1).text
 
 
 def make_lanes(db: Database, new: Sequence[NewJobs]) -> None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from litequeue import JobNotFound
+from litequeue.model.jobs.options import NewJobs
 from litequeue.store.engine.counters import Total
 from litequeue.store.jobs import job_rows
 from litequeue.store.jobs.enqueue import enqueue
@@ -49,12 +50,12 @@ def _liveness(original, reached):
 def _commit(original, reached):
     """`enqueue` returns for some jobs whose transaction was not committed."""
 
-    def submit(db, enqueue, connection, new):
-        if new[0].options.task != "doomed":
-            return original(db, enqueue, connection, new)
+    def submit_one(db, options, arguments):
+        if options.task != "doomed":
+            return original(db, options, arguments)
 
         def work(tx):
-            raise _Undo(enqueue(tx, new))
+            raise _Undo(*enqueue(tx, [NewJobs(options, [arguments])]))
 
         reached()
         try:
@@ -62,7 +63,7 @@ def _commit(original, reached):
         except _Undo as undone:
             return undone.args[0]
 
-    return submit
+    return submit_one
 
 
 def _counters(original, reached):
@@ -180,7 +181,7 @@ SABOTAGES = {
         "worker.dispatch.picker:secrets", _token, "only the current owner records an outcome"
     ),
     "recovery": Sabotage("store.workers:recover", _gives([]), "every job finishes"),
-    "commit": Sabotage("store.inserts:submit", _commit, "no accepted job is lost"),
+    "commit": Sabotage("store.inserts:submit_one", _commit, "no accepted job is lost"),
     "liveness": Sabotage(
         "worker.chores.liveness:Liveness.run",
         _liveness,

@@ -1,6 +1,5 @@
-"""Gathers a transaction's changes to the counters, to write them once at its end."""
+"""The counters of each lane's jobs. A transaction gathers its changes, and writes them once."""
 
-from collections import defaultdict
 from enum import IntEnum
 
 from litequeue.model.jobs.transitions import Stage
@@ -18,8 +17,10 @@ class Total(IntEnum):
     CANCELLED = 107
 
 
-# Plain integers: the sqlite3 module binds their subclasses several times more slowly.
-_TOTALS = {int(Stage[name]): int(Total[name]) for name in ("DEAD", "SUCCEEDED", "CANCELLED")}
+#: The total that a job adds to when it enters a stage.
+TOTAL_OF: dict[int | None, int] = {
+    Stage[name]: Total[name] for name in ("DEAD", "SUCCEEDED", "CANCELLED")
+}
 
 ADD = InsertRows(
     "litequeue_counters",
@@ -27,18 +28,3 @@ ADD = InsertRows(
     "ON CONFLICT (lane, counter, shard) DO UPDATE SET n = litequeue_counters.n + excluded.n",
     shard=SHARD,
 )
-
-
-class CounterChanges(defaultdict[tuple[int, int], int]):
-    """The change to each (lane, counter)."""
-
-    def enter(self, lane: int, counter: int, count: int = 1) -> None:
-        self[lane, int(counter)] += count
-        if counter in _TOTALS:
-            self[lane, _TOTALS[counter]] += count
-
-    def leave(self, lane: int, stage: int, count: int = 1) -> None:
-        self[lane, int(stage)] -= count
-
-    def rows(self) -> list[tuple[int, int, int]]:
-        return [(*key, change) for key, change in self.items() if change]

@@ -1,7 +1,7 @@
 """One open transaction, on our connection or a caller's. Every store function takes one."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum, auto
 from itertools import chain
 from typing import Any
@@ -12,7 +12,7 @@ from litequeue.store.engine import counters
 from litequeue.store.engine.sql_text import SqlText, Style
 
 _MOST_ROWS = 256
-_WAITING = (Stage.READY, Stage.SCHEDULED, Stage.BLOCKED)
+_WAITING = {Stage.READY, Stage.SCHEDULED, Stage.BLOCKED}
 
 
 class Access(Enum):
@@ -48,7 +48,8 @@ class Transaction:
         self.cursor, self.style, self.now = cursor, style, now
         self.known_lanes = lanes
         self.new_lanes: dict[Lane, int] = {}
-        self.counters = counters.CounterChanges(int)
+        #: The change to each (lane, counter).
+        self.counters: defaultdict[tuple[int, int], int] = defaultdict(int)
 
     def run(self, statement: SqlText, /, **values: Any) -> int:
         """Runs a statement, and returns how many rows it changed."""
@@ -70,8 +71,6 @@ class Transaction:
 
     def many(self, statement: SqlText, rows: Sequence[Sequence[Any]], /, **values: Any) -> int:
         """Runs a statement over `given` rows, and returns how many rows it changed."""
-        if len(rows) == 1:
-            return self._one_row(statement, rows[0], values).rowcount  # type: ignore[no-any-return]
         changed = start = 0
         while start < len(rows):
             start += self._chunk(statement, rows, start, values, exact=False)
@@ -82,8 +81,6 @@ class Transaction:
         self, statement: SqlText, rows: Sequence[Sequence[Any]], values: dict[str, Any]
     ) -> list[int]:
         """`many`, for the new rows' ids. Beside concurrent writers, it must return them."""
-        if len(rows) == 1 and not self.concurrent:
-            return [self._one_row(statement, rows[0], values).lastrowid]
         ids: list[int] = []
         while len(ids) < len(rows):
             # An application's batches tend to keep their size, and SQLite's statements are small.
@@ -95,13 +92,6 @@ class Transaction:
                 last = self.cursor.lastrowid
                 ids += range(last - count + 1, last + 1)
         return ids
-
-    def _one_row(self, statement: SqlText, row: Sequence[Any], values: dict[str, Any]) -> Any:
-        """Returns the cursor. A plain enqueue comes here twice, and `_chunk` would slow it."""
-        text, before, after = statement.render(self.style, 1)
-        get = values.__getitem__
-        self.cursor.execute(text, [*map(get, before), *row, *map(get, after)] if values else row)
-        return self.cursor
 
     def _chunk(
         self,
@@ -125,21 +115,24 @@ class Transaction:
         if self.shared:
             raise NeedsExclusive
 
-    def count(self, lane: int, old: int | None, new: int, jobs: int = 1) -> None:
-        """Notes that jobs went from one stage, or from nowhere, to a stage or out."""
-        if old is not None:
-            self.counters.leave(lane, old, jobs)
-        self.counters.enter(lane, new, jobs)
+    def count(self, lane: int, old: int | None, new: int | None, jobs: int = 1) -> None:
+        """Notes that jobs left one counter and entered another. None is no counter."""
+        self.count_all({lane: jobs}, old, new)
+
+    def count_all(self, jobs_by_lane: Mapping[int, int], old: int | None, new: int | None) -> None:
+        """`count`, for several lanes."""
+        changes = self.counters
+        for counter, sign in ((old, -1), (new, 1), (counters.TOTAL_OF.get(new), 1)):
+            if counter is not None:
+                counter = int(counter)  # The sqlite3 module binds an enum far more slowly.
+                for lane, jobs in jobs_by_lane.items():
+                    changes[lane, counter] += sign * jobs
         if new in _WAITING:
             self.wake_workers = True
 
-    def count_all(self, lanes: list[int], old: int, new: int) -> None:
-        """`count`, for one job per item."""
-        for lane, jobs in Counter(lanes).items():
-            self.count(lane, old, new, jobs)
-
     def flush(self) -> None:
         """Writes the counters. The database calls this last."""
-        if self.counters:
-            self.many(counters.ADD, self.counters.rows())
-            self.counters.clear()
+        if changes := self.counters:
+            rows = [(lane, counter, n) for (lane, counter), n in changes.items() if n]
+            self.many(counters.ADD, rows)
+            changes.clear()

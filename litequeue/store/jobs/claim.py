@@ -1,5 +1,6 @@
 """Reads the heads of the lanes, and grants jobs to a worker."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
@@ -205,7 +206,7 @@ def grant(tx: Transaction, worker: int, claims: Sequence[Claim]) -> None:
     ids = to_json([claim.id for claim in claims])
     if tx.run(_GRANT, ids=ids, worker=worker, token=claims[0].token, now=tx.now) != len(claims):
         raise RuntimeError("A job changed between its selection and its claim.")
-    tx.count_all([claim.lane_id for claim in claims], Stage.READY, Stage.RUNNING)
+    tx.count_all(Counter([claim.lane_id for claim in claims]), Stage.READY, Stage.RUNNING)
     if large := {claim.id: claim for claim in claims if claim.payload_size}:
         for job_id, arguments in tx.all(_PAYLOADS, ids=to_json(list(large))):
             large[job_id].arguments = arguments

@@ -171,7 +171,7 @@ def _replace(tx: Transaction, row: Row, job: NewJob, leader: int | None) -> int:
     columns["arguments"], columns["payload_size"] = inserts.inline(job.arguments)
     tx.run(_REWRITE, id=row.id, **_BLANK | columns)
     inserts.add_payloads(tx, [row.id], [job.arguments])
-    tx.counters.leave(row.lane, row.stage)
+    tx.count(row.lane, row.stage, None)
     tx.count(columns["lane"], None, columns["stage"])
     if moves:
         waits.leave_sequence(tx, row.id)

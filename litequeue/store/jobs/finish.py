@@ -1,5 +1,6 @@
 """The transition that records how attempts ended. It checks the claim token on every write."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import repeat
@@ -128,7 +129,7 @@ def _succeed(tx: Transaction, outcomes: Sequence[Outcome]) -> tuple[list[Outcome
         # This worker froze, and another took back some of its jobs. We cannot tell which, as that
         # is too rare to pay for RETURNING in every turn. The worker redoes these one by one.
         raise ClaimLost("Some of these jobs were given to another worker.")
-    tx.count_all([each.claim.lane_id for each in plain], Stage.RUNNING, stage)
+    tx.count_all(Counter([each.claim.lane_id for each in plain]), Stage.RUNNING, stage)
     others = outcomes if len(plain) < len(outcomes) else ()
     rest = [each for each in others if each.ending is not succeeded or each.error is not None]
     return plain, rest
@@ -181,7 +182,7 @@ def _transition(tx: Transaction, outcome: Outcome, cancel: bool, on_dead: str | 
     )
     tx.count(claim.lane_id, Stage.RUNNING, new.stage)
     if ending.spends_retry:
-        tx.counters.enter(claim.lane_id, Total.FAILED)
+        tx.count(claim.lane_id, None, Total.FAILED)
     if outcome.suspension and not new.stage.finished:
         suspend.set_aside(tx, claim, outcome.suspension)
     if outcome.failed_wait:

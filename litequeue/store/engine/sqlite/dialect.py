@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -108,7 +109,7 @@ class SQLite(Database):
             cached_statements=512,
         )
         # By default one damaged value would fail every query that meets it, and stop its lane.
-        connection.text_factory = lambda data: data.decode("utf-8", "backslashreplace")
+        connection.text_factory = methodcaller("decode", "utf-8", "backslashreplace")
         try:
             connection.executescript(
                 f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'};"
