@@ -38,9 +38,10 @@ class Refusals:
                 "Make the value and the hint agree on a type that can be stored: JSON's own, a "
                 "dataclass, enum, date, time, UUID, Decimal, Path, bytes, set or Pydantic model."
             )
+        hint = "give the function a return hint" if what == "result" else "give it a type hint"
         return InvalidArguments(
             f"{start} unchanged: {misfit}. Use JSON's own types (None, bool, int, finite float, "
-            "str, list, dict with str keys), or give it a type hint."
+            f"str, list, dict with str keys), or {hint}."
         )
 
     def unreadable(self, what: str, misfit: Misfit, way_out: str) -> InvalidArguments:

@@ -95,7 +95,7 @@ class CurrentJob(WorkflowCalls):
         """Calls `fn` and commits its result. A later attempt gets that result without the call.
 
         The result is typed by the return hint of `fn`, and raises `InvalidArguments` if it cannot
-        be stored. A name may be used once per attempt.
+        be stored. A name may be used once in a run of the handler.
         """
         step = self._begin_step(name, fn)
         if step and not step.is_new and step.load():

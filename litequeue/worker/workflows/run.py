@@ -73,7 +73,7 @@ class Run:
         with self._lock:
             if name in self._names:
                 raise InvalidValue(
-                    f"Step {name!r} was already used in this attempt. Give each step, spawn and "
+                    f"Step {name!r} was already used in this run. Give each step, spawn and "
                     "suspend its own name, with the loop's index if it is in a loop."
                 )
             self._names.add(name)
