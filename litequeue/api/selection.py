@@ -1,11 +1,6 @@
 """The jobs that match some filters, to count, group and act on together."""
 
-import base64
-import itertools
-import operator
-import zlib
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -14,7 +9,6 @@ import msgspec
 
 from litequeue.api.shared_state import SharedState
 from litequeue.model import checks
-from litequeue.model.errors import InvalidValue
 from litequeue.model.jobs import filters
 from litequeue.model.jobs.filters import Filter
 from litequeue.model.values import ErrorGroup, JobInfo, State
@@ -36,7 +30,6 @@ _ACTIONS = {
     "cancel": cancel.cancel_matches,
     "delete": delete.delete_matches,
 }
-_MOST_UNPACKED = 8 << 20
 
 
 def checked(shared: SharedState, call: str, given: Mapping[str, Any]) -> Filter:
@@ -157,19 +150,3 @@ def preview(selection: Selection, action: Action, only: Iterable[int] | None = N
 def carry_out(selection: Selection, action: Action, ids: Iterable[int]) -> int:
     """Acts on those of a preview's jobs that still match, and returns on how many."""
     return Selection(selection._shared, selection._wanted, sorted(set(ids)))._act(action)
-
-
-def pack(ids: list[int]) -> str:
-    """A preview's ids as text for a form, so that any process can carry it out."""
-    gaps = list(map(operator.sub, ids, [0, *ids]))
-    return base64.urlsafe_b64encode(zlib.compress(msgspec.msgpack.encode(gaps))).decode()
-
-
-def unpack(text: str) -> list[int]:
-    unzip = zlib.decompressobj()
-    with suppress(ValueError, zlib.error, msgspec.DecodeError):
-        packed = unzip.decompress(base64.urlsafe_b64decode(text), _MOST_UNPACKED)
-        ids = list(itertools.accumulate(msgspec.msgpack.decode(packed, type=list[int])))
-        if unzip.eof and (not ids or 0 < min(ids) <= max(ids) <= checks.INT64):
-            return ids
-    raise InvalidValue("The list of counted jobs is damaged or too long. Count them again.")

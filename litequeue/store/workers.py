@@ -23,7 +23,7 @@ _BEAT = Statement(
     tail="ON CONFLICT (id) DO UPDATE "
     "SET beat = litequeue_workers.beat + 1, profile = excluded.profile",
 )
-_STIR = Statement(update(workers).where(workers.c.id == p.id).values(beat=workers.c.beat + 1))
+_SHOW_LIFE = Statement(update(workers).where(workers.c.id == p.id).values(beat=workers.c.beat + 1))
 _LEAVE = Statement(delete(workers).where(among(workers.c.id)))
 _IDS = Statement(select(workers.c.id))
 _PROFILE = Statement(select(workers.c.profile).where(workers.c.id == p.id))
@@ -123,9 +123,9 @@ def beat(
     tx.run(_BEAT, id=worker, profile=to_json(profile), stall_timeout=stall_timeout)
 
 
-def stir(tx: Transaction, worker: int) -> None:
+def show_life(tx: Transaction, worker: int) -> None:
     """Shows only that a worker is not frozen."""
-    tx.run(_STIR, id=worker)
+    tx.run(_SHOW_LIFE, id=worker)
 
 
 def leave(tx: Transaction, worker: int) -> None:

@@ -167,10 +167,8 @@ def test_a_preview_says_how_many_other_jobs_would_be_cancelled(lq, echo, action)
     plan = selection.preview(chosen, action)
     assert (plan.ids, plan.also_cancelled) == ([first.id, second.id], 2)
     late = echo.enqueue("chosen")
-    assert selection.carry_out(chosen, action, selection.unpack(selection.pack(plan.ids))) == 2
+    assert selection.carry_out(chosen, action, plan.ids) == 2
     assert states(other, last, bystander, late) == ["cancelled", "cancelled", "ready", "ready"]
-    with refused(ValueError, "damaged"):
-        selection.unpack(selection.pack(plan.ids)[:-8])
 
 
 @pytest.mark.parametrize("filters", [{}, {"key": "k"}, {"sequence": "s"}, {"search": "x"}])

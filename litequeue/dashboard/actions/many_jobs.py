@@ -6,9 +6,10 @@ from litequeue.api.queue import Queue
 from litequeue.api.reports.lookups import queues_in
 from litequeue.api.reports.parsing import parse_instant
 from litequeue.api.reports.wording import PAST_TENSE
-from litequeue.api.selection import Action, carry_out, narrowed, pack, preview, unpack
+from litequeue.api.selection import Action, carry_out, narrowed, preview
 from litequeue.dashboard import filters
 from litequeue.dashboard.actions import Question, and_cancelled
+from litequeue.dashboard.actions.counted_ids import pack, unpack
 from litequeue.dashboard.request import PageRequest, whole_number
 from litequeue.model import checks, clock
 from litequeue.model.errors import InvalidValue

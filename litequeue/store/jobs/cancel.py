@@ -10,7 +10,7 @@ from litequeue.store.jobs import bulk, gates, job_rows, unique
 from litequeue.store.jobs.job_rows import Row
 from litequeue.store.reads.search import Search
 from litequeue.store.schema.tables import jobs
-from litequeue.store.workflows import family, rounds
+from litequeue.store.workflows import action_order, family
 
 _STOPPED = (jobs.c.stage + 0 == Stage.CANCELLED) | (jobs.c.cancel_requested == 1)
 _COUNT_STOPPED = Statement(select(func.count()).where(among(jobs.c.id), _STOPPED))
@@ -38,7 +38,7 @@ def cancel_key(db: Database, namespace: str, key: str) -> bool:
 
 def cancel_matches(db: Database, search: Search, ids: list[int]) -> int:
     """Newest first, so that none is set free, or cancelled uncounted, by the one ahead of it."""
-    first, *later = rounds.workflows_first(db, ids)
+    first, *later = action_order.workflows_first(db, ids)
     # A worker may cancel these with their parents before we come to them, and they still count.
     needed = [job for each in later for job in search.matching(each)]
     cancelled = bulk.act_on_matches(db, search, first, _cancel_chunk, newest_first=True)

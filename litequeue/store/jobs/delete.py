@@ -18,7 +18,7 @@ from litequeue.store.jobs.job_rows import COSTED_ROW, Row
 from litequeue.store.reads.search import Search
 from litequeue.store.reads.state_parts import BLOCKED_PART, PARTS
 from litequeue.store.schema.tables import jobs, waits
-from litequeue.store.workflows import family, rounds
+from litequeue.store.workflows import action_order, family
 
 _BLOCKED_IDS = Statement(select(jobs.c.id).where(BLOCKED_PART.test, jobs.c.id <= p.newest))
 _STILL_BLOCKED = Statement(
@@ -68,7 +68,7 @@ def delete_matches(db: Database, search: Search, ids: list[int]) -> int:
 
     total = sum(
         bulk.act_on_matches(db, search, each, remove_chunk, newest_first=True)
-        for each in rounds.workflows_first(db, ids)
+        for each in action_order.workflows_first(db, ids)
     )
     _finish(db)
     return total
@@ -114,7 +114,7 @@ def _purge_blocked(db: Database, scope: Scope, newest: int) -> int:
         del ids[len(ids) - done :]
         return bool(ids)
 
-    for ids in rounds.workflows_first(db, blocked):
+    for ids in action_order.workflows_first(db, blocked):
         if ids:
             chunks.write_all(write_chunk)
     return total

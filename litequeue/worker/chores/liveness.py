@@ -97,7 +97,7 @@ class Liveness:
             if ended and self._db.has_returned(tx, pulse.worker):
                 return []
             # We do not beat until all the jobs are back, and there may be thousands.
-            workers.stir(tx, self._own_id)
+            workers.show_life(tx, self._own_id)
             return workers.recover(tx, pulse, reason, only, frozen=not ended)
 
         def recover(only: int | None = None) -> int:
@@ -112,5 +112,7 @@ class Liveness:
                 try:
                     recover(job_id)
                 except UnusableDatabase:
-                    self._db.write(lambda tx: workers.stir(tx, self._own_id), patience=patience)
+                    self._db.write(
+                        lambda tx: workers.show_life(tx, self._own_id), patience=patience
+                    )
             recover()  # Whatever is left, to raise its error.

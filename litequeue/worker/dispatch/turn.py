@@ -100,7 +100,7 @@ def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
     last, version, awake = given.view, tx.read_version(), clock.awake()
     if given.heartbeat.overdue:
         # Or a worker whose turns win the write lock, and whose beats lose it, would look frozen.
-        workers.stir(tx, given.worker)
+        workers.show_life(tx, given.worker)
     if (stale_gates := last.stale_gates_after) is not None:
         stale_gates = gates.nudge_next(tx, stale_gates)
     recorded, events = given.outbox.write(tx)

@@ -33,15 +33,15 @@ _NEWER_JOBS = Statement(union_all(_CHILDREN, _GATHERED))
 
 
 def workflows_first(db: Database, ids: list[int]) -> list[list[int]]:
-    """Splits rising ids into one or more rounds, each workflow before the jobs that it needs."""
-    round_of: dict[int, int] = defaultdict(int)
+    """Splits rising ids into one or more passes, each workflow before the jobs that it needs."""
+    pass_of: dict[int, int] = defaultdict(int)
     for start in range(0, len(ids), _PAGE):
         for workflow, job in sorted(db.read(partial(_needed, ids[start : start + _PAGE]))):
-            round_of[job] = max(round_of[job], round_of[workflow] + 1)
-    rounds: list[list[int]] = [[] for _ in range(max(round_of.values(), default=0) + 1)]
+            pass_of[job] = max(pass_of[job], pass_of[workflow] + 1)
+    passes: list[list[int]] = [[] for _ in range(max(pass_of.values(), default=0) + 1)]
     for job in ids:
-        rounds[round_of.get(job, 0)].append(job)
-    return rounds
+        passes[pass_of.get(job, 0)].append(job)
+    return passes
 
 
 def _needed(ids: list[int], tx: Transaction) -> list[tuple[int, int]]:
