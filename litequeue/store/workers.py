@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import msgspec
 from sqlalchemy import delete, insert, select, update
@@ -17,6 +18,9 @@ from litequeue.store.jobs.claim import claim_columns
 from litequeue.store.jobs.finish import Recorded, finish
 from litequeue.store.lanes import NAMES
 from litequeue.store.schema.tables import HELD, jobs, lanes, workers
+
+#: A worker's runners, each named after the option that gives its number of slots.
+RunnerName = Literal["threads", "processes", "coroutines"]
 
 _BEAT = Statement(
     insert(workers).values(id=p.id, stall_timeout=p.stall_timeout, profile=p.profile),
@@ -83,6 +87,11 @@ class Profile:
     fair: bool = False
     #: The namespace and name of each that its code declares. The first release does not say.
     schedules: frozenset[tuple[str, str]] | None = None
+    #: The slots of its other runners, and the tasks that go to each. All the rest take `threads`.
+    processes: int = 0
+    coroutines: int = 0
+    process_tasks: frozenset[str] = frozenset()
+    coroutine_tasks: frozenset[str] = frozenset()
 
     @staticmethod
     def from_json(text: str) -> "Profile":
@@ -99,6 +108,16 @@ class Profile:
 
     def serves(self, lane: Lane) -> bool:
         return lane.task in self.tasks and self.watches(lane)
+
+    def runner_of(self, task: str) -> RunnerName:
+        if task in self.process_tasks:
+            return "processes"
+        return "coroutines" if task in self.coroutine_tasks else "threads"
+
+    def slots(self, runner: RunnerName) -> int:
+        if runner == "processes":
+            return self.processes
+        return self.coroutines if runner == "coroutines" else self.threads
 
     def fires(self, schedule: tuple[str, str], task: str, declared: bool) -> bool:
         if declared and self.schedules is not None:

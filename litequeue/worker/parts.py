@@ -63,6 +63,7 @@ class WorkerParts:
         )
         self.in_flight = InFlight(db, self._runners, self._outbox, self.control)
         self._overdue = Overdue(db, self.in_flight)
+        processes, coroutines = self._runners.processes, self._runners.coroutines
         profile = Profile(
             socket.gethostname(),
             os.getpid(),
@@ -71,6 +72,8 @@ class WorkerParts:
             registry.namespace,
             setup.queues,
             fair=setup.fair,
+            processes=processes.slots if processes else 0,
+            coroutines=coroutines.slots if coroutines else 0,
         )
         self._heartbeat = Heartbeat(
             db,

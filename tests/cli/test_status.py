@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shlex
@@ -10,7 +11,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from freezegun import freeze_time
 
-from litequeue import Backoff, LiteQueue
+from litequeue import Backoff, LiteQueue, current_job
+from litequeue.worker import test_signals
 from tests.cli.terminal import (
     LITEQUEUE,
     TERMINAL,
@@ -22,7 +24,7 @@ from tests.cli.terminal import (
     task_of,
 )
 from tests.cold import WINDOWS, Process
-from tests.support import until
+from tests.support import WAIT, until
 
 
 def follow(text, command, database):
@@ -162,6 +164,67 @@ def test_an_idle_worker_without_the_task_does_not_hide_that_threads_are_busy(mak
         until(lambda: first.info().state == "running")
         assert "1 job waiting for a free thread" in ok("status", database)
         assert "Every thread is busy" in ok("show", database, second.id)
+    finally:
+        release.set()
+
+
+def sleep_until_stopped():
+    current_job().sleep(60)
+
+
+async def asleep_until_stopped():
+    await asyncio.sleep(60)
+
+
+@pytest.mark.parametrize(
+    ("function", "option", "slot"),
+    [
+        (sleep_until_stopped, "processes", "child process"),
+        (asleep_until_stopped, "coroutines", "coroutine slot"),
+    ],
+)
+def test_it_names_the_slots_that_are_full(lq, database, function, option, slot):
+    hold = lq.task(function, name="hold", process=option == "processes")
+    first, second = hold.enqueue(), hold.enqueue()
+    lq.start(threads=4, **{option: 1})
+    try:
+        until(lambda: first.info().state == "running")
+        assert f"1 job waiting for a free {slot}" in ok("status", database)
+        said = " ".join(ok("show", database, second.id).split())
+        assert f"Every {slot} is busy. Look for stuck jobs, or add {option} or workers." in said
+    finally:
+        lq.stop(interrupt=True)
+
+
+def test_running_coroutines_do_not_count_as_busy_threads(lq, database):
+    held = lq.task(asleep_until_stopped, name="hold").enqueue()
+    plain = task_of(lq, "plain")
+    lq.start(threads=1, coroutines=5)
+    until(lambda: held.info().state == "running")
+    paused, resume = threading.Event(), threading.Event()
+    try:
+        with test_signals.round_ended.connected(lambda loop: (paused.set(), resume.wait(WAIT))):
+            assert paused.wait(WAIT)
+            assert "starts when a worker gets to it" in ok("show", database, plain.enqueue().id)
+    finally:
+        resume.set()
+        lq.stop(interrupt=True)
+
+
+def test_a_stopping_workers_free_threads_explain_nothing_away(make_lq, database):
+    leaving, staying, release = make_lq(), make_lq(), threading.Event()
+    hold = leaving.task(lambda: release.wait(60), name="hold")
+    staying.task(lambda: release.wait(60), name="hold")
+    first = hold.enqueue()
+    leaving.start(threads=4)
+    try:
+        until(lambda: first.info().state == "running")
+        assert not leaving.stop(timeout=0)
+        second, third = hold.enqueue(), hold.enqueue()
+        until(lambda: "that has this task is stopping" in ok("show", database, third.id))
+        staying.start(threads=1)
+        until(lambda: second.info().state == "running")
+        assert "Every thread is busy" in ok("show", database, third.id)
     finally:
         release.set()
 

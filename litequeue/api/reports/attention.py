@@ -1,6 +1,6 @@
 """Everything that needs attention, as plain values. `status` and the dashboard both show these."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 
 from litequeue.api.crontab_runs import job_title, label_of, runner_arguments
 from litequeue.api.lite_queue import LiteQueue
-from litequeue.api.reports.explanations import ABANDONED, BUSY, explain_wait
+from litequeue.api.reports.explanations import ABANDONED, explain_wait
 from litequeue.api.reports.lookups import job_infos, schedules_in
 from litequeue.api.reports.overview import Cause, Holdup, Overview
 from litequeue.api.reports.wording import headline
@@ -127,8 +127,12 @@ class _Finder:
                 namespace=first.namespace,
                 queue=first.queue,
             )
-        if busy := sum(self._overview.busy.values()):
-            yield Notice("busy", "info", f"{count(busy, 'job')} waiting for a free thread", (BUSY,))
+        waiting = Counter[tuple[str, str]]()
+        for busy in self._overview.busy.values():
+            waiting[busy.slot, busy.message] += busy.ready
+        for (slot, message), ready in waiting.most_common():
+            heading = f"{count(ready, 'job')} waiting for a free {slot}"
+            yield Notice("busy", "info", heading, (message,))
 
     def dead_and_scheduled_jobs(self) -> Iterator[Notice]:
         found = self._db.read(lambda tx: backlog.read(tx, self._scope))

@@ -14,7 +14,6 @@ from litequeue.model.text import some
 from litequeue.model.values import JobInfo, State, Wait
 from litequeue.store.reads import listing, waiting
 
-BUSY = "Every thread is busy. Look for stuck jobs, or add threads or workers."
 NEXT_IN_LINE = "It is due, and starts when a worker gets to it."
 ABANDONED = "The next worker to start takes over at once."
 
@@ -81,9 +80,8 @@ def _ready(job: JobInfo, overview: Overview) -> Explanation:
             if holdup.cause == "limit" and job.waiting_for:
                 return Explanation(_in_words(job.waiting_for, job, (), job.due_at))
             return Explanation(holdup.message)
-    if lane in overview.busy:
-        return Explanation(BUSY)
-    return Explanation(NEXT_IN_LINE)
+    busy = overview.busy.get(lane)
+    return Explanation(busy.message if busy else NEXT_IN_LINE)
 
 
 def _running(job: JobInfo, overview: Overview) -> Explanation | None:

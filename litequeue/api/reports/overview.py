@@ -13,8 +13,10 @@ from litequeue.model.values import Stats, WorkerInfo
 from litequeue.store import lanes
 from litequeue.store.reads import live_workers, stats
 from litequeue.store.reads.live_workers import LiveWorker
+from litequeue.store.workers import RunnerName
 
 Cause = Literal["paused", "no_worker", "unknown_task", "limit", "worker_fault"]
+_SLOT_NAMES = {"threads": "thread", "processes": "child process", "coroutines": "coroutine slot"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,25 @@ class Holdup:
     ready: int
     cause: Cause
     message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Busy:
+    """Ready jobs that wait only because every slot that could run them is taken."""
+
+    ready: int
+    #: Several if one worker gives an async task `coroutines`, and another gives it `threads`.
+    runners: tuple[RunnerName, ...]
+
+    @property
+    def slot(self) -> str:
+        """What to say after "a free"."""
+        return " or ".join(_SLOT_NAMES[runner] for runner in self.runners)
+
+    @property
+    def message(self) -> str:
+        more = ", ".join(self.runners)
+        return f"Every {self.slot} is busy. Look for stuck jobs, or add {more} or workers."
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +84,8 @@ class Overview:
     bad_crontabs: tuple[str, ...]
     #: Over all queues and namespaces.
     by_task: dict[str, Stats]
-    #: The ready jobs that have no holdup, and wait only because every thread is taken.
-    busy: dict[Lane, int]
+    #: Only lanes that have no holdup.
+    busy: dict[Lane, Busy]
 
     @property
     def tasks(self) -> tuple[str, ...]:
@@ -101,8 +122,8 @@ def read_overview(lq: LiteQueue, namespace: str | None = None) -> Overview:
     for lane, count in ready.items():
         if why := _why(lane, (lane.namespace, lane.queue) in paused, live):
             holdups.append(Holdup(lane.namespace, lane.queue, lane.task, count, *why))
-        elif all(_is_full(each) for each in live if each.profile.serves(lane)):
-            busy[lane] = count
+        elif runners := _full_runners(lane, live):
+            busy[lane] = Busy(count, runners)
     return Overview(
         stats.combine(by_lane.values()),
         tuple(QueueOverview(*n, n in paused, stats.combine(by_queue[n])) for n in names),
@@ -115,8 +136,16 @@ def read_overview(lq: LiteQueue, namespace: str | None = None) -> Overview:
     )
 
 
-def _is_full(worker: LiveWorker) -> bool:
-    return len(worker.job_ids) >= worker.profile.threads
+def _full_runners(lane: Lane, live: list[LiveWorker]) -> tuple[RunnerName, ...]:
+    """The runners that a lane's jobs go to, or none if any worker could start one."""
+    claiming = [
+        each
+        for each in live
+        if each.profile.serves(lane) and not (each.frozen or each.profile.report.stopping)
+    ]
+    if any(each.has_slot_for(lane.task) for each in claiming):
+        return ()
+    return tuple(sorted({each.profile.runner_of(lane.task) for each in claiming}))
 
 
 def _fault(worker: LiveWorker) -> WorkerFault | None:
@@ -149,7 +178,10 @@ def _why(lane: Lane, paused: bool, live: list[LiveWorker]) -> tuple[Cause, str] 
     serving = [each for each in live if each.profile.serves(lane)]
     if not serving:
         return "unknown_task", "No worker has this task. If it was renamed, add it to aliases=."
-    if all(each.frozen or each.profile.report.problem for each in serving):
+    staying = [each for each in serving if not each.profile.report.stopping]
+    if not staying:
+        return "no_worker", "Every worker that has this task is stopping. Start another."
+    if all(each.frozen or each.profile.report.problem for each in staying):
         return "worker_fault", "Every worker that has this task is frozen or failing."
     if any(lane.task in each.profile.limited for each in serving):
         return "limit", "The task has a concurrency or rate limit, so its jobs take turns."

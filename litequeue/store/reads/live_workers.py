@@ -1,6 +1,6 @@
 """The workers that are alive, with the jobs that they hold and whether they are frozen."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from sqlalchemy import select
@@ -11,11 +11,12 @@ from litequeue.store.engine.database import Database
 from litequeue.store.engine.sql import Statement
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import claim, due
-from litequeue.store.schema.tables import HELD, jobs, workers
-from litequeue.store.workers import Profile
+from litequeue.store.schema.tables import HELD, jobs, lanes, workers
+from litequeue.store.workers import Profile, RunnerName
 
 _WORKERS = Statement(select(workers.c.id, workers.c.stall_timeout, workers.c.profile))
-_HELD = Statement(select(jobs.c.holder, jobs.c.id, jobs.c.started_at).where(HELD))
+_TASK = select(lanes.c.task).where(lanes.c.id == jobs.c.lane).scalar_subquery()
+_HELD = Statement(select(jobs.c.holder, jobs.c.id, jobs.c.started_at, _TASK).where(HELD))
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,12 @@ class LiveWorker:
     profile: Profile
     job_ids: tuple[int, ...]
     frozen: bool
+    #: How many of its jobs each of its runners has.
+    load: Counter[RunnerName]
+
+    def has_slot_for(self, task: str) -> bool:
+        runner = self.profile.runner_of(task)
+        return self.load[runner] < self.profile.slots(runner)
 
     def info(self) -> WorkerInfo:
         profile = self.profile
@@ -51,15 +58,17 @@ def live(db: Database, namespace: str | None, patience: float | None = None) -> 
 
 def _registered(tx: Transaction) -> dict[int, LiveWorker]:
     held: dict[int, dict[int, int]] = defaultdict(dict)
-    for worker, job_id, started_at in tx.all(_HELD):
+    tasks: dict[int, list[str]] = defaultdict(list)
+    for worker, job_id, started_at, task in tx.all(_HELD):
         held[worker][job_id] = started_at or 0
+        tasks[worker].append(task)
     found = {}
     for worker, stall_timeout, text in tx.all(_WORKERS):
         profile = Profile.from_json(text)
         frozen = bool(profile.taken_away) or _is_overdue(tx, profile, held[worker], stall_timeout)
-        found[worker] = LiveWorker(
-            profile, tuple(sorted(held[worker] or profile.taken_away)), frozen
-        )
+        job_ids = tuple(sorted(held[worker] or profile.taken_away))
+        load = Counter(map(profile.runner_of, tasks[worker]))
+        found[worker] = LiveWorker(profile, job_ids, frozen, load)
     return found
 
 

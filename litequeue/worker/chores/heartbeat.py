@@ -12,6 +12,7 @@ from litequeue.worker.dispatch.in_flight import InFlight
 from litequeue.worker.dispatch.outbox import Outbox
 from litequeue.worker.failures import Failures
 from litequeue.worker.registry import Registry
+from litequeue.worker.running.runner import Runner
 
 #: `Liveness` starts counting after a third of `stall_timeout`, so a beat may be a fifth of it late.
 BEATS_PER_STALL_TIMEOUT = 8
@@ -53,6 +54,21 @@ class Heartbeat:
         declared = len(registry.schedules) != len(profile.schedules or ())
         return declared or len(registry.handlers) != len(profile.tasks)
 
+    def _with_new_tasks(self, profile: Profile) -> Profile:
+        handlers, runners = self._registry.handlers.copy(), self._in_flight.runners
+
+        def tasks_of(runner: Runner | None) -> frozenset[str]:
+            return frozenset(name for name, each in handlers.items() if runners.of(each) is runner)
+
+        return replace(
+            profile,
+            tasks=frozenset(handlers),
+            limited=frozenset(name for name, each in handlers.items() if each.limits),
+            schedules=frozenset(self._registry.schedules.copy()),
+            process_tasks=tasks_of(runners.processes),
+            coroutine_tasks=tasks_of(runners.coroutines),
+        )
+
     def _report(self) -> Report:
         stuck = [each.claim.id for runner in self._in_flight.runners.all for each in runner.stuck]
         stopping = self._reported.stopping or self._in_flight.holds_up_a_stop
@@ -80,14 +96,7 @@ class Heartbeat:
     def run(self) -> None:
         profile, report = self.profile, self._report()
         if self._has_new_tasks():
-            handlers = self._registry.handlers.copy()
-            limited = frozenset(name for name, handler in handlers.items() if handler.limits)
-            profile = replace(
-                profile,
-                tasks=frozenset(handlers),
-                limited=limited,
-                schedules=frozenset(self._registry.schedules.copy()),
-            )
+            profile = self._with_new_tasks(profile)
         self._db.write(
             lambda tx: workers.beat(tx, self.worker, profile, self._stall_timeout, report),
             Access.SHARED,
