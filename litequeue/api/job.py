@@ -162,7 +162,7 @@ class Job(JobHandle, Generic[R]):
         """`send`, without blocking the event loop. It also takes an async `connection`."""
         send = self._sender(name, value, connection)
         if connection is None:
-            await in_thread(send, None)
+            await self._shared.off_the_loop(partial(send, None))
         elif (asynchronous := deferred.borrowed.asynchronous(connection)) is not None:
             await asynchronous.run_sync(send)
         else:

@@ -1,7 +1,7 @@
 """What a `LiteQueue` shares with the tasks, jobs and queues that it hands out."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from litequeue.api.job import Job
 from litequeue.model import checks
@@ -13,6 +13,8 @@ from litequeue.worker.registry import Registry
 
 if TYPE_CHECKING:
     from litequeue.store.engine.database import Database
+
+T = TypeVar("T")
 
 
 class SharedState:
@@ -33,9 +35,9 @@ class SharedState:
             db = self.open_db = self.connect_later()
         return db
 
-    async def off_the_loop(self, enqueue: Callable[[], Job[Any]]) -> Job[Any]:
+    async def off_the_loop(self, write: Callable[[], T]) -> T:
         """A framework may know a better thread than any, such as the one with its transaction."""
-        return await in_thread(enqueue)
+        return await in_thread(write)
 
     def job_handle(self, job_id: int) -> Job[Any]:
         return Job(self, self.db.location, job_id)

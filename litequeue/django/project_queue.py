@@ -4,7 +4,7 @@ import importlib
 import sys
 import threading
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.apps import apps
@@ -12,7 +12,6 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 
-from litequeue.api.job import Job
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.shared_state import SharedState
 from litequeue.django import attempts, location, process_kind, testing
@@ -25,6 +24,8 @@ from litequeue.system.forks import on_fork
 from litequeue.worker.registry import Registry
 from litequeue.worker.running.processes import framework
 from litequeue.worker.worker import Slots, Worker
+
+T = TypeVar("T")
 
 
 class ProjectState(SharedState):
@@ -90,8 +91,8 @@ class ProjectState(SharedState):
         db.open_transaction = None if self.alias is None else self._open_transaction
         self.open_db = self.real = db
 
-    async def off_the_loop(self, enqueue: Callable[[], Job[Any]]) -> Job[Any]:
-        return await sync_to_async(enqueue)()  # Where the ORM's async calls go too.
+    async def off_the_loop(self, write: Callable[[], T]) -> T:
+        return await sync_to_async(write)()  # Where the ORM's async calls go too.
 
     def _open_transaction(self) -> object:
         connection = connections[self.alias or ""]

@@ -18,15 +18,11 @@ from litequeue.django.attempts import claimed_job
 from litequeue.django.project_queue import lq
 from litequeue.django.tasks import results
 from litequeue.django.tasks.framework import base, signals, task_backends
-from litequeue.model import text
 from litequeue.model.codec.calls import Codec
 from litequeue.model.codec.signature import signature_of
 from litequeue.model.errors import Interrupted
-from litequeue.model.jobs.signals import Abort, Snooze
 from litequeue.model.values import JobInfo
 from litequeue.worker.running.channel import current_channel
-from litequeue.worker.running.current import current_job
-from litequeue.worker.running.outcomes import signal_in
 
 # Not a workflow's wait, or Ctrl-C.
 _FAILURES = (Exception, Interrupted, SystemExit, asyncio.CancelledError)
@@ -116,6 +112,7 @@ class _Attempt:
         with _declaring:  # A worker can claim the job a moment before `declare` has returned.
             self._declared = _declared[name]
         self._result = results.result_of(self._declared.theirs, claimed_job.get())
+        self._channel = current_channel.get()
 
     def _send(self, signal: Any) -> None:
         # Robust, so that a receiver's error never makes a job that has done its work run again.
@@ -130,7 +127,7 @@ class _Attempt:
         return task.func(*context, *args, **kwargs)
 
     def checked(self, value: object) -> Any:
-        if _timed_out():
+        if self._channel and self._channel.timed_out:
             raise TimeoutError("The attempt ran past its timeout.")
         return None if value is None else results.as_json(value)
 
@@ -138,30 +135,13 @@ class _Attempt:
         self._finish(results.Status.SUCCESSFUL, _return_value=value)
 
     def fail(self, error: BaseException) -> None:
-        if _is_final(error):
-            info = text.describe(error)
-            if _timed_out():
-                info = replace(info, type="TimeoutError", module=None)
+        if self._channel and (info := self._channel.fatal_error(error)):
             self._result.errors.append(results.task_error(info))
             self._finish(results.Status.FAILED)
 
     def _finish(self, status: object, **fields: object) -> None:
         results.update(self._result, status=status, finished_at=timezone.now(), **fields)
         self._send(signals.task_finished)
-
-
-def _timed_out() -> bool:
-    channel = current_channel.get()
-    return channel is not None and channel.timed_out
-
-
-def _is_final(error: BaseException) -> bool:
-    """Whether the job is now dead, and will not run again."""
-    job, cause = current_job(), signal_in(error)
-    if isinstance(cause, Abort):
-        return True
-    goes_on = (job.interrupted or isinstance(cause, Snooze)) and not _timed_out()
-    return job.is_last_attempt and not goes_on
 
 
 class _Codec(Codec):

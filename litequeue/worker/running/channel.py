@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
-from litequeue.model.values import Progress
+from litequeue.model.values import ErrorInfo, Progress
 from litequeue.system.forks import on_fork
 
 if TYPE_CHECKING:  # Importing litequeue loads no other library.
@@ -51,6 +51,9 @@ class Channel(Protocol):
     @property
     def on_event_loop(self) -> bool:
         """Whether the caller is on the event loop that the worker's async handlers share."""
+
+    def fatal_error(self, error: BaseException) -> ErrorInfo | None:
+        """What the job would be dead of if its handler raised this now, or None."""
 
     def sleep(self, seconds: float) -> None:
         """Returns early if the attempt is interrupted."""

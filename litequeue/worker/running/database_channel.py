@@ -10,7 +10,7 @@ from msgspec import Struct
 from litequeue.model import text
 from litequeue.model.jobs.log_tail import LINE_LENGTH, Line
 from litequeue.model.jobs.transitions import Claim, claim_lost
-from litequeue.model.values import Progress
+from litequeue.model.values import ErrorInfo, Progress
 from litequeue.store.engine.database import Database
 from litequeue.store.jobs import finish
 from litequeue.worker.registry import Handler, Registry
@@ -72,6 +72,9 @@ class DatabaseChannel(Struct):
     @property
     def on_event_loop(self) -> bool:
         return self._shared.event_loop.is_current
+
+    def fatal_error(self, error: BaseException) -> ErrorInfo | None:
+        return outcomes.fatal_error(self._attempt, error, self._shared.db.now())
 
     def sleep(self, seconds: float) -> None:
         handler = self._attempt.handler

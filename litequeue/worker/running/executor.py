@@ -89,6 +89,8 @@ class Executor:
         if by_signal:
             attempt.signal("stop")
         try:
+            if attempt.run:
+                outcomes.waits_despite(attempt, error)  # For its warning.
             outcome = outcomes.of_error(attempt, error, self.now())
             # A command's failure has no traceback of its own.
             plain = self._registry.only_runs_commands

@@ -13,7 +13,7 @@ from litequeue.model.errors import JobFailed, Suspended, WaitTimeout
 from litequeue.model.jobs.backoff import Backoff, BackoffRule
 from litequeue.model.jobs.signals import Abort, Snooze
 from litequeue.model.jobs.suspension import Suspension
-from litequeue.model.jobs.transitions import Ending, Outcome
+from litequeue.model.jobs.transitions import Ending, Outcome, Stage, decide
 from litequeue.model.values import ErrorInfo
 from litequeue.worker.reporting.log import log
 from litequeue.worker.running.attempt import LiveAttempt
@@ -51,9 +51,10 @@ def encode_result(attempt: LiveAttempt, value: object) -> tuple[str | None, Erro
         return None, ErrorInfo("ResultNotStored", text.describe(error).message)
 
 
-def of_error(attempt: LiveAttempt, error: BaseException, now: int) -> Outcome:
+def of_error(
+    attempt: LiveAttempt, error: BaseException, now: int, backoff: BackoffRule | None = None
+) -> Outcome:
     if attempt.run is not None and attempt.run.end is not None:
-        waits_despite(attempt, error)
         return _of_stop(attempt, attempt.run.end, now)
     error = signal_in(error)
     if isinstance(error, NeedsNewerCode):
@@ -67,7 +68,7 @@ def of_error(attempt: LiveAttempt, error: BaseException, now: int) -> Outcome:
         # Any later run would get the same answer, so only a retry by hand can help.
         return msgspec.structs.replace(_ended(attempt, Ending.FAILED, info, now), failed_wait=key)
     if attempt.timed_out:
-        return of_timeout(attempt, info.traceback, now)
+        return of_timeout(attempt, info.traceback, now, backoff)
     if attempt.interrupted:
         # Whatever it raised: a handler that is cut short often fails in its own words.
         # A coroutine's CancelledError has none.
@@ -75,7 +76,15 @@ def of_error(attempt: LiveAttempt, error: BaseException, now: int) -> Outcome:
         return _ended(attempt, Ending.INTERRUPTED, info, now)
     if not _is_retried(attempt, error):
         return _ended(attempt, Ending.FAILED, info, now)
-    return of_failure(attempt, info, now)
+    return of_failure(attempt, info, now, backoff)
+
+
+def fatal_error(attempt: LiveAttempt, error: BaseException, now: int) -> ErrorInfo | None:
+    """What the job would be dead of if its handler raised this now. None if it would not die."""
+    # The delay does not matter here, and the task's `backoff` is called only once for a failure.
+    outcome = of_error(attempt, error, now, Backoff())
+    dead = decide(outcome, attempt.reason == "cancel", now).stage is Stage.DEAD
+    return outcome.error if dead else None
 
 
 def _of_stop(attempt: LiveAttempt, end: Suspension | Abort, now: int) -> Outcome:
@@ -140,16 +149,15 @@ def signal_in(error: BaseException) -> BaseException:
 def of_timeout(
     attempt: LiveAttempt, where: str, now: int, backoff: BackoffRule | None = None
 ) -> Outcome:
-    """`backoff` stands in for the task's own."""
     message = f"The attempt ran past its timeout of {attempt.timeout / clock.SECOND:g} s."
-    delay = _retry_delay(attempt, backoff or attempt.handler.backoff)
+    delay = _retry_delay(attempt, backoff)
     return _ended(attempt, Ending.TIMED_OUT, ErrorInfo("TimeoutError", message, where), now, delay)
 
 
-def of_failure(attempt: LiveAttempt, error: ErrorInfo, now: int) -> Outcome:
-    return _ended(
-        attempt, Ending.FAILED, error, now, _retry_delay(attempt, attempt.handler.backoff)
-    )
+def of_failure(
+    attempt: LiveAttempt, error: ErrorInfo, now: int, backoff: BackoffRule | None = None
+) -> Outcome:
+    return _ended(attempt, Ending.FAILED, error, now, _retry_delay(attempt, backoff))
 
 
 def of_kill(attempt: LiveAttempt, error: ErrorInfo, now: int) -> Outcome:
@@ -161,7 +169,7 @@ def with_own_backoff(attempt: LiveAttempt, outcome: Outcome) -> Outcome:
     """Fills in the delay that a child process left open, as it may lack the task's `backoff`."""
     if outcome.delay is None or not outcome.ending.spends_retry:
         return outcome
-    return msgspec.structs.replace(outcome, delay=_retry_delay(attempt, attempt.handler.backoff))
+    return msgspec.structs.replace(outcome, delay=_retry_delay(attempt))
 
 
 def of_interruption(attempt: LiveAttempt, now: int) -> Outcome:
@@ -188,13 +196,13 @@ def with_exception(outcome: Outcome, error: BaseException) -> Outcome:
     return msgspec.structs.replace(outcome, raised=found)
 
 
-def _retry_delay(attempt: LiveAttempt, backoff: BackoffRule) -> int | None:
-    """None if no retry is left."""
+def _retry_delay(attempt: LiveAttempt, backoff: BackoffRule | None = None) -> int | None:
+    """None if no retry is left. `backoff` stands in for the task's own."""
     claim, handler = attempt.claim, attempt.handler
     if is_last(attempt):
         return None
     try:
-        return checks.duration("backoff's result", backoff(claim.failures + 1))
+        return checks.duration("backoff's result", (backoff or handler.backoff)(claim.failures + 1))
     except BaseException:
         log.exception("The backoff of task %r failed, so the default is used.", handler.name)
         return checks.duration("backoff", Backoff()(claim.failures + 1))

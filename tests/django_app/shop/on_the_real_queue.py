@@ -92,6 +92,16 @@ def test_a_cancel_inside_a_block_does_not_wait_for_that_block():
     assert job.info().state == "cancelled"
 
 
+def test_an_async_send_joins_the_open_block():
+    job = tasks.listen.enqueue()
+    with transaction.atomic():
+        async_to_sync(job.asend)("go", False)
+        transaction.set_rollback(True)
+    job.send("go", True)
+    lq.start()
+    assert job.result(30) is True
+
+
 def test_a_block_that_reads_first_works_beside_a_busy_worker():
     with transaction.atomic():
         Order.objects.count()
@@ -226,6 +236,22 @@ def test_a_task_can_be_a_workflow(heard):
     result = finished(tasks.workflow.enqueue())
     assert (result.status, result.attempts) == ("SUCCESSFUL", 1)
     assert [each for each in heard if each[0] == "finished"] == [("finished", "SUCCESSFUL", 0)]
+
+
+@pytest.mark.parametrize("workflow", [tasks.gather_a_failure, tasks.wait_in_vain])
+def test_a_failed_wait_finishes_a_task_that_has_retries_left(heard, workflow):
+    result = workflow.enqueue()
+    lq.start()
+    with pytest.raises(JobFailed):
+        lq.job(int(result.id)).result(30)
+    assert [each for each in heard if each[0] == "finished"] == [("finished", "FAILED", 1)]
+
+
+def test_an_error_on_the_way_out_of_a_wait_does_not_finish_a_task(heard, caplog):
+    result = finished(tasks.stumble_into_a_wait.enqueue())
+    assert result.status == "READY"
+    assert [each for each in heard if each[0] == "finished"] == []
+    assert caplog.text.count("waits all the same") == 1
 
 
 def test_a_task_outside_tasks_py_is_imported_when_a_job_names_it():

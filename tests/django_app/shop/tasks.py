@@ -86,3 +86,32 @@ def workflow():
         Order.objects.create()
         child = job.spawn("count", count)
     return job.gather(child)
+
+
+@task(retries=3)
+def gather_a_failure():
+    job = current_job()
+    job.gather(job.spawn("refuse", refuse))
+
+
+@lq.task(retries=0)
+def refuse() -> None:
+    raise KeyError("no")
+
+
+@task(retries=3)
+async def wait_in_vain():
+    await current_job().areceive("never", bool, timeout=0.01)
+
+
+@task
+def stumble_into_a_wait():
+    try:
+        current_job().receive("go", bool)
+    except BaseException as error:
+        raise KeyError("on the way out") from error
+
+
+@lq.task(retries=0)
+def listen() -> bool:
+    return current_job().receive("go", bool)
