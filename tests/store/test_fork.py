@@ -1,5 +1,9 @@
 """A fork loses no job, and gives the child none of its parent's work."""
 
+import subprocess
+import sys
+import textwrap
+
 import pytest
 
 from tests.support import until
@@ -164,3 +168,32 @@ def test_a_child_that_a_handler_forks_has_no_job_and_can_exit(app):
     """)
 
     assert app.ledger() == [["child", "None"]]
+
+
+@pytest.mark.only("sqlite")  # It opens no database, so once is enough.
+def test_a_fork_while_another_thread_first_opens_postgres_releases_no_lock_that_it_lacks(tmp_path):
+    code = """
+        import contextlib, os, sys, threading
+        from litequeue import LiteQueue, LiteQueueError
+        importing, forking = threading.Event(), threading.Event()
+
+        def hold_the_import(event, details):
+            if event == "import" and details[0] == "psycopg":
+                importing.set()
+                forking.wait()
+
+        def open_postgres():
+            with contextlib.suppress(LiteQueueError):  # No server listens in this folder.
+                LiteQueue(f"postgresql:///jobs?host={os.getcwd()}")
+
+        sys.addaudithook(hold_the_import)
+        os.register_at_fork(before=forking.set)
+        threading.Thread(target=open_postgres).start()
+        importing.wait()
+        if not os.fork():
+            os._exit(0)
+        os.wait()
+    """
+    words = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", textwrap.dedent(code)]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -126,3 +126,9 @@ def _in_child() -> None:
 
 
 on_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+
+#: Held while a connection outside the pools opens or closes, and a fork waits for it. It is here
+#: because its user is imported late, perhaps while a fork waits for that import. A hook that was
+#: added then would miss its `before`, and release a lock that it never took.
+unpooled = threading.Lock()
+on_fork(before=unpooled.acquire, after_in_parent=unpooled.release, after_in_child=unpooled.release)

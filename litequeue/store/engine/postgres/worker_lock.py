@@ -10,6 +10,7 @@ from contextlib import suppress
 import psycopg
 
 from litequeue.model import clock
+from litequeue.store.engine import connections
 from litequeue.store.engine.postgres.session import Session
 from litequeue.store.engine.transaction import Transaction
 from litequeue.system.forks import on_fork
@@ -113,12 +114,11 @@ class SessionHold:
         _unlock(self._session)
 
 
-_forking = threading.Lock()
 _sessions: set[Session] = set()
 
 
 def _lock(connect: Callable[[], Session], worker: int, first: str = "") -> Session:
-    with _forking:
+    with connections.unpooled:
         session = connect()
         _sessions.add(session)
     try:
@@ -139,7 +139,7 @@ def _unlock(session: Session) -> None:
 
 
 def _close(session: Session) -> None:
-    with _forking:
+    with connections.unpooled:
         _sessions.discard(session)
         session.close()
 
@@ -150,7 +150,6 @@ def _in_child() -> None:
         while _sessions:
             with suppress(psycopg.Error):
                 os.dup2(nothing.fileno(), _sessions.pop().connection.fileno(), inheritable=False)
-    _forking.release()
 
 
-on_fork(before=_forking.acquire, after_in_parent=_forking.release, after_in_child=_in_child)
+on_fork(after_in_child=_in_child)
