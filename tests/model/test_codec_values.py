@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path, PureWindowsPath
+from types import ModuleType
 from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, TypedDict, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -482,3 +483,13 @@ def test_any_value_under_any_hint_comes_back_equal_or_is_refused(value):
             continue
         assert codec.decode_arguments(*stored) == ((value,), {})
         assert len(codec.fingerprint(*stored)) == 64
+
+
+@pytest.mark.parametrize("library", ["pydantic", "pydantic.main", "numpy"])
+def test_a_library_that_another_thread_is_still_importing_changes_nothing(library, monkeypatch):
+    monkeypatch.setitem(sys.modules, library, ModuleType(library))
+
+    def work(path: Path, paths: Sequence[Path]): ...
+
+    codec, call = Codec(work, "work"), (Path("a"), (Path("b"),))
+    assert codec.decode_arguments(*codec.encode_arguments(call, {})) == (call, {})

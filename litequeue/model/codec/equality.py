@@ -31,10 +31,11 @@ class _Instant(msgspec.Struct, frozen=True):
 
 
 def is_pydantic_model(kind: type) -> bool:
-    # Whoever holds a model has imported Pydantic, so we never need to.
-    pydantic = sys.modules.get("pydantic")
+    # Whoever holds a model has imported Pydantic, so we never need to. While another thread is
+    # still importing it, the module may lack the class, and then there are no models yet.
+    pydantic = sys.modules.get("pydantic.main")
     # `issubclass` would go through the slow checks of an abstract class.
-    return pydantic is not None and pydantic.BaseModel in kind.__mro__
+    return pydantic is not None and getattr(pydantic, "BaseModel", None) in kind.__mro__
 
 
 def difference(value: Any, copy: Any) -> str | None:

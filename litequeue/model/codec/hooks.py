@@ -17,6 +17,7 @@ from litequeue.model.codec.aliases import as_input
 from litequeue.model.codec.equality import is_pydantic_model
 
 _SUBCLASSED: tuple[type, ...] = (str, int, float, bytes)
+_NUMPY_SCALARS = ("integer", "floating", "bool_")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -134,5 +135,7 @@ def _validate(kind: Any, stored: Any) -> Any:
 
 
 def _is_numpy_scalar(kind: type) -> bool:
-    numpy = sys.modules.get("numpy")
-    return numpy is not None and issubclass(kind, numpy.integer | numpy.floating | numpy.bool_)
+    if (numpy := sys.modules.get("numpy")) is None:
+        return False
+    # While another thread is still importing it, it may lack these classes.
+    return any(getattr(numpy, name, None) in kind.__mro__ for name in _NUMPY_SCALARS)
