@@ -127,8 +127,8 @@ class _Attempt:
         return task.func(*context, *args, **kwargs)
 
     def checked(self, value: object) -> Any:
-        if self._channel and self._channel.timed_out:
-            raise TimeoutError("The attempt ran past its timeout.")
+        if self._channel:
+            self._channel.raise_if_too_late()
         return None if value is None else results.as_json(value)
 
     def succeed(self, value: object) -> None:

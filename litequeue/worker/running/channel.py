@@ -46,11 +46,11 @@ class Channel(Protocol):
     def is_last_attempt(self) -> bool: ...
 
     @property
-    def timed_out(self) -> bool: ...
-
-    @property
     def on_event_loop(self) -> bool:
         """Whether the caller is on the event loop that the worker's async handlers share."""
+
+    def raise_if_too_late(self) -> None:
+        """Raises if a return would be no success, as the job has reached a wait or its timeout."""
 
     def fatal_error(self, error: BaseException) -> ErrorInfo | None:
         """What the job would be dead of if its handler raised this now, or None."""

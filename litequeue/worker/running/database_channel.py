@@ -66,12 +66,14 @@ class DatabaseChannel(Struct):
         return outcomes.is_last(self._attempt)
 
     @property
-    def timed_out(self) -> bool:
-        return self._attempt.timed_out
-
-    @property
     def on_event_loop(self) -> bool:
         return self._shared.event_loop.is_current
+
+    def raise_if_too_late(self) -> None:
+        if self._attempt.run:
+            self._attempt.run.raise_if_ended()
+        if self._attempt.timed_out:
+            raise TimeoutError("The attempt ran past its timeout.")
 
     def fatal_error(self, error: BaseException) -> ErrorInfo | None:
         return outcomes.fatal_error(self._attempt, error, self._shared.db.now())

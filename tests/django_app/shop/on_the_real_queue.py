@@ -254,6 +254,11 @@ def test_an_error_on_the_way_out_of_a_wait_does_not_finish_a_task(heard, caplog)
     assert caplog.text.count("waits all the same") == 1
 
 
+def test_a_task_that_swallows_its_wait_has_not_finished(heard):
+    assert finished(tasks.swallow_a_wait.enqueue()).status == "READY"
+    assert [each for each in heard if each[0] == "finished"] == []
+
+
 def test_a_task_outside_tasks_py_is_imported_when_a_job_names_it():
     from litequeue.django.project_queue import state
 

@@ -1,5 +1,6 @@
 import os
 import threading
+from contextlib import suppress
 
 from django.db import connection, transaction
 
@@ -115,3 +116,9 @@ def stumble_into_a_wait():
 @lq.task(retries=0)
 def listen() -> bool:
     return current_job().receive("go", bool)
+
+
+@task
+def swallow_a_wait():
+    with suppress(BaseException):
+        current_job().receive("go", bool)
