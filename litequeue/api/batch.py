@@ -28,7 +28,7 @@ class Batch:
         self._last = _NO_STRETCH
         self._location = ""
         # For each stretch, how many jobs it has, and whether they use `unique_for`.
-        self._windows: list[tuple[int, bool]] = []
+        self._unique: list[tuple[int, bool]] = []
         self._ids: list[int] | None = None
         self._jobs: list[Job[Any]] = []
 
@@ -47,7 +47,7 @@ class Batch:
             task = task._in_context()
         arguments, note = task._encode(args, kwargs)
         if task is not last or note is not last_note:
-            stretch = self._turn_to(task, note, self._new)
+            stretch = self._stretch_for(task, note, self._new)
         stretch.append(arguments)
 
     def _check(self, given: object) -> None:
@@ -55,7 +55,10 @@ class Batch:
         if task._connection is not None and task._connection is not self._connection:
             raise InvalidValue("A batch is one transaction. Pass connection to lq.batch() instead.")
 
-    def _turn_to(self, task: Task[..., Any], note: str | None, new: list[_Stretch]) -> list[str]:
+    def _stretch_for(
+        self, task: Task[..., Any], note: str | None, new: list[_Stretch]
+    ) -> list[str]:
+        """The list of arguments that a job joins: the last stretch's, or a new one's."""
         if note is not None and task._options.key is not None:
             # Its note will be tied to its arguments, so no other job may join it.
             alone: list[str] = []
@@ -74,7 +77,7 @@ class Batch:
             if stretches and in_child.is_importing:
                 raise in_child.enqueue_refused()
             new = [task._new_jobs(each, note) for task, note, each in stretches if each]
-            self._windows = [(len(n.arguments), n.options.unique_for is not None) for n in new]
+            self._unique = [(len(n.arguments), n.options.unique_for is not None) for n in new]
             db = self._shared.db
             self._location = db.location
             self._ids = (
@@ -90,7 +93,7 @@ class Batch:
             )
         # Made on demand: most batches are never asked, and a handle costs a tenth of an insert.
         if not self._jobs:
-            windows = (has_window for count, has_window in self._windows for _ in range(count))
-            pairs = zip(self._ids, windows, strict=True)
+            unique = (is_unique for count, is_unique in self._unique for _ in range(count))
+            pairs = zip(self._ids, unique, strict=True)
             self._jobs = [Job(self._shared, self._location, *pair) for pair in pairs]
         return self._jobs

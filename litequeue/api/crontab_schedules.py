@@ -35,7 +35,9 @@ def define(
 ) -> Schedule:
     """As `lq.schedules.add` would store it."""
     policies = schedules.check_policies(missed, overlap, jitter)
-    return schedules.define(name, task._new_job((argument,), {}), when, policies, declared=False)
+    return schedules.define(
+        name, task._job_for_schedule((argument,), {}), when, policies, declared=False
+    )
 
 
 class CrontabSchedules:

@@ -29,12 +29,13 @@ T = TypeVar("T")
 class Job(JobHandle, Generic[R]):
     """One call of a task. Every method raises `JobNotFound` once the job is deleted or pruned."""
 
-    __slots__ = ("_has_window", "_location", "_shared", "id")
+    __slots__ = ("_is_unique", "_location", "_shared", "id")
 
     def __init__(
-        self, shared: "SharedState", location: str, job_id: int, has_window: bool = False
+        self, shared: "SharedState", location: str, job_id: int, is_unique: bool = False
     ) -> None:
-        self._shared, self._location, self._has_window = shared, location, has_window
+        # `is_unique`: it was enqueued with `unique_for`, which its `JobNotFound` then explains.
+        self._shared, self._location, self._is_unique = shared, location, is_unique
         self.id = job_id
 
     def __repr__(self) -> str:
@@ -66,7 +67,7 @@ class Job(JobHandle, Generic[R]):
             raise self._explained(error) from None
 
     def _explained(self, error: JobNotFound) -> JobNotFound:
-        if not self._has_window:
+        if not self._is_unique:
             return error
         return JobNotFound(
             f"{error} It was enqueued with unique_for, whose window outlasts it: until that ends, "

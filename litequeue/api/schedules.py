@@ -47,7 +47,7 @@ def define(name: str, job: NewJob, when: When, policies: Policies, *, declared: 
 
 def declare(shared: SharedState, task: Task[..., Any], when: When, policies: Policies) -> None:
     """Notes a schedule that code declares. A worker stores it when it starts."""
-    job = repeatable(shared, "A schedule's task", task)._new_job((), {})
+    job = repeatable(shared, "A schedule's task", task)._job_for_schedule((), {})
     schedule = define(task._name, job, when, policies, declared=True)
     if shared.registry.schedules.setdefault((schedule.namespace, task._name), schedule) != schedule:
         raise InvalidValue(
@@ -87,7 +87,7 @@ class Schedules:
         kwargs = {} if kwargs is None else kwargs
         if not (isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)):
             raise checks.wrong_type("kwargs", "a dict with string keys", kwargs)
-        job = repeatable(self._shared, "task", task)._new_job(tuple(args), dict(kwargs))
+        job = repeatable(self._shared, "task", task)._job_for_schedule(tuple(args), dict(kwargs))
         schedule = define(
             name, job, When.parse(when, tz), check_policies(missed, overlap, jitter), declared=False
         )

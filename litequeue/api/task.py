@@ -205,6 +205,7 @@ class Task(Generic[P, R]):
             raise in_child.enqueue_refused()
         shared, options = self._shared, self._options
         db, registry = shared.db, shared.registry
+        # A short way for the commonest enqueue, with the same effect as the general one below.
         if options.plain and note is None and connection is None and not registry.around_send:
             return Job(shared, db.location, deferred.inserts.submit_one(db, options, arguments))
         [job_id] = sending.submit(registry, db, [self._new_jobs([arguments], note)], connection)
@@ -245,7 +246,7 @@ class Task(Generic[P, R]):
         shared, location = self._shared, self._shared.db.location
         return [Job(shared, location, job_id) for job_id in ids]
 
-    def _new_job(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:
+    def _job_for_schedule(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:
         """The job that a schedule stores, and enqueues for each slot."""
         arguments, note = self._encode(args, kwargs)
         return NewJob(self._options_with(note, arguments), arguments)

@@ -9,7 +9,7 @@ from litequeue.model.jobs.transitions import Claim
 from litequeue.store.jobs.claim import Head, LaneReader
 
 _LARGEST_READ = 512
-# A walk that has come to this many lanes reads the next ones together.
+# A walk that has read this many lanes one by one reads the next ones together.
 _FEW_LANES = 4
 
 #: The lanes of one task that have a `limit_key`, or those that have none. They share a runner,
@@ -39,8 +39,8 @@ class Heads:
         by_group: dict[Group, list[Key]] = {}
         lanes = {}
         for (rank, due_at, job_id, lane_id), lane in found:
-            turn = served.get(lane.namespace, 0) if served else 0
-            key = (rank, turn, due_at, job_id, lane_id)
+            served_at = served.get(lane.namespace, 0) if served else 0
+            key = (rank, served_at, due_at, job_id, lane_id)
             by_group.setdefault((lane.task, lane.keyed), []).append(key)
             lanes[lane_id] = lane
         for heap in by_group.values():
@@ -96,40 +96,51 @@ class Walk:
         return Heads({group: heap for group, heap in merged.items() if heap}, self._before.lanes)
 
     def __iter__(self) -> Iterator[Claim]:
+        """Merges on two levels: each group has a heap of its lanes, and `tops` is a heap of groups.
+
+        Each pass takes the lane with the best key. If a job of it has been read, it yields that.
+        If not, it reads some and yields nothing yet, as a key from `Heads` may be better than the
+        lane's real first job. Either way, it then files the lane under its next job's key.
+        """
+        # A group's heap is copied into `changed` before its first change.
         lanes, changed = self._before.lanes, self._changed
         tops = sorted((heap[0], group) for group, heap in self._before.by_group.items())
-        unread: dict[int, list[Claim]] = {}
+        # By lane, the jobs that have been read and not yet yielded, with the best last.
+        fetched: dict[int, list[Claim]] = {}
         served = self._served
-        latest = max(served.values(), default=0) if served else 0
+        ticks = max(served.values(), default=0) if served else 0
         while tops:
             key, group = tops[0]
-            turn, lane_id = key[1], key[4]
-            if served is not None and turn < (now := served.get(lanes[lane_id].namespace, 0)):
+            served_at, lane_id = key[1], key[4]
+            if served is not None and served_at < (last := served.get(lanes[lane_id].namespace, 0)):
                 # Its namespace has had a job since this key was made, so the lane moves back.
                 if group not in changed:
                     changed[group] = self._before.by_group[group].copy()
-                heapq.heapreplace(changed[group], (key[0], now, *key[2:]))
+                heapq.heapreplace(changed[group], (key[0], last, *key[2:]))
                 heapq.heapreplace(tops, (changed[group][0], group))
                 continue
-            if jobs := unread.get(lane_id):
+            if jobs := fetched.get(lane_id):
                 yield jobs.pop()
                 if served is None and len(tops) == 1 and len(changed[group]) == 1:
-                    # No other lane is open, so its key may fall behind: `Heads` allows that.
+                    # A short way for the only open lane, which has nothing to be merged with. If
+                    # the caller stops here, its key is left too early, which `Heads` allows.
                     while jobs and not (self._closing_group or self._closing_lane):
                         yield jobs.pop()
                 if served is not None and not (self._closing_group or self._closing_lane):
-                    served[lanes[lane_id].namespace] = latest = latest + 1
+                    served[lanes[lane_id].namespace] = ticks = ticks + 1
             elif (wanted := self._wanted(lanes[lane_id])) > 0:
                 if group not in changed:
                     changed[group] = self._before.by_group[group].copy()
+                # Its part of the wanted jobs, if this group's lanes and the other groups all vie.
                 share = wanted // (len(tops) + len(changed[group]) - 1) + 1
-                if lane_id not in unread and len(unread) >= _FEW_LANES:
-                    self._read_next_lanes(changed[group], unread, wanted, share)
-                if not (jobs := unread.get(lane_id)):
+                if lane_id not in fetched and len(fetched) >= _FEW_LANES:
+                    self._read_next_lanes(changed[group], fetched, wanted, share)
+                if not (jobs := fetched.get(lane_id)):
                     found = self._reader.read(lane_id, lanes[lane_id], share, _LARGEST_READ)
-                    jobs = unread[lane_id] = found[::-1]
+                    jobs = fetched[lane_id] = found[::-1]
             else:
                 self._closing_group = True
+            # The caller may have asked for a close while we were at a `yield`.
             if self._closing_group:
                 self._closing_group = False
                 heapq.heappop(tops)
@@ -140,20 +151,20 @@ class Walk:
                 heapq.heappop(heap)
             elif jobs:
                 job = jobs[-1]
-                heapq.heapreplace(heap, (job.rank, turn, job.due_at, job.id, lane_id))
+                heapq.heapreplace(heap, (job.rank, served_at, job.due_at, job.id, lane_id))
             if heap:
                 heapq.heapreplace(tops, (heap[0], group))
             else:
                 heapq.heappop(tops)
 
     def _read_next_lanes(
-        self, heap: list[Key], unread: dict[int, list[Claim]], wanted: int, share: int
+        self, heap: list[Key], fetched: dict[int, list[Claim]], wanted: int, share: int
     ) -> None:
-        """At most three times as many as so far, so that little is read in vain."""
-        keys = [heapq.heappop(heap) for _ in range(min(3 * len(unread), wanted, len(heap)))]
+        """Reads a group's best lanes at once: at most three times as many as so far."""
+        keys = [heapq.heappop(heap) for _ in range(min(3 * len(fetched), wanted, len(heap)))]
         for key in keys:
             heapq.heappush(heap, key)
-        named = {key[4]: self._before.lanes[key[4]] for key in keys if key[4] not in unread}
+        named = {key[4]: self._before.lanes[key[4]] for key in keys if key[4] not in fetched}
         # One more than its share, as the job behind those that are taken gives the lane's new key.
         for lane_id, found in self._reader.read_first(named, min(share + 1, _LARGEST_READ)).items():
-            unread[lane_id] = found[::-1]
+            fetched[lane_id] = found[::-1]

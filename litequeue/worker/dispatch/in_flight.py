@@ -105,7 +105,8 @@ class InFlight:
                 self.detach(attempt, outcomes.of_interruption(attempt, self._db.now()))
 
     def collect(self) -> None:
-        # Cleared first, so that a wake-up for an attempt that we just miss is kept.
+        # A runner adds a finished attempt and then sets `_woken`. We clear that and then take the
+        # attempts, so one that we just miss leaves it set.
         self._woken, self._collected_at = False, clock.awake()
         for runner in self.runners.all:
             self._take_outcomes(runner.finished())
@@ -128,7 +129,8 @@ class InFlight:
                 taken.append(msgspec.structs.replace(attempt.detached, held=False))
             elif outcome := attempt.outcome:
                 taken.append(outcome)
-                # Noted before the turn that hands it back, which would otherwise claim it again.
+                # Unstarted with an error means that it needs newer code. The turn that hands it
+                # back must know that already, or it would claim the job again.
                 if outcome.error and outcome.ending is Ending.UNSTARTED:
                     self.newer_jobs.add(attempt.claim, outcome.finished_at)
             else:
@@ -151,6 +153,8 @@ class InFlight:
         """Records an outcome without waiting for the handler. The job stays held until it ends."""
         attempt.detached = msgspec.structs.replace(outcome, held=True)
         self._outbox.outcomes.append(attempt.detached)
-        self.detached.add(attempt)  # First, so that another thread's `all` never misses it.
+        # Another thread's `all` copies `busy` and then `detached`. We add to the second before we
+        # take from the first, so it finds the attempt in one of them.
+        self.detached.add(attempt)
         for each in (self.busy, self.watched, self._crashed_before):
             each.discard(attempt)

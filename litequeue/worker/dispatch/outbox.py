@@ -75,7 +75,8 @@ class Outbox:
             self._next_collection = clock.awake() + THROTTLE
         for attempt in list(self._progressed):
             if everyone or attempt.outcome:
-                # Before reading, so that no later report is missed.
+                # The handler sets `progress` and then adds the attempt. We discard and then read,
+                # so a report that we just miss leaves the attempt in the set for next time.
                 self._progressed.discard(attempt)
                 assert attempt.progress is not None
                 self._progress[attempt] = attempt.progress
@@ -130,7 +131,7 @@ class Outbox:
         until = clock.awake() + _SLICE
         while self._untried and clock.awake() < until:
             try:
-                self._write_singly(self._untried[0], self._patience)
+                self._write_singly(self._untried[0])
             except RowLocked as error:
                 self._failure = self._failure or error
             except DatabaseUnavailable:
@@ -146,13 +147,13 @@ class Outbox:
         if self._failure:
             raise self._failure
 
-    def _write_singly(self, outcome: Outcome, patience: float | None) -> None:
+    def _write_singly(self, outcome: Outcome) -> None:
         try:
-            self.events.commit(self._db, lambda tx: finish(tx, [outcome]), patience)
+            self.events.commit(self._db, lambda tx: finish(tx, [outcome]), self._patience)
         except DatabaseUnavailable:
             raise
         except Exception as error:
             note = ErrorInfo("ResultNotStored", text.storable(str(error), 1000))
             bare = msgspec.structs.replace(outcome, result=None, error=note)
-            self.events.commit(self._db, lambda tx: finish(tx, [bare]), patience)
+            self.events.commit(self._db, lambda tx: finish(tx, [bare]), self._patience)
             log.warning("The outcome of job %d was recorded without its details.", bare.claim.id)

@@ -21,7 +21,7 @@ from litequeue.worker.running.runner import Runner
 LOOK_AGAIN = 25_000
 # Thousands of free slots are filled over several turns, to keep each transaction short.
 _MOST_PER_TURN = 1000
-# From this many lanes on, a task behind its limit is set aside.
+# A task at its limit that has this many lanes goes into `Picked.crowded`.
 _CROWD = 100
 
 
@@ -52,22 +52,24 @@ class Picked:
         return Picked(self.heads, self.gated, crowded=self.crowded, served=self.served)
 
 
-class _Order:
+class _Quota:
     """How many more jobs one runner can take in this turn."""
 
     def __init__(self, runner: Runner, has_tasks: bool) -> None:
         self.slots, self.slow = runner.slots, runner.slow_load
         self.free = runner.free if has_tasks else 0
         self.may_prefetch = runner.prefetches
-        #: The seconds of work, and the jobs, that it may still take beyond its free slots.
+        #: The seconds of work that it may still claim ahead, beyond its free slots.
         self.budget = self.slots * prefetch.HORIZON if self.may_prefetch and runner.tops_up else 0.0
-        self.extra = prefetch.MOST
+        #: The same as a number of jobs.
+        self.ahead = prefetch.MOST
         self.full = self.free <= 0 and not self.budget
 
     def fill_slot(self, quick: bool) -> None:
         self.free -= 1
         self.slow += not quick
         if quick and self.may_prefetch and not self.budget:
+            # Only slots with very short jobs will soon be free for those that are claimed ahead.
             self.budget = (self.slots - self.slow) * prefetch.HORIZON
         self.full = self.free == 0 and self.budget <= 0
 
@@ -80,29 +82,33 @@ class Picker:
     ) -> None:
         self._tx, self._registry, self._profile = tx, registry, profile
         self._in_flight, self._admission = in_flight, Admission(tx)
-        self._orders: Mapping[Runner, _Order] = {
-            runner: _Order(runner, runner in in_flight.runners.used)
+        self._quotas: Mapping[Runner, _Quota] = {
+            runner: _Quota(runner, runner in in_flight.runners.used)
             for runner in in_flight.runners.all
         }
         # The tasks that their limit has refused a job of, each with that job's lane.
-        self._shut: dict[str, int] = {}
+        self._at_limit: dict[str, int] = {}
         # For each lane, how many jobs it has left to a newer worker. And when the first wait ends.
         self._stepped_over: dict[int, int] = {}
         self._wait_ends_at: int | None = None
         # The most crashes of any job that this worker runs or has picked.
-        self._worst = max(map(self._suspicion, in_flight.crashed_before), default=0)
+        self._most_crashes = max(map(self._suspicion, in_flight.crashed_before), default=0)
 
     def pick(self, last: Picked) -> tuple[list[LiveAttempt], Picked]:
         """The best jobs for the free slots, and then some very short ones ahead."""
         tx, admission = self._tx, self._admission
         heads, gated = last.heads, last.gated
-        if self._worst >= ALONE_CRASHES or all(order.full for order in self._orders.values()):
+        runs_alone = self._most_crashes >= ALONE_CRASHES
+        if runs_alone or all(quota.full for quota in self._quotas.values()):
             return [], last.skipped()
         if gated:
             gated, opened = self._open_gates()
             heads = None if opened else heads
-        crowded = {task: lane for task, lane in last.crowded.items() if self._is_shut(task, lane)}
+        crowded = {
+            task: lane for task, lane in last.crowded.items() if self._is_at_limit(task, lane)
+        }
         served = dict(last.served)
+        # If a crowded task has room again, its lanes are missing from `heads`.
         if heads is None or len(crowded) < len(last.crowded) or not claim.heads_stay_true(tx):
             heads = self._read_heads(crowded, served)
             served = served and heads.trim(served)
@@ -110,10 +116,10 @@ class Picker:
         walk = Walk(heads, reader, self._wanted, served if self._profile.fair else None)
         attempts = self._take(walk)
         retry_at = min(filter(None, (admission.retry_at, self._wait_ends_at)), default=None)
-        if reader.skipped and any(order.free > 0 for order in self._orders.values()):
+        if reader.skipped and any(quota.free > 0 for quota in self._quotas.values()):
             retry_at = min(retry_at or tx.now + LOOK_AGAIN, tx.now + LOOK_AGAIN)
         gated |= admission.park()
-        for task, lane_id in self._shut.items():
+        for task, lane_id in self._at_limit.items():
             if len(heads.by_group[task, 0]) >= _CROWD:
                 crowded[task] = lane_id
         more = admission.exhausted or len(attempts) >= _MOST_PER_TURN
@@ -121,12 +127,12 @@ class Picker:
             walk.heads_after(), gated, retry_at, admission.limited, more, crowded, served
         )
 
-    def _is_shut(self, task: str, lane_id: int) -> bool:
+    def _is_at_limit(self, task: str, lane_id: int) -> bool:
         """Whether a task's limit has no room, and still keeps a job of this lane waiting."""
         room = self._admission.room(self._registry.handlers[task].limits, None)
-        if shut := room.count <= 0 and claim.has_head(self._tx, lane_id):
+        if at_limit := room.count <= 0 and claim.has_head(self._tx, lane_id):
             self._admission.wait_until(room.grows_at)
-        return shut
+        return at_limit
 
     def _read_heads(self, crowded: Mapping[str, int], served: Served) -> Heads:
         if crowded:
@@ -137,53 +143,60 @@ class Picker:
         ours = (each for part in parts for each in part if self._profile.serves(each[1]))
         return Heads.of(ours, served)
 
-    def _order_for(self, handler: Handler) -> _Order:
-        return self._orders[self._in_flight.runners.of(handler)]
+    def _quota_for(self, handler: Handler) -> _Quota:
+        return self._quotas[self._in_flight.runners.of(handler)]
 
     def _wanted(self, lane: Lane) -> int:
         handler = self._registry.handlers[lane.task]
-        if (order := self._order_for(handler)).full:
+        if (quota := self._quota_for(handler)).full:
             return 0
         usual = self._in_flight.run_times.usual(handler)
-        extra = int(order.slots * prefetch.HORIZON / usual) if order.may_prefetch else 0
-        return max(max(order.free, 0) + min(extra, order.extra), 1)
+        ahead = int(quota.slots * prefetch.HORIZON / usual) if quota.may_prefetch else 0
+        return max(max(quota.free, 0) + min(ahead, quota.ahead), 1)
 
     def _take(self, walk: Walk) -> list[LiveAttempt]:
+        """Goes through the jobs, best first, and takes each one or tells `walk` how to leave it.
+
+        A job takes a free slot of its runner if its limits admit it. Once that runner has none,
+        very short jobs are claimed ahead, until one does not fit the runner's budget.
+        """
         handlers, run_times = self._registry.handlers, self._in_flight.run_times
         attempts: list[LiveAttempt] = []
         newer = self._in_flight.newer_jobs
         new_after = newer_jobs.enqueued_after(self._profile.started_at, self._tx.now)
         task = None
         for job in walk:
-            if job.enqueued_at > new_after and job.schedule is None:
+            if job.enqueued_at > new_after and job.schedule is None:  # Newer code may have sent it.
                 if newer.left and newer.is_left(job):
                     self._step_over(job, walk)
                     continue
                 job.may_be_newer = True
-            if job.lane.task != task:
+            if job.lane.task != task:  # Looked up once for all jobs of a task in a row.
                 task = job.lane.task
                 handler = handlers[task]
-                order, usual = self._order_for(handler), run_times.usual(handler)
+                quota, usual = self._quota_for(handler), run_times.usual(handler)
             cost = run_times.cost(handler, job) if job.unusual else usual
             quick = cost <= prefetch.HORIZON
-            if order.free <= 0:
-                order.budget -= cost
+            if quota.free <= 0:
+                # Claiming ahead needs no `_admit`: a job with a limit, a crash or an expiry is
+                # never `quick`. See `RunTimes`.
+                quota.budget -= cost
                 # Once one job does not fit, no later one may overtake it.
-                if order.full or not (quick and order.extra and order.budget >= 0):
-                    order.full = True
+                if quota.full or not (quick and quota.ahead and quota.budget >= 0):
+                    quota.full = True
                     walk.close_group()
                     continue
-                order.extra -= 1
+                quota.ahead -= 1
             elif len(attempts) >= _MOST_PER_TURN or self._must_stop(job, bool(attempts)):
                 break
             elif self._admit(job, handler, walk):
-                order.fill_slot(quick)
+                quota.fill_slot(quick)
             else:
                 continue
             attempts.append(LiveAttempt(job, handler, quick))
             if job.crashes:
-                self._worst = max(self._worst, self._suspicion(job))
-                if self._worst >= ALONE_CRASHES:
+                self._most_crashes = max(self._most_crashes, self._suspicion(job))
+                if self._most_crashes >= ALONE_CRASHES:
                     break
         return attempts
 
@@ -206,14 +219,15 @@ class Picker:
         return self._admission.exhausted or (alone and (any_picked or bool(self._in_flight.busy)))
 
     def _admit(self, job: Claim, handler: Handler, walk: Walk) -> bool:
+        """A job that its `limit_key` refuses is parked by `pick`, and so leaves the walk too."""
         if job.expires_at is not None and job.expires_at <= self._tx.now:
             walk.close_lane()  # The next turns cancel it, and any backlog behind it.
-        elif min(self._suspicion(job), self._worst) >= SUSPECT_CRASHES:
+        elif min(self._suspicion(job), self._most_crashes) >= SUSPECT_CRASHES:
             walk.pass_over()  # One suspect at a time.
         elif handler.limits is None or self._admission.admit(handler.limits, job):
             return True
         elif job.limit_key is None:
-            self._shut[job.lane.task] = job.lane_id
+            self._at_limit[job.lane.task] = job.lane_id
             walk.close_group()
         return False
 

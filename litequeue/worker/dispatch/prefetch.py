@@ -1,4 +1,4 @@
-"""The policy for claiming jobs before a thread is free for them.
+"""The policy for claiming jobs before a slot is free for them.
 
 A commit costs far more than a very short job, so such jobs are claimed and recorded by the
 hundred. The bounds here keep priority, pause and cancel prompt, and a crash's repeats few.
@@ -11,7 +11,7 @@ from litequeue.model.jobs.transitions import Claim
 from litequeue.worker.registry import Handler
 from litequeue.worker.running.attempt import LiveAttempt
 
-#: Seconds of work to claim ahead for each thread.
+#: Seconds of work to claim ahead for each slot.
 HORIZON = 0.005
 #: The most jobs claimed ahead.
 MOST = 256
@@ -25,7 +25,7 @@ TOO_LONG = float("inf")
 
 
 class RunTimes:
-    """How long each task's jobs take."""
+    """How long each task's jobs take. One with a limit is not measured, so never claimed ahead."""
 
     def __init__(self) -> None:
         self._seconds: dict[Handler, float] = {}

@@ -84,7 +84,7 @@ class Events:
         return len(recorded)
 
     def publish_starts(self, attempts: Sequence[LiveAttempt], starts: Sequence[Event]) -> None:
-        """That of a job which was claimed ahead goes just before the job's next event."""
+        """Holds back the `started` of a job that was claimed ahead, until the job's next event."""
         pairs = [*zip(attempts, starts, strict=True)]
         self.publish([event for attempt, event in pairs if attempt.start_by is None])
         self._late_starts |= {pair[1].job.id: pair for pair in pairs if pair[0].start_by}
@@ -117,7 +117,7 @@ class Events:
             yield event
 
     def forget(self, recorded: Sequence[Recorded]) -> None:
-        """A job whose claim was lost has no next event."""
+        """Drops any `started` still held back, as a job whose claim was lost has no next event."""
         for each in recorded if self._late_starts else ():
             self._late_starts.pop(each.outcome.claim.id, None)
 

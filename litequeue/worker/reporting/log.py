@@ -31,7 +31,8 @@ logger = logging.getLogger("litequeue")
 logger.addHandler(logging.NullHandler())
 
 _in_this_thread = ContextVar("litequeue_log_in_this_thread", default=False)
-Line = Callable[[], object]
+#: A line of the log, as the call that gives it to the handlers.
+Emit = Callable[[], object]
 
 
 class QueuedLog(logging.LoggerAdapter[logging.Logger]):
@@ -48,7 +49,7 @@ class QueuedLog(logging.LoggerAdapter[logging.Logger]):
     def reset(self) -> None:
         self._lock = threading.Lock()
         # None while no worker is started. In the queue, None has the thread look whether to end.
-        self._lines: queue.SimpleQueue[Line | threading.Event | None] | None = None
+        self._lines: queue.SimpleQueue[Emit | threading.Event | None] | None = None
         self._thread: threading.Thread | None = None
         self._workers = self._lost = 0
         self._brisk_until = 0.0
@@ -76,7 +77,7 @@ class QueuedLog(logging.LoggerAdapter[logging.Logger]):
             )
             self.send(partial(_emit, *line))
 
-    def send(self, line: Line) -> None:
+    def send(self, line: Emit) -> None:
         """Calls `line`, which calls log handlers, with the context variables of this moment."""
         with self._lock:
             if self._lines is not None and not _in_this_thread.get():
@@ -158,7 +159,7 @@ class QueuedLog(logging.LoggerAdapter[logging.Logger]):
                     self._lines, self._thread, self._lost = None, None, 0
                     return
 
-    def _deliver(self, line: Line) -> None:
+    def _deliver(self, line: Emit) -> None:
         lost = 0
         try:
             line()

@@ -26,11 +26,12 @@ class LogBuffer:
         self._new: deque[tuple[int, Line]] = deque()
         self._waiting: dict[int, LogTail] = {}
         self._size = 0
-        # Whether any job has logged. To ask the two above instead would miss a line on its way
-        # from one to the other.
+        # Whether any job has logged. `_new` and `_waiting` cannot tell that without the lock: both
+        # are empty while another thread moves the only line from one to the other.
         self._used = False
         self._next_at = 0.0
-        self._has_running_jobs = False
+        # Whether `batch` has lines from `run` that no turn has written yet.
+        self._awaiting_turn = False
         #: What the next turn writes, by job. Only the loop touches it.
         self.batch: list[tuple[int, LogTail]] = []
 
@@ -67,9 +68,7 @@ class LogBuffer:
     def next_at(self) -> float:
         # Until our last share of the batch is written, as while the database is down, lines stay
         # where they are bounded. Ended jobs' lines do not count, as a busy worker always has some.
-        return (
-            self._next_at if (self._new or self._waiting) and not self._has_running_jobs else NEVER
-        )
+        return self._next_at if (self._new or self._waiting) and not self._awaiting_turn else NEVER
 
     def run(self) -> None:
         """Takes the jobs that have waited longest, so that a chatty one crowds out no other."""
@@ -81,11 +80,11 @@ class LogBuffer:
                 if (room := room - tail.size) <= 0:
                     break
             self._collect(taken)
-        self._has_running_jobs = bool(self.batch)
+        self._awaiting_turn = bool(self.batch)
 
     def clear(self) -> None:
         """Call once the batch is written, or given up."""
-        self.batch, self._has_running_jobs = [], False
+        self.batch, self._awaiting_turn = [], False
 
     def _collect(self, job_ids: list[int]) -> None:
         for job_id in job_ids:

@@ -31,7 +31,7 @@ on_fork(after_in_child=_in_child)
 
 
 class LiveAttempt(Struct, eq=False):
-    """Each field has one writer: the loop, or else whatever runs the handler."""
+    """Its fields are grouped by who writes them."""
 
     claim: Claim
     handler: Handler
@@ -66,6 +66,7 @@ class LiveAttempt(Struct, eq=False):
     on_signal: Callable[[], object] | None = None
     outcome: Outcome | None = None
 
+    # Written by `signal`, from any thread.
     signalled: bool = False
     #: What it was signalled for, if whoever did so said.
     reason: Reason | None = None
@@ -80,8 +81,8 @@ class LiveAttempt(Struct, eq=False):
         return self.run
 
     @property
-    def has_stopped(self) -> bool:
-        """Whether its handler has stopped at a wait, or at a misused one. Nothing can undo that."""
+    def run_has_ended(self) -> bool:
+        """Whether a wait, or a misused one, has ended its handler's run. Nothing can undo that."""
         return self.run is not None and self.run.end is not None
 
     @property

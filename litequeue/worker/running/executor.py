@@ -43,10 +43,10 @@ class Executor:
         if (began := self._begin(attempt)) is None:
             return
         try:
-            if attempt.info is not None:
+            if attempt.info is not None:  # Only if there is an `around`.
                 value = self._call_wrapped(attempt)
             elif (value := calling.call(attempt)) is not None:
-                value = self._finish(attempt, value, [])
+                value = self._resolve(attempt, value, [])
             attempt.outcome = outcomes.of_value(attempt, value, self._db.now())
         except BaseException as error:
             if os.getpid() != self._pid:
@@ -82,7 +82,7 @@ class Executor:
         return began
 
     def _record_error(self, attempt: LiveAttempt, error: BaseException, by_signal: bool) -> None:
-        if attempt.on_error and (isinstance(error, KeyboardInterrupt) or not attempt.has_stopped):
+        if attempt.on_error and (isinstance(error, KeyboardInterrupt) or not attempt.run_has_ended):
             attempt.on_error(error)
         if isinstance(error, NoEventLoop):
             return  # The body has not begun, so the job is handed back.
@@ -111,9 +111,10 @@ class Executor:
                 else:
                     stack.enter_context(wrapper)  # type: ignore[arg-type]
             with required.watch(attempt):
-                return self._finish(attempt, calling.call(attempt), for_the_loop)
+                return self._resolve(attempt, calling.call(attempt), for_the_loop)
 
-    def _finish(self, attempt: LiveAttempt, value: Any, wrappers: list[Any]) -> Any:
+    def _resolve(self, attempt: LiveAttempt, value: Any, wrappers: list[Any]) -> Any:
+        """The handler's result. An awaitable runs on the event loop, inside `wrappers`."""
         if not inspect.isawaitable(value):
             return calling.checked(attempt, value)
         loop = self._event_loop(value)

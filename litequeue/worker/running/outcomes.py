@@ -1,7 +1,7 @@
 """Turns the end of a handler, a value or an exception, into an outcome. All runners share this.
 
-Nothing here writes or changes anything. A failure calls the task's `retry_on` and `backoff`, which
-are users' code.
+Nothing here changes the job or its attempt. A failure calls the task's `retry_on` and `backoff`,
+which are users' code.
 """
 
 import dataclasses
@@ -33,7 +33,7 @@ class NeedsNewerCode(CannotRun):
 
 def of_value(attempt: LiveAttempt, value: object, now: int) -> Outcome:
     if attempt.run is not None and attempt.run.end is not None:
-        return _of_stop(attempt, attempt.run.end, now)
+        return _of_ended_run(attempt, attempt.run.end, now)
     if attempt.deadline is not None and attempt.timed_out:
         return of_timeout(attempt, "", now)
     if attempt.completed:
@@ -55,7 +55,7 @@ def of_error(
     attempt: LiveAttempt, error: BaseException, now: int, backoff: BackoffRule | None = None
 ) -> Outcome:
     if attempt.run is not None and attempt.run.end is not None:
-        return _of_stop(attempt, attempt.run.end, now)
+        return _of_ended_run(attempt, attempt.run.end, now)
     error = signal_in(error)
     if isinstance(error, NeedsNewerCode):
         return _ended(attempt, Ending.UNSTARTED, ErrorInfo("NeedsNewerCode", str(error)), now)
@@ -87,7 +87,7 @@ def fatal_error(attempt: LiveAttempt, error: BaseException, now: int) -> ErrorIn
     return outcome.error if dead else None
 
 
-def _of_stop(attempt: LiveAttempt, end: Suspension | Abort, now: int) -> Outcome:
+def _of_ended_run(attempt: LiveAttempt, end: Suspension | Abort, now: int) -> Outcome:
     if isinstance(end, Abort):
         return _ended(attempt, Ending.FAILED, text.describe(end), now)
     return Outcome(attempt.claim, Ending.WAITING, attempt.started_at or now, now, suspension=end)

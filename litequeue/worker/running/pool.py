@@ -47,7 +47,7 @@ class PooledRunner(Runner, Generic[Work]):
             except queue.Empty:
                 return
             if work is None:
-                self.size += 1
+                self.size += 1  # No thread has had this order to end, so `run` gives it again.
             else:
                 self._give_up(work)
 
@@ -60,7 +60,8 @@ class PooledRunner(Runner, Generic[Work]):
         """Starts the threads that are missing, and retires the spares that are not needed."""
         most, all_started = super().capacity, threading.Event()
         try:
-            # After a refusal it claims no job that needs another thread, so it tries one unasked.
+            # Once the system has refused a thread, `capacity` keeps the load from asking for one
+            # more. So we try one more regardless, to learn when the shortage is over.
             while self.size < min(max(self.load, self.size + self._refused_a_thread), most):
                 self._add_thread(all_started)
         finally:
