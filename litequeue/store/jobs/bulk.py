@@ -19,6 +19,9 @@ from litequeue.store.schema.tables import jobs
 
 #: Acts on a chunk of jobs, and returns on how many.
 Action = Callable[[Transaction, list[Row]], int]
+#: Gives a statement that locks those of its `ids` which still qualify, in their order, and the
+#: statement's other values.
+Recheck = Callable[[Transaction], tuple[Statement, dict[str, Any]]]
 
 _NEWEST = Statement(select(func.max(jobs.c.id)))
 
@@ -64,22 +67,27 @@ def act_on_matches(
     db: Database, search: Search, ids: list[int], act: Action, *, newest_first: bool
 ) -> int:
     """Acts on those of the jobs that still match. `ids` rise. It sums what `act` returns."""
-    total, left = 0, ids[:] if newest_first else ids[::-1]
+    ordered, rows = (ids[::-1], _newest_rows) if newest_first else (ids, _oldest_rows)
+    return act_on_ids(db, ordered, lambda tx: search.among(tx, rows), act)
+
+
+def act_on_ids(db: Database, ids: list[int], recheck: Recheck, act: Action) -> int:
+    """Acts on those of the jobs that `recheck` finds, in the order of `ids`."""
+    total = start = 0
 
     def work(tx: Transaction) -> tuple[int, int]:
-        page = left[-chunks.MOST_ROWS :][::-1]
-        statement, values = search.among(tx, _newest_rows if newest_first else _oldest_rows)
+        page = ids[start : start + chunks.MOST_ROWS]
+        statement, values = recheck(tx)
         rows, left_out = job_rows.take(tx, statement, ids=to_json(page), **values)
         return act(tx, rows) if rows else 0, page.index(left_out.id) if left_out else len(page)
 
     def write_chunk() -> bool:
-        nonlocal total
+        nonlocal total, start
         count, done = db.write(work)
-        total += count
-        del left[len(left) - done :]
-        return bool(left)
+        total, start = total + count, start + done
+        return start < len(ids)
 
-    if left:
+    if ids:
         chunks.write_all(write_chunk)
     return total
 

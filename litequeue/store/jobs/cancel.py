@@ -10,7 +10,7 @@ from litequeue.store.jobs import bulk, gates, job_rows, unique
 from litequeue.store.jobs.job_rows import Row
 from litequeue.store.reads.search import Search
 from litequeue.store.schema.tables import jobs
-from litequeue.store.workflows import action_order, family
+from litequeue.store.workflows import action_order
 
 _STOPPED = (jobs.c.stage + 0 == Stage.CANCELLED) | (jobs.c.cancel_requested == 1)
 _COUNT_STOPPED = Statement(select(func.count()).where(among(jobs.c.id), _STOPPED))
@@ -51,8 +51,7 @@ def cancel_matches(db: Database, search: Search, ids: list[int]) -> int:
 
 
 def _cancel_chunk(tx: Transaction, rows: list[Row]) -> int:
-    family.ask_to_cancel(tx, [row for row in rows if row.stage == Stage.RUNNING])
-    gates.cancel(tx, [row for row in rows if row.stage != Stage.RUNNING], cancellation())
+    gates.cancel_unfinished(tx, rows, cancellation())
     return len(rows)
 
 
@@ -60,10 +59,7 @@ def _cancel(tx: Transaction, job_id: int) -> bool:
     row = job_rows.lock_one(tx, job_id)
     if Stage(row.stage).finished:
         return False
-    if row.stage == Stage.RUNNING:
-        family.ask_to_cancel(tx, [row])
-    else:
-        gates.cancel(tx, [row], cancellation())
+    gates.cancel_unfinished(tx, [row], cancellation())
     if row.waited_in is not None:
         gates.cancel_descendants(tx)  # The first of them at once, so that none starts meanwhile.
     return True

@@ -136,7 +136,7 @@ def _pass_on(
             job, stop = left_out
             later = [(each, int(fate), next_job) for each, fate in fates.items() if each > stop]
             tx.many(_PUT_OFF, [(stop, int(fates[stop]), job), *later])
-        # Stuck only if the very first wait was left out.
+        # It got nowhere only if it had to stop at the first dependent of the first blocker.
         moved |= bool(found) or not left_out or left_out[1] != min(fates)
         budget.rows -= _LINK_COST
         fates, next_job = dict.fromkeys(_settle(tx, found, fates), Fate.CANCELLED), 0

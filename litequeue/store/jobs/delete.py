@@ -10,7 +10,7 @@ from litequeue.model.jobs.transitions import Stage
 from litequeue.model.values import State
 from litequeue.store import lanes
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.sql import Statement, among, locked, p, to_json
+from litequeue.store.engine.sql import Statement, among, locked, p
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import bulk, chunks, gates, job_rows
 from litequeue.store.jobs.discard import discard, has_leftovers, sweep
@@ -98,33 +98,22 @@ def _purge_blocked(db: Database, scope: Scope, newest: int) -> int:
         found = (tx.column(_BLOCKED_IDS, lane=lane, newest=newest) for lane in ours)
         return ours, sorted(job_id for of_lane in found for job_id in of_lane)
 
-    (ours, blocked), total = db.read(find), 0
-    ids: list[int]  # What is left of this round.
+    ours, blocked = db.read(find)
 
-    def work(tx: Transaction) -> tuple[int, int]:
-        page = ids[-chunks.MOST_ROWS :]
-        rows, left_out = job_rows.take(tx, _STILL_BLOCKED, ids=to_json(page))
-        done = sum(job_id > left_out.id for job_id in page) if left_out else len(page)
-        return remove(tx, _with_older_dependents(tx, rows, lambda row: row.lane in ours)), done
+    def remove_chunk(tx: Transaction, rows: list[Row]) -> int:
+        return remove(tx, _with_older_dependents(tx, rows, lambda row: row.lane in ours))
 
-    def write_chunk() -> bool:
-        nonlocal total
-        count, done = db.write(work)
-        total += count
-        del ids[len(ids) - done :]
-        return bool(ids)
-
-    for ids in action_order.workflows_first(db, blocked):
-        if ids:
-            chunks.write_all(write_chunk)
-    return total
+    return sum(
+        bulk.act_on_ids(db, ids[::-1], lambda _: (_STILL_BLOCKED, {}), remove_chunk)
+        for ids in action_order.workflows_first(db, blocked)
+    )
 
 
 def _with_older_dependents(
     tx: Transaction, rows: list[Row], goes_too: Callable[[Row], bool]
 ) -> list[Row]:
     """Only a job that was replaced, and so kept its id, can be older than its blocker."""
-    found, below = {row.id: row for row in rows}, rows[-1].id if rows else 0
+    found, below = {row.id: row for row in rows}, rows[-1].id
     while rows and (ids := tx.column(_OLDER_DEPENDENTS, ids=job_rows.ids_of(rows), below=below)):
         older = job_rows.lock(tx, set(ids) - found.keys())
         rows = [row for row in older if row.stage == Stage.BLOCKED and goes_too(row)]

@@ -122,22 +122,30 @@ def cancel(tx: Transaction, rows: Collection[Row], reason: ErrorInfo) -> None:
     release(tx, [row.id for row in rows])
 
 
+def cancel_unfinished(tx: Transaction, rows: Collection[Row], reason: ErrorInfo) -> None:
+    """`cancel`, for jobs that may be running. Those are only asked to stop."""
+    family.ask_to_cancel(tx, [row for row in rows if row.stage == Stage.RUNNING])
+    cancel(tx, [row for row in rows if row.stage != Stage.RUNNING], reason)
+
+
 def cancel_descendants(tx: Transaction) -> bool:
     """Does a chunk of what `family.note_cancel` has noted. Returns whether it got anywhere."""
     budget, moved, parent = chunks.Budget(), False, 0
     # A child is newer than its parent, so going by id also meets the notes that this adds.
     while not budget.spent and (taken := family.take_children(tx, budget, parent)):
         parent, children, done = taken
-        unfinished = [row for row in children if row.stage < Stage.DEAD]
-        family.ask_to_cancel(tx, [row for row in unfinished if row.stage == Stage.RUNNING])
         reason = cancellation(f"Its parent, job {parent}, was cancelled, deleted or restarted.")
-        cancel(tx, [row for row in unfinished if row.stage != Stage.RUNNING], reason)
+        cancel_unfinished(tx, [row for row in children if row.stage < Stage.DEAD], reason)
         moved |= done or bool(children)
     return moved
 
 
 def finish_cancelling(db: Database) -> None:
-    """Ends what a cancel has put off, which must not need a worker. A killed caller's is too."""
+    """Cancels the dependents and descendants that did not fit in a cancel's own transaction.
+
+    A worker would do so too, but there may be none. It also finishes for any earlier caller who
+    was killed halfway.
+    """
 
     def chunk(tx: Transaction) -> bool:
         return cancel_descendants(tx) or cascade.go_on(tx, cascade.Fate.CANCELLED)
