@@ -4,7 +4,6 @@ Error trackers read the frames of a record's `exc_info`. The real exception cann
 would keep the handler's locals alive as long as the record, and may be in another process.
 """
 
-import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +15,7 @@ from weakref import WeakValueDictionary
 from msgspec import Struct
 
 from litequeue.model import text
+from litequeue.model.jobs import origin
 
 # The innermost frames of one exception, and the exceptions of one chain or group.
 _MOST_FRAMES, _MOST_EXCEPTIONS = 200, 20
@@ -129,10 +129,8 @@ def _instance(raised: Raised) -> BaseException:
 
 
 def _find_class(module: str, qualname: str) -> type[BaseException] | None:
-    found: Any = sys.modules.get("__main__" if module == "__mp_main__" else module)
-    for part in qualname.split("."):
-        found = getattr(found, part, None)
-    found = _classes.get((module, qualname), found)
+    named = origin.look_up(origin.SCRIPT[0] if module in origin.SCRIPT else module, qualname)
+    found = _classes.get((module, qualname), named)
     return found if isinstance(found, type) and issubclass(found, BaseException) else None
 
 

@@ -9,8 +9,7 @@ from typing import Any
 from litequeue.model import checks
 from litequeue.model.codec.signature import quote, signature_of, source_of
 from litequeue.model.errors import InvalidType, InvalidValue
-
-_SCRIPT = ("__main__", "__mp_main__")
+from litequeue.model.jobs.origin import SCRIPT
 
 
 def check(function: object, injected: Collection[str]) -> Callable[..., Any]:
@@ -57,7 +56,7 @@ def module_of(function: Callable[..., Any]) -> str | None:
 
 
 def is_in_script(function: Callable[..., Any]) -> bool:
-    return module_of(function) in _SCRIPT
+    return module_of(function) in SCRIPT
 
 
 def is_loaded_twice(one: Callable[..., Any], other: Callable[..., Any]) -> bool:
@@ -75,7 +74,7 @@ def default_name(function: Callable[..., Any]) -> str:
     if name == "<lambda>":
         raise InvalidValue(f"{function!r} has no name to store its jobs under. Give it name=.")
     module = function.__module__
-    return f"{_imported_name(module) if module in ('__main__', '__mp_main__') else module}.{name}"
+    return f"{_imported_name(module) if module in SCRIPT else module}.{name}"
 
 
 def _imported_name(main: str) -> str:

@@ -32,11 +32,7 @@ class Origin:
         return f"{self.module}.{self.qualname}"
 
     def look_up(self) -> Any:
-        """What goes by this name now, if its module is loaded. Else None."""
-        found = sys.modules.get(self.module)
-        for part in self.qualname.split("."):
-            found = getattr(found, part, None)
-        return found
+        return look_up(self.module, self.qualname)
 
     def check_importable(self, function: object) -> None:
         module = sys.modules.get(self.module)
@@ -50,6 +46,14 @@ class Origin:
             f"{self} cannot have process=True: a child process finds a task by importing it, and "
             f"{cause}. Define it with `def` at the top level of a module or script."
         )
+
+
+def look_up(module: str, qualname: str) -> Any:
+    """What goes by this name now, if its module is loaded. Else None."""
+    found = sys.modules.get(module)
+    for part in qualname.split("."):
+        found = getattr(found, part, None)
+    return found
 
 
 def script() -> tuple[str | None, str] | None:
