@@ -89,7 +89,7 @@ class Database(ABC):
 
     def read(self, work: Work[T], patience: float | None = None) -> T:
         """Runs `work` on one snapshot."""
-        return self._retry(lambda: self._read(work), _deadline(patience))
+        return self._retry(lambda: self._read(work), deadline_for(patience))
 
     def read_job(self, work: Work[T]) -> T:
         """`read`, which also looks in `open_transaction` if `work` does not find its job."""
@@ -104,11 +104,12 @@ class Database(ABC):
         self, work: Work[T], access: Access = Access.EXCLUSIVE, patience: float | None = None
     ) -> T:
         """Runs `work` and commits, or raises and changes nothing."""
-        # With a single writer, any call of users' joins, or it would wait for its own thread.
+        # With a single writer, a framework's open transaction may hold the write lock, and a write
+        # of our own would wait for its own thread. So it joins, unless it is shared, as a turn is.
         joins = self.open_transaction if self.single_writer else None
         if joins and access is not Access.SHARED and (connection := joins()) is not None:
             return self.write_with(connection, work)
-        return self._write(work, access, _deadline(patience))
+        return self._write(work, access, deadline_for(patience))
 
     def write_with(self, connection: object, work: Work[T]) -> T:
         """Runs `work` inside the caller's transaction, which stays usable if `work` raises."""
@@ -222,5 +223,6 @@ class Database(ABC):
         """Closes the open connections."""
 
 
-def _deadline(patience: float | None) -> float:
+def deadline_for(patience: float | None = None) -> float:
+    """When a call that begins now gives up."""
     return clock.awake() + (CALL_TIMEOUT if patience is None else patience)

@@ -42,6 +42,7 @@ class Transaction:
     committed = False
     #: Whether other writers may be changing the rows that this one has not locked.
     concurrent = False
+    #: Whether it runs beside other `Access.SHARED` writes.
     shared = False
 
     def __init__(self, cursor: Any, style: Style, now: int, lanes: dict[Lane, int]) -> None:

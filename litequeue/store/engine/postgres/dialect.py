@@ -19,7 +19,14 @@ from litequeue.model.errors import InvalidValue, UnusableDatabase
 from litequeue.store.engine import database
 from litequeue.store.engine.borrowed import Borrowed
 from litequeue.store.engine.connections import ConnectionPool
-from litequeue.store.engine.database import Database, Hold, RowLocked, Work, WorkerLock
+from litequeue.store.engine.database import (
+    Database,
+    Hold,
+    RowLocked,
+    Work,
+    WorkerLock,
+    deadline_for,
+)
 from litequeue.store.engine.postgres import compact, errors, scripts, shards
 from litequeue.store.engine.postgres.borrowed import IDENTITY, savepoint
 from litequeue.store.engine.postgres.session import Session
@@ -269,9 +276,7 @@ class Postgres(Database):
         return worker_lock
 
     def hold_for_worker(self, worker: int) -> Hold:
-        return self._retry(
-            lambda: SessionHold(self._connect, worker), clock.awake() + database.CALL_TIMEOUT
-        )
+        return self._retry(lambda: SessionHold(self._connect, worker), deadline_for())
 
     def _open_worker_locks(self) -> list[SessionWorkerLock]:
         if self._pid != os.getpid():
@@ -321,7 +326,7 @@ class Postgres(Database):
         freed = 0
         try:
             for table in tables.metadata.tables:
-                freed += self._retry(partial(rewrite, table), clock.awake() + database.CALL_TIMEOUT)
+                freed += self._retry(partial(rewrite, table), deadline_for())
         finally:
             self._compactors.close()
         return max(freed, 0)

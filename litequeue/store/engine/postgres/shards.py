@@ -3,7 +3,7 @@
 from litequeue.model import clock
 from litequeue.store.engine.transaction import Transaction
 
-# A pid that is used again may hold its old row, and the next round will do.
+# A new backend may get a dead one's pid, and lock its row. We skip that row until next time.
 _COUNTERS = """
 WITH gone AS (
     DELETE FROM litequeue_counters WHERE (lane, counter, shard) IN (

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, UnusableDatabase
-from litequeue.store.engine import connections, database
+from litequeue.store.engine import connections
 from litequeue.store.engine.borrowed import Borrowed
 from litequeue.store.engine.connections import ConnectionPool, PooledConnection
-from litequeue.store.engine.database import Database, Hold, Work, WorkerLock
+from litequeue.store.engine.database import Database, Hold, Work, WorkerLock, deadline_for
 from litequeue.store.engine.sqlite import compact, errors, files
 from litequeue.store.engine.sqlite.borrowed import savepoint
 from litequeue.store.engine.sqlite.group_commit import GroupCommit, StillWaiting
@@ -73,7 +73,7 @@ class SQLite(Database):
         found = self.read(lambda tx: format.check(tx, self.location))
         if self._create:
             # The switch ignores `busy_timeout` beside a writer, so it needs our own retries.
-            self._retry(self._switch_to_wal, clock.awake() + database.CALL_TIMEOUT)
+            self._retry(self._switch_to_wal, deadline_for())
         elif not found:
             raise format.not_ours(self.location)
         if format.is_outdated(found):
@@ -177,9 +177,12 @@ class SQLite(Database):
                 tx.read_version = self._version
                 result = work(tx)
                 tx.flush()
+                # Set first, as Ctrl-C can raise between a COMMIT that worked and the next line.
+                # The group would then take its jobs for lost, and store them a second time.
                 tx.committed = True
                 cursor.execute("COMMIT")
             except BaseException as error:
+                # Still open, or refused by SQLite: either way there was no commit after all.
                 if tx and (connection.in_transaction or isinstance(error, sqlite3.Error)):
                     tx.committed = False
                 self._recover(error)
@@ -276,14 +279,14 @@ class SQLite(Database):
         self.read(copy)
 
     def compact(self) -> int:
-        before, deadline = compact.size(self.path), clock.awake() + database.CALL_TIMEOUT
+        before, deadline = compact.size(self.path), deadline_for()
         try:
             self._retry(self._rewrite, deadline)
         except DatabaseUnavailable:
             with suppress(sqlite3.Error):
                 self._shrink()  # It may have left much of its copy in the WAL.
             raise
-        deadline = clock.awake() + database.CALL_TIMEOUT
+        deadline = deadline_for()
         while not self._retry(self._shrink, deadline):
             if clock.awake() >= deadline:
                 raise self._unavailable(

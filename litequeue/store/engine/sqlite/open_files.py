@@ -38,7 +38,7 @@ class _FolderWatch:
     def __init__(self, path: Path) -> None:
         self._path = str(path)
         self._stamp: tuple[int, int] | None = None
-        self._changed_at = self._said_at = 0.0
+        self._changed_at = self._looked_at = 0.0
 
     def may_have_changed(self) -> bool:
         try:
@@ -50,8 +50,8 @@ class _FolderWatch:
             self._changed_at, self._stamp = now, stamp
         # Two changes in one tick leave the same time, so a new time proves nothing until it has
         # aged. And we look once a tick anyway, for file systems whose ticks are longer.
-        if self._said_at < self._changed_at + _TICK or now > self._said_at + _TICK:
-            self._said_at = now
+        if self._looked_at < self._changed_at + _TICK or now > self._looked_at + _TICK:
+            self._looked_at = now
             return True
         return False
 

@@ -6,9 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
-from litequeue.model import clock
-from litequeue.store.engine import database
-from litequeue.store.engine.database import Work
+from litequeue.store.engine.database import Work, deadline_for
 from litequeue.store.engine.sqlite.dialect import SQLite
 from litequeue.store.engine.transaction import Access
 
@@ -25,7 +23,7 @@ class Scratch(SQLite):
 
     def write_with(self, connection: object, work: Work[T]) -> T:
         self._before_joining()
-        return self._write(work, Access.EXCLUSIVE, clock.awake() + database.CALL_TIMEOUT)
+        return self._write(work, Access.EXCLUSIVE, deadline_for())
 
     def snapshot(self) -> bytes:
         with self._writer.lock:
