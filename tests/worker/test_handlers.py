@@ -196,9 +196,9 @@ def test_ctrl_c_in_run_due_is_raised_and_is_no_fault_of_the_jobs(app, where):
 
 
 def test_run_due_inside_an_open_write_waits_for_the_database_only_once(lq, database, monkeypatch):
-    asked, deadline = [], store._deadline
+    asked, deadline = [], store.deadline_for
     monkeypatch.setattr(store, "CALL_TIMEOUT", 0.05)
-    monkeypatch.setattr(store, "_deadline", lambda wait: asked.append(wait) or deadline(wait))
+    monkeypatch.setattr(store, "deadline_for", lambda wait: asked.append(wait) or deadline(wait))
     with closing(sqlite3.connect(database)) as outside:
         outside.execute("BEGIN IMMEDIATE")
         with pytest.raises(DatabaseUnavailable, match="write lock"):
