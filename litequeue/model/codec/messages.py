@@ -1,6 +1,9 @@
 """A message's value as JSON. Its sender has no hint for it, and its receiver gives one."""
 
+import json
 from typing import Any
+
+import msgspec
 
 from litequeue.model.codec import hooks
 from litequeue.model.codec.job_handles import MakeHandle
@@ -17,7 +20,8 @@ def encode(name: str, value: object, most_bytes: int, make_handle: MakeHandle) -
             # Only the receiver knows what its items are to be.
             if measure(value, most_bytes, MAX_DEPTH) >= MAX_DEPTH:
                 raise Misfit(f"it contains itself, or is nested {MAX_DEPTH} levels deep")
-            data = hooks.to_json(value)
+            if b"null" in (data := hooks.to_json(value)):
+                _refuse_nan(value)
         else:
             typed = TypedJson(lambda: type(value), {}, make_handle=make_handle)
             data, _ = typed.encode(value, most_bytes, noted=False)
@@ -34,6 +38,12 @@ def encode(name: str, value: object, most_bytes: int, make_handle: MakeHandle) -
             "type that a task could take as an argument."
         ) from None
     return data.decode()
+
+
+def _refuse_nan(value: object) -> None:
+    """msgspec writes NaN and infinity as `null`, where the standard library can raise."""
+    plain = msgspec.to_builtins(value, enc_hook=lambda v: float(v) if isinstance(v, float) else "")
+    json.dumps(plain, allow_nan=False)
 
 
 class MessageType:
