@@ -1,7 +1,8 @@
 """The store and the worker, each module imported at its first use, as in `deferred.cancel`.
 
 So a program that declares tasks, or enqueues plain jobs, loads neither SQLAlchemy nor the worker.
-Do not use one while a module of ours is being imported.
+Do not use one while a module of ours is being imported, nor first inside a write, which would hold
+its lock during the import.
 """
 
 import importlib
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 # be older than the application's, so as to run after them.
 import litequeue.store.engine.connections
 import litequeue.system.file_lock
+import litequeue.system.lifelines
 import litequeue.worker.exiting  # noqa: F401
 from litequeue.system import forks
 

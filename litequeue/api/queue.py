@@ -27,14 +27,14 @@ class Queue:
 
     def pause(self) -> None:
         """Keeps every worker from starting this queue's jobs. It still accepts new ones."""
-        self._shared.db.write(
-            lambda tx: deferred.lanes.set_paused(tx, self.namespace, self.name, True)
-        )
+        self._set_paused(True)
 
     def resume(self) -> None:
-        self._shared.db.write(
-            lambda tx: deferred.lanes.set_paused(tx, self.namespace, self.name, False)
-        )
+        self._set_paused(False)
+
+    def _set_paused(self, paused: bool) -> None:
+        set_paused = deferred.lanes.set_paused
+        self._shared.db.write(lambda tx: set_paused(tx, self.namespace, self.name, paused))
 
     def stats(self) -> Stats:
         return self._shared.db.read(lambda tx: deferred.stats.total(tx, self._scope()))

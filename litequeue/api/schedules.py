@@ -93,7 +93,8 @@ class Schedules:
         )
         if (schedule.namespace, name) in self._shared.registry.schedules:
             raise InvalidValue(f"name {name!r} is that of a schedule in the code. Choose another.")
-        self._shared.db.write(lambda tx: deferred.schedules.save(tx, schedule))
+        save = deferred.schedules.save
+        self._shared.db.write(lambda tx: save(tx, schedule))
 
     def remove(self, name: str, *, namespace: str | None = None) -> None:
         """Ends a schedule. Its jobs stay. One that code declares is back at the next start."""
@@ -142,14 +143,16 @@ class Schedules:
 def run_unless_just_run(of: Schedules, name: str, namespace: str | None, seen: int) -> Job[Any]:
     """`run_now`, unless an extra run has been asked for since the last run was job `seen`."""
 
+    stored = deferred.schedules
+
     def run(tx: "Transaction", namespace: str, name: str) -> int:
-        row = deferred.schedules.find(tx, namespace, name)
+        row = stored.find(tx, namespace, name)
         # The time of a slot's run is never past `position`, and that of an extra run is.
         if row and row.last_job not in (None, seen) and (row.last_at or 0) > row.position:
             raise InvalidValue(
                 f"{name} has just been run, as job {row.last_job}, so it was not run again."
             )
-        return deferred.schedules.run_now(tx, namespace, name)
+        return stored.run_now(tx, namespace, name)
 
     job_id = of._act(run, name, namespace)
     return Job(of._shared, of._shared.db.location, job_id)

@@ -7,14 +7,12 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 from contextlib import suppress
 from typing import Any
 
 import psutil
 
-from litequeue.system import processes
-from litequeue.system.forks import on_fork
+from litequeue.system import lifelines, processes
 
 if sys.platform == "win32":
     import ctypes
@@ -107,9 +105,9 @@ else:
         """
 
         def __init__(self) -> None:
-            with _forking:
+            with lifelines.no_forks:
                 theirs, self._lifeline = os.pipe()
-                _lifelines.add(self._lifeline)
+                lifelines.open_ends.add(self._lifeline)
             try:
                 self._watchdog = _popen(
                     ["/bin/sh", "-c", _WATCHDOG],
@@ -145,30 +143,13 @@ else:
             self._watchdog.wait()
 
         def _cut_lifeline(self) -> None:
-            with _forking:
-                _lifelines.remove(self._lifeline)
+            with lifelines.no_forks:
+                lifelines.open_ends.remove(self._lifeline)
                 os.close(self._lifeline)
-
-    # A forked copy of this process would keep the watchdogs waiting after our death. So it closes
-    # its copies of their pipes, and no fork comes between the making of one and its listing.
-    _forking = threading.RLock()
-    _lifelines: set[int] = set()
 
     def _popen(command: list[str], **options: Any) -> "subprocess.Popen[bytes]":
         # Popen waits for the end of a pipe that it has open for a moment. If another thread forked
         # just then, that wait would last as long as the fork lives. The test for this is
         # test_a_fork_at_the_moment_of_a_childs_start_does_not_hold_that_start_up.
-        with _forking:
+        with lifelines.no_forks:
             return subprocess.Popen(command, **options)
-
-    def _in_child() -> None:
-        global _forking
-        _forking = threading.RLock()
-        while _lifelines:
-            os.close(_lifelines.pop())
-
-    on_fork(
-        before=lambda: _forking.acquire(),
-        after_in_parent=lambda: _forking.release(),
-        after_in_child=_in_child,
-    )

@@ -152,3 +152,23 @@ def test_type_checkers_are_shown_the_modules_that_are_really_imported():
     [shown] = [node.body for node in tree.body if isinstance(node, ast.If)]
     names = {name.name: f"{line.module}.{name.name}" for line in shown for name in line.names}
     assert names == deferred.MODULES
+
+
+@pytest.mark.parametrize(
+    "call", ["lq.queue('a').pause()", "lq.queue('a').resume()", "lq.schedules.add('s', noop, 60)"]
+)
+def test_a_first_write_does_not_import_while_it_holds_the_write_lock(run, call):
+    run("from app import lq; lq.open('jobs.db')")
+    run(f"""
+        import sys
+        from app import lq
+        noop = lq.task(lambda: None, name="noop")
+        writer, held = lq.open("jobs.db")._shared.db._writer, []
+        sys.addaudithook(
+            lambda event, details: event == "import"
+            and details[0] == "sqlalchemy"
+            and held.append(writer.lock.locked())
+        )
+        {call}
+        assert held == [False]
+    """)

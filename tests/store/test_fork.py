@@ -197,3 +197,22 @@ def test_a_fork_while_another_thread_first_opens_postgres_releases_no_lock_that_
     words = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", textwrap.dedent(code)]
     done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_no_module_that_is_imported_late_adds_a_hook_that_takes_a_lock_before_a_fork(tmp_path):
+    """Added while a fork waits for that import, it would release a lock that it never took."""
+    code = """
+        import importlib, pkgutil
+        import litequeue.api.lite_queue
+        from litequeue.system import forks
+        late = []
+        forks.on_fork = lambda before=None, **_: before and late.append(before)
+        for package in ("api", "store", "worker"):
+            path = importlib.import_module(f"litequeue.{package}").__path__
+            for module in pkgutil.walk_packages(path, f"litequeue.{package}."):
+                importlib.import_module(module.name)
+        print(late)
+    """
+    assert (
+        subprocess.check_output([sys.executable, "-c", textwrap.dedent(code)], text=True) == "[]\n"
+    )

@@ -3,14 +3,14 @@
 import sys
 
 if sys.platform == "win32":
-    from litequeue.system.named_event import NamedEvent as Doorbell
-    from litequeue.system.named_event import wake
+    from litequeue.system.doorbell.named_event import NamedEvent as Doorbell
+    from litequeue.system.doorbell.named_event import wake
 
     #: How the file's name ends. litequeue 0.1.0 takes any ".wake" for a pipe, and fails on Windows.
     KIND = "event"
 else:
-    from litequeue.system.named_pipe import NamedPipe as Doorbell
-    from litequeue.system.named_pipe import wake
+    from litequeue.system.doorbell.named_pipe import NamedPipe as Doorbell
+    from litequeue.system.doorbell.named_pipe import wake
 
     KIND = "wake"
 
