@@ -13,6 +13,7 @@ from freezegun import freeze_time
 
 from litequeue import Backoff, LiteQueue, current_job
 from litequeue.worker import test_signals
+from tests.api.helpers import execute
 from tests.cli.terminal import (
     LITEQUEUE,
     TERMINAL,
@@ -281,3 +282,29 @@ def test_watch_follows_changes_until_ctrl_c(lq, database, tmp_path, mode):
     assert ("\x1b[2K" in text) == (mode == "terminal")
     if mode == "json":
         assert json.JSONDecoder().raw_decode(text)[0]["totals"]["ready"] == 0
+
+
+def test_show_says_that_a_job_waits_for_a_newer_worker(make_lq, database):
+    old = make_lq()
+    old.task(lambda order: None, name="ship")
+    old.start()
+    job = make_lq().task(lambda order, express: None, name="ship").enqueue("a", True)
+    until(lambda: job.info().error)
+    said = " ".join(ok("show", database, job.id).split())
+    assert "waits for a newer worker" in said
+    assert "starts when a worker gets to it" not in said
+
+
+def test_show_says_that_a_job_waits_to_run_alone(lq, database):
+    lq.task(sleep_until_stopped, name="hold").enqueue()
+    task = task_of(lq, "suspect")
+    lq.start(threads=2)
+    try:
+        until(lambda: lq.stats().running)
+        lq.queue("default").pause()
+        job = task.enqueue()
+        execute(lq, f"UPDATE litequeue_jobs SET crashes = 4 WHERE id = {job.id}")
+        lq.queue("default").resume()
+        assert "after 4 crashes it runs alone" in " ".join(ok("show", database, job.id).split())
+    finally:
+        lq.stop(interrupt=True)

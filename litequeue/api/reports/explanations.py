@@ -10,9 +10,12 @@ from litequeue.api.reports.wording import worker_name
 from litequeue.model import clock
 from litequeue.model.durations import relative
 from litequeue.model.jobs.options import Lane
+from litequeue.model.jobs.transitions import ALONE_CRASHES
 from litequeue.model.text import some
 from litequeue.model.values import JobInfo, State, Wait
 from litequeue.store.reads import listing, waiting
+from litequeue.worker.dispatch import newer_jobs
+from litequeue.worker.running.outcomes import NeedsNewerCode
 
 NEXT_IN_LINE = "It is due, and starts when a worker gets to it."
 ABANDONED = "The next worker to start takes over at once."
@@ -35,7 +38,7 @@ def explain(lq: LiteQueue, job: JobInfo, overview: Overview) -> Explanation | No
     if job.worker and (job.waiting_for is None or job.waiting_for.kind == "retry"):
         message = f"Its last attempt has not returned, on {job.worker}. It starts again after that."
         return Explanation(message)
-    return _ready(job, overview) if job.state is State.READY else explain_wait(lq, job)
+    return _ready(lq, job, overview) if job.state is State.READY else explain_wait(lq, job)
 
 
 def explain_wait(lq: LiteQueue, job: JobInfo) -> Explanation | None:
@@ -73,13 +76,22 @@ def _in_words(wait: Wait, job: JobInfo, others: Sequence[str], now: datetime) ->
             return f"It waits for {named}."
 
 
-def _ready(job: JobInfo, overview: Overview) -> Explanation:
+def _ready(lq: LiteQueue, job: JobInfo, overview: Overview) -> Explanation:
     lane = Lane(job.namespace, job.queue, job.task)
     for holdup in overview.holdups:
         if Lane(holdup.namespace, holdup.queue, holdup.task) == lane:
             if holdup.cause == "limit" and job.waiting_for:
                 return Explanation(_in_words(job.waiting_for, job, (), job.due_at))
             return Explanation(holdup.message)
+    db = lq._shared.db
+    waits_until = clock.from_datetime(job.enqueued_at) + newer_jobs.WAIT
+    if job.error and job.error.type == NeedsNewerCode.__name__ and db.now() < waits_until:
+        return Explanation(job.error.message)
+    if (crashes := db.read(lambda tx: waiting.crashes(tx, job.id))) >= ALONE_CRASHES:
+        return Explanation(
+            f"It is due, but after {crashes} crashes it runs alone. It starts when a worker has "
+            "finished its other jobs."
+        )
     busy = overview.busy.get(lane)
     return Explanation(busy.message if busy else NEXT_IN_LINE)
 

@@ -19,6 +19,7 @@ MOST_IDS = 100
 _GATHERED = Statement(
     select(waits.c.blocker).where(waits.c.job == p.job).order_by(waits.c.blocker).limit(MOST_IDS)
 )
+_CRASHES = Statement(select(jobs.c.crashes).where(jobs.c.id == p.job))
 _BLOCKERS = Statement(
     select(waits.c.blocker)
     .outerjoin(jobs, jobs.c.id == waits.c.blocker)
@@ -50,3 +51,8 @@ def wait_of(tx: Transaction, job: Mapping[str, Any], history: Sequence[Attempt])
     last = history[-1] if history else None
     failed = last and last.number == job["attempt"] and Ending(last.outcome).spends_retry
     return Wait("retry" if failed else "time")
+
+
+def crashes(tx: Transaction, job_id: int) -> int:
+    """Those that count against a job. Its history also has the ones before a retry by hand."""
+    return sum(tx.column(_CRASHES, job=job_id))
