@@ -190,6 +190,16 @@ def _settle(streams, words, folder, environment, new_session):
     return words
 
 
+def _compile_statements():
+    """Each process would otherwise spend a tenth of a second on the same ones."""
+    from litequeue.store.engine.sql import Statement
+
+    for each in gc.get_objects():
+        if isinstance(each, Statement):
+            each.render("qmark")
+            each.render("numeric_dollar")
+
+
 def _main(first, *rest):
     sys.dont_write_bytecode = True  # A test may rewrite its module within the second.
     if first == "-c":
@@ -207,6 +217,7 @@ def _main(first, *rest):
 if __name__ == "__main__":
     for name in _IMPORTED.split():
         importlib.import_module(name)
+    _compile_statements()
     gc.freeze()  # Or each child's first collection would copy all that it inherited.
     with socket.socket(fileno=int(sys.argv[1])) as line:
         request = _serve(line)
