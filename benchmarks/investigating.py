@@ -78,10 +78,12 @@ def search(run: Run) -> Iterator[Figure]:
     yield ratio("Beside searches / beside a busy loop", *pair, at_least=0.8)
 
 
-def _drain(path: Path, count: int, synced: bool, with_context: bool) -> float:
+def _drain(path: Path, count: int, synced: bool, handler: type[logging.Handler] | None) -> float:
+    """Without a `handler`, the jobs are plain."""
+    with_context, kept = handler is not None, handler is JobLogHandler
     logging.disable(logging.NOTSET)
     _log.setLevel(logging.INFO)
-    _log.addHandler(JobLogHandler())
+    _log.addHandler((handler or JobLogHandler)())
     with LiteQueue(path, durability="full" if synced else "normal") as lq:
 
         @lq.task(name="work")
@@ -99,7 +101,7 @@ def _drain(path: Path, count: int, synced: bool, with_context: bool) -> float:
         seconds = time.perf_counter() - began
         require(lq.stats().succeeded == count, f"The drain left {lq.stats()}.")
         for job_id in (1, count // 2, count):
-            require(len(lq.job(job_id).logs()) == with_context, f"Job {job_id} has the wrong log.")
+            require(len(lq.job(job_id).logs()) == kept, f"Job {job_id} has the wrong log.")
     return count / seconds
 
 
@@ -107,17 +109,23 @@ def context(run: Run) -> Iterator[Figure]:
     """Draining jobs that carry `meta` and log a line, and plain ones"""
     count = run.count(30_000)
 
-    def rate(synced: bool, with_context: bool) -> float:
-        return alone(partial(_drain, run.new_file(), count, synced, with_context))
+    def rate(synced: bool, handler: type[logging.Handler] | None) -> float:
+        return alone(partial(_drain, run.new_file(), count, synced, handler))
 
+    handlers = {
+        "Plain": None,
+        "With `meta` and a line": JobLogHandler,
+        "With `meta` and a line that is thrown away": logging.NullHandler,
+    }
     for synced in (True, False):
-        rates = run.interleave({each: partial(rate, synced, each) for each in (False, True)})
-        pair = (
-            Figure(f"With `meta` and a line, {setting(synced)}", RATE, rates[True]),
-            Figure(f"Plain, {setting(synced)}", RATE, rates[False]),
+        cases = {name: partial(rate, synced, handler) for name, handler in handlers.items()}
+        plain, kept, thrown_away = (
+            Figure(f"{name}, {setting(synced)}", RATE, rates)
+            for name, rates in run.interleave(cases).items()
         )
-        yield from pair
-        yield ratio(f"With / plain, {setting(synced)}", *pair, at_least=0.6)
+        yield from (plain, kept, thrown_away)
+        yield ratio(f"With / plain, {setting(synced)}", kept, plain, at_least=0.6)
+        yield ratio(f"Thrown away / plain, {setting(synced)}", thrown_away, plain)
 
 
 def metrics(run: Run) -> Iterator[Figure]:
