@@ -156,6 +156,14 @@ def test_an_interrupted_copy_leaves_nothing_and_can_be_repeated(lq, database, ot
     assert copy_queue(database, other, quietly) == 1
 
 
+def test_a_page_that_ends_among_a_counters_shards_loses_none(lq, database, other, monkeypatch):
+    monkeypatch.setattr("litequeue.store.admin.copy._USUAL_PAGE", 1)
+    lq.task(echo).enqueue("")
+    execute(lq, "INSERT INTO litequeue_counters VALUES (1, 0, 1, 5), (1, 0, 2, -5)")
+    assert copy_queue(database, other, quietly) == 1
+    assert contents(other)["litequeue_counters"] == contents(database)["litequeue_counters"]
+
+
 def test_an_enqueue_during_the_copy_is_not_left_behind_in_silence(lq, database, other):
     task = lq.task(echo)
     task.enqueue("")

@@ -15,8 +15,9 @@ import msgspec
 #: A driver's placeholders. "qmark" is SQLite's; the others are PostgreSQL drivers'.
 Style = Literal["qmark", "format", "numeric_dollar"]
 
-#: Stands for the counter shard of the connection that runs the statement.
-SHARD = "$shard"
+#: Stands for the counter shard of the connection that runs the statement. It is in capitals, which
+#: no parameter's name has.
+SHARD = "$SHARD"
 
 _encode = msgspec.json.Encoder().encode
 _PARAMETER = re.compile(r"\$([a-z_]+)")
