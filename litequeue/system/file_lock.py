@@ -7,13 +7,12 @@ when it closes any descriptor of the file, as `is_locked` does. But a forked chi
 
 import os
 import sys
-import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from litequeue.system import files
-from litequeue.system.forks import on_fork
+from litequeue.system.forks import ClosedInChild
 
 # `is_locked` has the lock for an instant, so taking it may need a few tries.
 _TRIES, _PAUSE = 200, 0.005
@@ -79,12 +78,12 @@ class FileLock:
 
     def __init__(self, path: Path, like: os.stat_result) -> None:
         self._path = path
-        with _forking:
+        with _locks.no_forks:
             try:
                 self._descriptor = _open(path)
             except FileNotFoundError:
                 self._descriptor = _create(path, like)
-            _open_locks.add(self)
+            _locks.listed.add(self)
         try:
             self._identity = files.identity(self._descriptor)
             self._take()
@@ -102,7 +101,7 @@ class FileLock:
     @property
     def held(self) -> bool:
         """False once closed, and in a forked child."""
-        return self in _open_locks
+        return self in _locks.listed
 
     @property
     def deleted(self) -> bool:
@@ -110,9 +109,9 @@ class FileLock:
         return files.identity(self._path) != self._identity
 
     def close(self) -> None:
-        with _forking:
+        with _locks.no_forks:
             if self.held:
-                _open_locks.remove(self)
+                _locks.listed.remove(self)
                 with suppress(OSError):
                     _unlock(self._descriptor)  # A child forked by C code still has a copy.
                 os.close(self._descriptor)
@@ -132,21 +131,9 @@ def is_locked(path: Path) -> bool:
         os.close(descriptor)
 
 
-# Held while a lock's descriptor is open and not yet listed, so that no child inherits it unseen.
-_forking = threading.RLock()
-_open_locks: set[FileLock] = set()
+def _close_copy(lock: FileLock) -> None:
+    with suppress(OSError):
+        os.close(lock._descriptor)  # Unlocking would free the parent's lock too.
 
 
-def _in_child() -> None:
-    global _forking
-    _forking = threading.RLock()
-    while _open_locks:
-        with suppress(OSError):
-            os.close(_open_locks.pop()._descriptor)  # Unlocking would free the parent's lock too.
-
-
-on_fork(
-    before=lambda: _forking.acquire(),
-    after_in_parent=lambda: _forking.release(),
-    after_in_child=_in_child,
-)
+_locks = ClosedInChild(_close_copy)

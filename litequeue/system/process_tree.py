@@ -105,9 +105,9 @@ else:
         """
 
         def __init__(self) -> None:
-            with lifelines.no_forks:
+            with lifelines.pipes.no_forks:
                 theirs, self._lifeline = os.pipe()
-                lifelines.open_ends.add(self._lifeline)
+                lifelines.pipes.listed.add(self._lifeline)
             try:
                 self._watchdog = _popen(
                     ["/bin/sh", "-c", _WATCHDOG],
@@ -143,13 +143,13 @@ else:
             self._watchdog.wait()
 
         def _cut_lifeline(self) -> None:
-            with lifelines.no_forks:
-                lifelines.open_ends.remove(self._lifeline)
+            with lifelines.pipes.no_forks:
+                lifelines.pipes.listed.remove(self._lifeline)
                 os.close(self._lifeline)
 
     def _popen(command: list[str], **options: Any) -> "subprocess.Popen[bytes]":
         # Popen waits for the end of a pipe that it has open for a moment. If another thread forked
         # just then, that wait would last as long as the fork lives. The test for this is
         # test_a_fork_at_the_moment_of_a_childs_start_does_not_hold_that_start_up.
-        with lifelines.no_forks:
+        with lifelines.pipes.no_forks:
             return subprocess.Popen(command, **options)

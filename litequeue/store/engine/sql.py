@@ -89,8 +89,8 @@ class Statement(SqlText):
     def __init__(
         self, clause: ClauseElement, *, row: Iterable[ColumnElement[Any]] = (), tail: str = ""
     ) -> None:
-        super().__init__(tail)
-        self._clause, self._row = clause, tuple(row)
+        super().__init__("")  # The text is compiled at its first use.
+        self._clause, self._row, self._tail = clause, tuple(row), tail
         self._compiled: dict[Style, str] = {}
 
     def _text(self, style: Style, rows: int) -> str:
@@ -98,7 +98,7 @@ class Statement(SqlText):
             compiled = self._clause.compile(
                 dialect=dialect_for(style), compile_kwargs={"literal_binds": True}
             )
-            self._compiled[style] = f"{compiled} {self._source}"
+            self._compiled[style] = f"{compiled} {self._tail}"
         return self._compiled[style]
 
     def _row_types(self, style: Style) -> list[str | None]:

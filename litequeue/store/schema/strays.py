@@ -1,5 +1,7 @@
 """Finds the rows that an older release left in the newer side tables, when it deleted their job."""
 
+from collections.abc import Iterable
+
 from sqlalchemy import Table, exists, func, select
 
 from litequeue.store.engine.sql import Statement, p
@@ -32,5 +34,5 @@ def find(tx: Transaction, places: dict[str, int]) -> tuple[set[int], dict[str, i
     return gone, reached
 
 
-def hand_to_sweep(tx: Transaction, gone: set[int]) -> None:
+def hand_to_sweep(tx: Transaction, gone: Iterable[int]) -> None:
     tx.many(_LEAVE_OVER, [(job,) for job in gone])
