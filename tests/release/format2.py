@@ -1,20 +1,15 @@
-"""Makes format2.sqlite: the first sample's jobs, and then workflows at each kind of wait.
+"""Made the samples format2.*: the first sample's jobs, and then two waiting workflows.
 
-    python -m tests.release.format2 NEW_FILE
-
-That file stands for users' databases, so once format 2 is released it is never made again.
+python -m tests.release.format2 NEW_FILE
 """
 
 import logging
-import shutil
-import sqlite3
 import sys
-from contextlib import closing
 from datetime import timedelta
-from pathlib import Path
 from types import SimpleNamespace
 
 from litequeue import JobFailed, JobLogHandler, LiteQueue, current_job
+from tests.release import samples
 
 CENTURY = timedelta(days=36_000)
 
@@ -47,10 +42,10 @@ def declare(lq, mended=True):
     return SimpleNamespace(**locals())
 
 
-def fill(path):
-    shutil.copyfile(Path(__file__).with_name("format1.sqlite"), path)
+def fill(database):
+    samples.restore("format1", database)
     logging.getLogger("sample").addHandler(JobLogHandler())
-    with LiteQueue(path, namespace="books") as lq:
+    with LiteQueue(database, namespace="books") as lq:
         app = declare(lq, mended=False)
         app.page.using(sequence="s").enqueue(2)  # 12
         behind = app.page.using(sequence="s").enqueue(3)  # 13
@@ -62,6 +57,5 @@ def fill(path):
 
 
 if __name__ == "__main__":
-    fill(sys.argv[1])
-    with closing(sqlite3.connect(sys.argv[1])) as connection:
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    with samples.making(sys.argv[1]) as new:
+        fill(new)

@@ -1,8 +1,6 @@
 """Every release opens a format-2 database, or a copy of it, and finishes its workflows."""
 
-import shutil
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 from freezegun import freeze_time
@@ -11,12 +9,12 @@ from litequeue import LiteQueue, Wait
 from litequeue.store.admin.copy import copy_queue
 from litequeue.store.admin.doctor import examine
 from tests.faults import tables
-from tests.release import format2
+from tests.release import format2, samples
 
 
 @pytest.fixture
 def path(tmp_path):
-    return str(shutil.copy(Path(__file__).with_name("format2.sqlite"), tmp_path / "sample.db"))
+    return samples.restore("format2", tmp_path / "sample.db")
 
 
 def finish(database):
@@ -36,8 +34,8 @@ def finish(database):
         assert book.result(0) == ["torn", "taken", "page 3", "kept"]
 
 
-def test_it_opens_whole_and_its_workflows_finish(path):
-    finish(path)
+def test_it_opens_whole_and_its_workflows_finish(database):
+    finish(samples.restore("format2", database))
 
 
 def test_so_does_a_copy(path, database):
