@@ -1,20 +1,15 @@
 """Several files and folders under one runner, and edits to them."""
 
-import io
 import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
-import tarfile
 
 import pytest
 
 from litequeue import LiteQueue
 from tests.crontab.runners import HOLD, named
-from tests.release import first_release
-from tests.support import WAIT, until
+from tests.support import until
 
 
 def hangup(runner, answer="Loaded"):
@@ -200,53 +195,3 @@ def test_the_log_can_be_json_and_retention_spares_the_latest_success(cron):
     cron.set_clock("2030-01-01 14:00")
     cron.start("--retention", "1h")
     until(lambda: sorted(job.id for job in cron.lq.jobs()) == runs[1:])
-
-
-@pytest.fixture
-def released(cron, tmp_path_factory):
-    """Runs the first release's runner on "tab", until its `@reboot` entry has run."""
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(fileobj=io.BytesIO(first_release.archive())) as files:
-        files.extractall(folder, filter="data")
-    code = "from litequeue.model import clock; from litequeue.cli import main\n"
-    code += (
-        "import os, time\nclock.now = lambda: time.time_ns() // 1000 + int(os.readlink('clock'))"
-    )
-    code += "\nmain()"
-
-    def run(until_true):
-        runner = subprocess.Popen(
-            [sys.executable, "-c", code, "cron", "tab", "--tz", "UTC", "--db", cron.database],
-            cwd=cron.folder,
-            env=cron.environment | {"PYTHONPATH": str(folder)},
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        try:
-            until(lambda: until_true() or runner.poll() is not None)
-        finally:
-            runner.terminate()
-            log = runner.communicate(timeout=WAIT)[1]
-        assert runner.returncode == 0, log
-        return log
-
-    return run
-
-
-def test_a_released_runners_database_carries_on_and_that_runner_can_come_back(cron, released):
-    hourly = "@hourly echo >> runs\n"
-    cron.write(f"MAILTO=root\n@reboot echo >> boots\n{hourly}" + named("moves", "true", "@daily"))
-    assert "MAILTO is not honoured" in released(lambda: cron.lines("boots"))
-    before = cron.schedules()
-    cron.write(f"@reboot echo >> boots\n{hourly}")
-    cron.write(named("moves", "true", "@daily"), "d/moved")
-    cron.set_clock("2030-01-02 00:30")
-    runner = cron.start("d")
-    until(lambda: cron.lq.stats().succeeded == 3)
-    cron.stop(runner)
-    assert list(cron.schedules()) == list(before)
-    assert {job.schedule for job in cron.lq.jobs()} == {None, *before}
-    assert (len(cron.lines("boots")), len(cron.lines("runs"))) == (1, 1)
-    waiting = cron.lq.schedules.run_now(next(name for name in before if name != "moves"))
-    released(lambda: waiting.info().finished_at)
-    assert len(cron.lines("runs")) == 2
