@@ -13,7 +13,6 @@ import sys
 from pathlib import Path
 
 from tests.machine import apt_install, program
-from tests.release import first_release
 
 ROOT = Path(__file__).parents[1]
 VERSION = "3.12"
@@ -110,12 +109,6 @@ class Wine:
         link = [program("ld", "binutils"), "-m", "i386pep", "--shared", "--entry=0", exports]
         subprocess.run([*link, "-o", self.home / "bcryptprimitives.dll"], check=True)
 
-    def bring_first_release(self):
-        """Its code is in the history, and there is no git inside."""
-        archive = self.folder / "first-release.tar"
-        archive.write_bytes(first_release.archive())
-        self.environment[first_release.VARIABLE] = on_drive(archive)
-
     def install_packages(self):
         stamp, lock = self.folder / "installed", ROOT / "requirements.lock"
         wanted = lock.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
@@ -140,7 +133,6 @@ def main(folder, *words):
     if not (wine.home / "python.exe").exists():
         fetch_python(wine.home)
     with wine:
-        wine.bring_first_release()
         wine.install_packages()
         return wine.python(*words)
 

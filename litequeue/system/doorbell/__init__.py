@@ -6,7 +6,7 @@ if sys.platform == "win32":
     from litequeue.system.doorbell.named_event import NamedEvent as Doorbell
     from litequeue.system.doorbell.named_event import wake
 
-    #: How the file's name ends. litequeue 0.1.0 takes any ".wake" for a pipe, and fails on Windows.
+    #: How the file's name ends.
     KIND = "event"
 else:
     from litequeue.system.doorbell.named_pipe import NamedPipe as Doorbell
