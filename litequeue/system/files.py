@@ -1,4 +1,4 @@
-"""Files' identities, permissions and names."""
+"""Files' identities, permissions and names, and getting them onto the disk."""
 
 import os
 import re
@@ -26,6 +26,9 @@ def identity(file: int | str | os.PathLike[str]) -> Identity | None:
 
 def make_folder(path: os.PathLike[str], like: os.stat_result) -> None:
     """Makes sure of a folder, for the use of whoever may use the file `like`."""
+    if not os.access(path, os.W_OK):
+        with suppress(OSError):
+            os.rmdir(path)  # Left empty by another user, from before the file was shared.
     with suppress(FileExistsError):
         os.mkdir(path)
     if sys.platform != "win32":
@@ -37,6 +40,20 @@ def make_folder(path: os.PathLike[str], like: os.stat_result) -> None:
                 os.close(descriptor)
 
 
+def make_file(path: Path, like: os.stat_result | None) -> None:
+    """Makes an empty file and any missing folders, for this user alone or for those of `like`."""
+    readers = like.st_mode & 0o044 if like else 0
+    for folder in reversed([each for each in path.parents if not os.path.isdir(each)]):
+        with suppress(FileExistsError):
+            folder.mkdir(0o700 | readers | readers >> 2)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        if like:
+            copy_permissions(descriptor, like)
+    finally:
+        os.close(descriptor)
+
+
 def copy_permissions(descriptor: int, like: os.stat_result) -> None:
     """Copies the owner, group and mode, as far as this user may. On Windows, files inherit them."""
     if sys.platform != "win32":
@@ -45,8 +62,50 @@ def copy_permissions(descriptor: int, like: os.stat_result) -> None:
             mode |= (mode & 0o444) >> 2 | present & stat.S_ISGID  # Who may read may also enter.
         with suppress(OSError):
             os.fchown(descriptor, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
+        if os.fstat(descriptor).st_gid != like.st_gid:
+            mode = mode & ~0o070 | (mode & 0o007) << 3  # Another group gets only what all get.
         with suppress(OSError):
             os.fchmod(descriptor, mode)
+
+
+def share_with_group(path: str, like: Path) -> None:
+    """Gives a file the group of the file `like`, if this user may."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            if os.lstat(path).st_gid != (group := like.stat().st_gid):
+                os.lchown(path, -1, group)
+
+
+def sync(path: str | Path) -> None:
+    """Returns once a file's contents are on the disk. It opens the file, and closes it."""
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    try:
+        _sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # Only this empties the drive's cache, but not all drives have it.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
+def sync_name(path: Path) -> None:
+    """Makes a file's name outlast a power cut, which takes a sync of each folder on its way.
+
+    Even of one that we did not make, as whoever did may not have synced it.
+    """
+    for folder in path.parents:
+        # Windows cannot open a folder, nor we one that we may not list. Some disks refuse the sync.
+        with suppress(OSError):
+            sync(folder)
+        if os.path.ismount(folder):
+            break
 
 
 def as_uri(path: Path) -> str:

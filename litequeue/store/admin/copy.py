@@ -1,14 +1,16 @@
 """Copies a stopped queue, whole, into an empty database, in one transaction."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Table, delete, func, insert, select, tuple_
 
 from litequeue.model.errors import InvalidValue, UnusableDatabase
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.opening import open_database
+from litequeue.store.engine.opening import locate, open_database
 from litequeue.store.engine.sql import Statement, given, p
+from litequeue.store.engine.sqlite import files
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.reads import live_workers
 from litequeue.store.schema import format, tables
@@ -39,6 +41,10 @@ def copy_queue(source: object, destination: object, report: OnProgress) -> int:
     try:
         _refuse_newer(old)
         _refuse_workers(old)
+        if isinstance(origin := locate(source), Path) and isinstance(
+            place := locate(destination), Path
+        ):
+            files.prepare(place, create=True, like=origin.stat())
         new = open_database(destination, durable=True, create=True)
         try:
             _refuse_workers(new)

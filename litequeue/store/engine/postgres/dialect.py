@@ -70,7 +70,7 @@ class Postgres(Database):
 
     def __init__(self, url: URL, *, durable: bool, create: bool) -> None:
         super().__init__(without_secrets(url))
-        self._connect = lambda: Session(url)
+        self._connect, self._durable = lambda: Session(url), durable
         self._begin = {access: scripts.begin_write(access, durable) for access in Access}
         # Apart, so that enqueues which wait for a key cannot keep a worker from its turn.
         self._appenders = ConnectionPool(self._connect, 4)
@@ -242,6 +242,8 @@ class Postgres(Database):
             tx = Transaction(cursor, style, self.now(), self._lanes)
             tx.concurrent = True
             yield tx
+            if self._durable:
+                cursor.execute(scripts.SYNC_COMMIT)  # It outlasts the savepoint's release.
             # A transaction that has notified cannot be prepared. `FALLBACK` covers those.
             if tx.wake_workers and not borrowed.two_phase:
                 cursor.execute(f"NOTIFY {CHANNEL}")  # The server sends it at the caller's commit.

@@ -8,6 +8,14 @@ FROZEN = 5.0
 #: Makes a wait for a lock fail soon, so that the caller decides whether to try again.
 LIMIT_LOCK_WAITS = "SET LOCAL lock_timeout = 250"
 
+#: Makes this transaction's commit wait for the disk. Every setting but "off" does so already, and
+#: is kept, as it also says which standbys to wait for.
+SYNC_COMMIT = """
+SELECT set_config(
+    'synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'local'), true
+)
+"""
+
 _LOCK = int.from_bytes(b"litequeu")
 
 # All local to the transaction, so that none reaches another client of a pooler. A plan is often
@@ -44,8 +52,7 @@ SELECT {_NOW} - {_UP_SINCE} < $1
 
 def begin_write(access: Access, durable: bool) -> str:
     script = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_PLANNER} {LIMIT_LOCK_WAITS};"
-    if not durable:
-        script += "SET LOCAL synchronous_commit = off;"
+    script += f"{SYNC_COMMIT};" if durable else "SET LOCAL synchronous_commit = off;"
     if access is Access.APPEND:
         return f"{script} SELECT {_NOW}, pg_current_xact_id()"
     return (

@@ -2,42 +2,55 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from litequeue.model.errors import InvalidValue
+from litequeue.model.errors import DuplicateJob, InvalidValue
 from litequeue.store.engine.borrowed import Borrowed, another_database
+
+# It takes the write lock, and comes first: SQLite does not wait when a read turns into a write.
+_EMPTY_WRITE = "UPDATE litequeue_meta SET value = value WHERE 0"
 
 
 @contextmanager
-def savepoint(borrowed: Borrowed, path: Path) -> Iterator[Any]:
-    """Yields a cursor that holds the write lock on `path`."""
+def savepoint(borrowed: Borrowed, path: Path, sync: Callable[[], None]) -> Iterator[Any]:
+    """Yields a cursor that holds the write lock on `path`.
+
+    Calls `sync` unless the outcome rests on a commit that the caller has yet to make.
+    """
     driver = borrowed.driver
     with _plain_cursor(borrowed, path) as cursor:
         cursor.execute("PRAGMA database_list")
         file = cursor.fetchall()[0][2]
         if not (file and os.path.exists(file) and path.samefile(file)):
             raise another_database(str(path), file or "in memory")
-        begins = not driver.in_transaction
-        # Without a BEGIN, releasing the savepoint would commit behind the caller's back.
-        cursor.execute("BEGIN IMMEDIATE" if begins else "SAVEPOINT litequeue")
+        begins, changes = not driver.in_transaction, driver.total_changes
+        if not begins:
+            cursor.execute("SAVEPOINT litequeue")
         try:
-            # A write first: SQLite does not wait for the lock when a read turns into a write.
-            cursor.execute("UPDATE litequeue_meta SET value = value WHERE 0")
+            cursor.execute(_EMPTY_WRITE)
+            # A driver that does not autocommit has begun a transaction for that write. Its
+            # settings would not tell: they vary with Python's version, and aiosqlite hides one.
+            if autocommits := not driver.in_transaction:
+                cursor.execute("BEGIN IMMEDIATE")
             yield cursor
-            if not begins:
+            if autocommits:
+                cursor.execute("COMMIT")
+            elif not begins:
                 cursor.execute("RELEASE litequeue")
-            elif _autocommits(driver):
-                cursor.execute("COMMIT")  # Our own transaction: the caller has none.
-        except BaseException:
+        except BaseException as error:
             if driver.in_transaction and begins:
                 cursor.execute("ROLLBACK")
             elif driver.in_transaction:
                 cursor.execute("ROLLBACK TO litequeue")
                 cursor.execute("RELEASE litequeue")
+            if isinstance(error, DuplicateJob):
+                sync()
             raise
+        if autocommits or driver.total_changes == changes:
+            sync()
 
 
 @contextmanager
@@ -57,8 +70,3 @@ def _plain_cursor(borrowed: Borrowed, path: Path) -> Iterator[Any]:
         yield cursor
     finally:
         driver.text_factory = theirs
-
-
-def _autocommits(driver: Any) -> bool:
-    explicit = getattr(driver, "autocommit", None)  # Python 3.12 and later.
-    return explicit if isinstance(explicit, bool) else driver.isolation_level is None

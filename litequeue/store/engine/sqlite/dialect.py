@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 import weakref
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from operator import methodcaller
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from litequeue.model import clock
-from litequeue.model.errors import DatabaseUnavailable, UnusableDatabase
+from litequeue.model.errors import DatabaseUnavailable, DuplicateJob, UnusableDatabase
 from litequeue.store.engine import connections
 from litequeue.store.engine.borrowed import Borrowed
 from litequeue.store.engine.connections import ConnectionPool, PooledConnection
@@ -27,7 +27,7 @@ from litequeue.store.engine.sqlite.worker_lock import FileHold, FileWorkerLock
 from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.store.schema import format
 from litequeue.system import forks
-from litequeue.system.files import as_uri
+from litequeue.system.files import as_uri, sync_name
 
 if TYPE_CHECKING:
     from litequeue.store.schema.migrations import Outdated
@@ -46,7 +46,7 @@ class SQLite(Database):
         self.path = path
         self._durable, self._create = durable, create
         self._folder = WorkerFolder(path)
-        self._files = OpenFiles(path)
+        self._files = OpenFiles(path, durable)
         weakref.finalize(self, self._files.abandon)
         self._writers = ConnectionPool(self._connect_writer, 1, self._files.close)
         self._wal = Wal(path, self._connect, self._files, durable)
@@ -55,6 +55,8 @@ class SQLite(Database):
         self._line = GroupCommit(self._transact, self._retry, errors.cause)
         # `data_version` is blind to the writer's own commits, so they are counted here.
         self._wake_count = 0
+        # Whether the latest write changed nothing, and so did not sync what it had read.
+        self._only_read = False
         try:
             self._open()
         except BaseException:
@@ -72,6 +74,8 @@ class SQLite(Database):
         self._files.begin()
         found = self.read(lambda tx: format.check(tx, self.location))
         if self._create:
+            if self._durable and not found:
+                sync_name(self.path)  # Before the tables, by which others know that it is done.
             # The switch ignores `busy_timeout` beside a writer, so it needs our own retries.
             self._retry(self._switch_to_wal, deadline_for())
         elif not found:
@@ -154,50 +158,71 @@ class SQLite(Database):
         pooled = self._readers.pick()
         with pooled.lock:
             connection = self._connection(pooled)
-            try:
-                return work(Transaction(connection.execute("BEGIN"), "qmark", self.now(), {}))
-            finally:
-                connection.rollback()
+            with self._files.locks.reading():
+                try:
+                    return work(Transaction(connection.execute("BEGIN"), "qmark", self.now(), {}))
+                finally:
+                    connection.rollback()
 
     def _write(self, work: Work[T], access: Access, deadline: float) -> T:
         if self._outdated:
             work = partial(self._outdated.write, work)
         try:
-            return self._line.submit(work, access is Access.APPEND, deadline)
+            result = self._line.submit(work, access is Access.APPEND, deadline)
         except StillWaiting:
             raise self._unavailable(self.write_error or errors.LOCKED) from None
+        except DuplicateJob:
+            self._retry(self._files.sync_wal, deadline)
+            raise
+        # As with a duplicate, the caller will rely on what it found, such as a job that it keeps.
+        # That may come from a connection that does not sync, such as the application's.
+        if self._only_read and access is not Access.SHARED:
+            self._retry(self._files.sync_wal, deadline)
+        return result
+
+    def _writing(self, write: Callable[[sqlite3.Connection], T]) -> T:
+        with self._writer.lock:
+            connection = self._connection(self._writer)
+            try:
+                self._files.locks.begin_write()
+                return write(connection)
+            finally:
+                self._files.locks.end_write()
 
     def _transact(self, work: Work[T]) -> T:
-        with self._writer.lock:
-            connection, tx = self._connection(self._writer), None
-            changes = connection.total_changes
-            try:
-                cursor = connection.execute("BEGIN IMMEDIATE")
-                tx = Transaction(cursor, "qmark", self.now(), self._lanes)
-                tx.read_version = self._version
-                result = work(tx)
-                tx.flush()
-                # Set first, as Ctrl-C can raise between a COMMIT that worked and the next line.
-                # The group would then take its jobs for lost, and store them a second time.
-                tx.committed = True
-                cursor.execute("COMMIT")
-            except BaseException as error:
-                # Still open, or refused by SQLite: either way there was no commit after all.
-                if tx and (connection.in_transaction or isinstance(error, sqlite3.Error)):
-                    tx.committed = False
-                self._recover(error)
-                raise
-            finally:
-                if tx and tx.committed and tx.wake_workers:
-                    self._wake_count += 1
-            if connection.total_changes != changes:
-                self.write_error = None
-                self._wal.tend(connection)
+        tx, result = self._writing(partial(self._commit, work))
         if tx.new_lanes:
             self._lanes.update(tx.new_lanes)
         if tx.wake_workers:
             self._announce()
         return result
+
+    def _commit(self, work: Work[T], connection: sqlite3.Connection) -> tuple[Transaction, T]:
+        tx, changes = None, connection.total_changes
+        try:
+            cursor = connection.execute("BEGIN IMMEDIATE")
+            tx = Transaction(cursor, "qmark", self.now(), self._lanes)
+            tx.read_version = self._version
+            result = work(tx)
+            tx.flush()
+            # Set first, as Ctrl-C can raise between a COMMIT that worked and the next line.
+            # The group would then take its jobs for lost, and store them a second time.
+            tx.committed = True
+            cursor.execute("COMMIT")
+        except BaseException as error:
+            # Still open, or refused by SQLite: either way there was no commit after all.
+            if tx and (connection.in_transaction or isinstance(error, sqlite3.Error)):
+                tx.committed = False
+            self._recover(error)
+            raise
+        finally:
+            if tx and tx.committed and tx.wake_workers:
+                self._wake_count += 1
+        self._only_read = connection.total_changes == changes
+        if not self._only_read:
+            self.write_error = None
+            self._wal.tend(connection)
+        return tx, result
 
     def _recover(self, error: BaseException) -> None:
         # The method, not the statement: on a full disk, SQLite has already rolled back.
@@ -226,7 +251,7 @@ class SQLite(Database):
         except FileLost as error:
             self._give_up(error)
             raise
-        with savepoint(borrowed, self.path) as cursor:
+        with savepoint(borrowed, self.path, self._files.sync_wal) as cursor:
             yield Transaction(cursor, "qmark", self.now(), self._lanes)
         # We will not see the commit, but a hinted worker polls quickly for a while.
         self._announce()
@@ -274,11 +299,12 @@ class SQLite(Database):
     def backup(self, path: Path) -> None:
         def copy(tx: Transaction) -> None:
             format.check(tx, self.location)  # A read, to fix the snapshot.
-            files.back_up(tx.cursor.connection, path)
+            files.back_up(tx.cursor.connection, self.path, path)
 
         self.read(copy)
 
     def compact(self) -> int:
+        self.read(compact.refuse_to_renumber)  # First without making any writer wait.
         before, deadline = compact.size(self.path), deadline_for()
         try:
             self._retry(self._rewrite, deadline)
@@ -297,21 +323,20 @@ class SQLite(Database):
         return max(before - compact.size(self.path), 0)
 
     def _rewrite(self) -> None:
-        with self._writer.lock:
-            try:
-                compact.rewrite(self._connection(self._writer))
-            except sqlite3.Error as error:
-                if errors.cause(error) in (None, errors.LOCKED):
-                    raise
-                # Not tried again, as each try would hold the write lock and fill the disk anew.
-                raise self._unavailable(
-                    f"{errors.cause(error)} Compacting needs room for the data in use, both beside "
-                    "the database and in the temporary folder."
-                ) from error
+        check = partial(self._read, compact.refuse_to_renumber)
+        try:
+            self._writing(partial(compact.rewrite, check=check))
+        except sqlite3.Error as error:
+            if errors.cause(error) in (None, errors.LOCKED):
+                raise
+            # Not tried again, as each try would hold the write lock and fill the disk anew.
+            raise self._unavailable(
+                f"{errors.cause(error)} Compacting needs room for the data in use, both beside "
+                "the database and in the temporary folder."
+            ) from error
 
     def _shrink(self) -> bool:
-        with self._writer.lock:
-            return compact.shrink(self._connection(self._writer), self._wal)
+        return self._writing(partial(compact.shrink, wal=self._wal))
 
     def close(self) -> None:
         for each in (self._readers, self._wal, self._writers):

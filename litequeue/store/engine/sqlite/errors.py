@@ -30,5 +30,12 @@ def cause(error: BaseException) -> str | None:
     return _CAUSES.get(code(error))
 
 
+def like_sqlites(result_code: int, message: str) -> sqlite3.Error:
+    """For a failure of our own that calls for the same retries and the same words."""
+    error = sqlite3.OperationalError(message)
+    error.sqlite_errorcode = result_code
+    return error
+
+
 def not_a_database(path: Path) -> UnusableDatabase:
     return UnusableDatabase(f"{path} is not an SQLite database. Check the path.")

@@ -4,6 +4,7 @@ SQLite does not: it goes on committing to a deleted file. And when its last conn
 copies its WAL into the database and deletes whatever is then named -wal, even another process's.
 """
 
+import errno
 import os
 import sqlite3
 import threading
@@ -13,6 +14,8 @@ from pathlib import Path
 from litequeue.model import clock
 from litequeue.model.errors import UnusableDatabase
 from litequeue.store.engine.connections import PooledConnection
+from litequeue.store.engine.sqlite import errors
+from litequeue.store.engine.sqlite.lasting_locks import LastingLocks
 from litequeue.system import files
 from litequeue.system.files import Identity
 
@@ -59,8 +62,9 @@ class _FolderWatch:
 class OpenFiles:
     """One database's files. Once it has lost any, it refuses everything for good."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._folder = path, _FolderWatch(path.parent)
+    def __init__(self, path: Path, durable: bool) -> None:
+        self._path, self._folder, self._durable = path, _FolderWatch(path.parent), durable
+        self.locks = LastingLocks(path)
         self._lost: str | None = None
         self._mutex = threading.Lock()
         # The connections that have the WAL open. The last one to close, in any process, rightly
@@ -113,15 +117,35 @@ class OpenFiles:
         if connection.execute("PRAGMA journal_mode").fetchall() != [("wal",)]:
             return
         with self._mutex, suppress(OSError):
-            if self._expected and not self._in_wal:
-                names = [f"{self._path}-wal", f"{self._path}-shm"]
-                found = {name: files.identity(name) for name in names}
-                # In a read-only folder, SQLite can do without the -shm.
-                if all(found.values()) or os.access(self._path.parent, os.W_OK):
-                    self._expected = self._expected | found
+            if not self._in_wal:
+                self._join_wal()
             self._in_wal.add(connection)
         self._compare()
         self.check()
+
+    def _join_wal(self) -> None:
+        # A writer that is killed before its sync leaves a commit in the system's cache alone. No
+        # one sees it until a first connection reads the whole WAL, as ours may just have done.
+        # Without this, any call could report a job, a result or a step that a power cut undoes.
+        self.sync_wal()
+        names = [f"{self._path}-wal", f"{self._path}-shm"]
+        found = {name: files.identity(name) for name in names}
+        # In a read-only folder, SQLite can do without the -shm.
+        if self._expected and (all(found.values()) or os.access(self._path.parent, os.W_OK)):
+            self._expected = self._expected | found
+        for name in names:
+            files.share_with_group(name, self._path)  # SQLite copies only the mode.
+        self.locks.take()
+
+    def sync_wal(self) -> None:
+        """Puts every commit so far on the disk, whoever made it. SQLite has no lock on the -wal."""
+        try:
+            if self._durable and os.stat(wal := f"{self._path}-wal").st_size:
+                files.sync(wal)
+        except OSError as error:
+            # With no -wal, all is in the database. The others mean that we may only look.
+            if error.errno not in (errno.ENOENT, errno.EACCES, errno.EROFS, errno.EINVAL):
+                raise errors.like_sqlites(sqlite3.SQLITE_IOERR, str(error)) from error
 
     def close(self, connection: sqlite3.Connection) -> None:
         """Closes a connection, without harm to files that have taken the place of ours.
@@ -141,6 +165,7 @@ class OpenFiles:
             self._in_wal.discard(connection)
             if not self._in_wal:
                 self._expected = dict(list(self._expected.items())[:1])
+                self.locks.release()
             connection.close()
 
     def _superseded(self) -> bool:
@@ -158,3 +183,4 @@ class OpenFiles:
             self._lost = self._lost or self._describe(f"{self._path}-wal", None)
             for connection in list(self._in_wal):
                 self.close(connection)
+        self.locks.release()  # Or the last connection would leave its WAL behind.
