@@ -1,6 +1,8 @@
 """The command line and the dashboard, on a million jobs."""
 
 import io
+import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -93,8 +95,10 @@ def dashboard(path: Path) -> Iterator[Callable[[str], str]]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "litequeue", "dashboard", str(path), "--port", str(port)]
+    token = secrets.token_urlsafe()
+    environment, quiet = os.environ | {"LITEQUEUE_TOKEN": token}, subprocess.DEVNULL
     with (
-        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server,
+        subprocess.Popen(command, env=environment, stdout=quiet, stderr=quiet) as server,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client,
     ):
 
@@ -109,6 +113,7 @@ def dashboard(path: Path) -> Iterator[Callable[[str], str]]:
 
         try:
             until(listening, "the dashboard", pause=0.1)
+            client.post("/login", data={"token": token})
             yield fetch
         finally:
             server.terminate()

@@ -1,9 +1,11 @@
 """A Flask app whose signup and welcome mail commit together, with the dashboard at /jobs/.
 
+    export LITEQUEUE_TOKEN=$(python -c "import secrets; print(secrets.token_urlsafe())")
     flask --app examples/web.py run
     curl -d email=reader@example.org localhost:5000/signup
 
 It needs flask, flask-sqlalchemy and the dashboard extra. Mail is written to the folder outbox/.
+The dashboard asks for the token.
 """
 
 import os
@@ -57,7 +59,7 @@ def create_app() -> Flask:
     db.init_app(app)
     with app.app_context():
         db.create_all()
-    dashboard = wsgi_app(lq, token=os.environ.get("LITEQUEUE_TOKEN"))
+    dashboard = wsgi_app(lq, token=os.environ["LITEQUEUE_TOKEN"])
     app.wsgi_app = DispatcherMiddleware(app.wsgi_app, {"/jobs": dashboard})
     lq.around(lambda job: app.app_context())
     lq.open(url).start(threads=2)

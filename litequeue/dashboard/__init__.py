@@ -1,6 +1,8 @@
 """The web dashboard, to mount under any prefix in an ASGI or a WSGI application."""
 
+import re
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, cast
 from urllib.parse import quote
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -9,9 +11,10 @@ from litequeue.api.lite_queue import LiteQueue
 
 try:
     from a2wsgi import ASGIMiddleware
-    from starlette.types import ASGIApp
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
     from litequeue.dashboard import app as _app
+    from litequeue.dashboard import guards as _guards
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         f"The dashboard needs its extra, as {error.name} is not installed. Run "
@@ -23,25 +26,49 @@ except ModuleNotFoundError as error:
 __all__ = ["asgi_app", "wsgi_app"]
 
 
-def asgi_app(lq: LiteQueue, *, token: str | None = None, read_only: bool = False) -> ASGIApp:
+def asgi_app(
+    lq: LiteQueue, *, token: str | None = None, read_only: bool = False, public: bool = False
+) -> ASGIApp:
     """The dashboard for FastAPI, Starlette or any ASGI server. `lq` may be opened later.
 
-    Without `token`, it is open to all who can reach it. With `read_only`, it refuses every change.
+    It needs a `token` of at least 16 characters, or else `public=True`, which opens it to all who
+    can reach it. With `read_only`, it refuses every change.
     """
-    return _app.build(lq, token, read_only)
+    return _app.build(lq, token=token, read_only=read_only, public=public)
 
 
 def wsgi_app(
-    lq: LiteQueue, *, token: str | None = None, read_only: bool = False
+    lq: LiteQueue, *, token: str | None = None, read_only: bool = False, public: bool = False
 ) -> WSGIApplication:
     """`asgi_app` for Flask, Django or any WSGI server. Its prefix is `SCRIPT_NAME`."""
-    bridge = cast(Any, ASGIMiddleware)(asgi_app(lq, token=token, read_only=read_only))
+    app = asgi_app(lq, token=token, read_only=read_only, public=public)
+    bridge = cast(Any, ASGIMiddleware)(partial(_until_the_input_ends, app))
 
     def dashboard(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        # The bridge raises on a path that is not UTF-8, and on a query that is not ASCII.
-        path = environ.get("PATH_INFO", "").encode("latin-1").decode(errors="replace")
-        query = quote(environ.get("QUERY_STRING", ""), safe="%&=+", encoding="latin-1")
-        mended = {"PATH_INFO": path.encode().decode("latin-1"), "QUERY_STRING": query}
+        # What is cut off here is still too long, and so is refused before anything reads it.
+        path, query = (
+            environ.get(name, "")[: _guards.LONGEST_HEAD + 1].encode("latin-1")
+            for name in ("PATH_INFO", "QUERY_STRING")
+        )
+        length = environ.get("CONTENT_LENGTH") or ""
+        # The bridge raises on a path that is not UTF-8, and on a query that is not ASCII. Given a
+        # negative length, it would read all that is sent.
+        mended = {
+            "PATH_INFO": path.decode(errors="replace").encode().decode("latin-1"),
+            "QUERY_STRING": quote(query, safe="%&=+"),
+            "CONTENT_LENGTH": length if re.fullmatch("[0-9]{1,18}", length) else "",
+        }
         return cast(Iterable[bytes], bridge(environ | mended, start_response))
 
     return dashboard
+
+
+async def _until_the_input_ends(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """If a visitor hangs up in the middle of a form, the bridge gives empty pieces for ever."""
+
+    async def receive_or_end() -> Message:
+        message = await receive()
+        ended = message.get("more_body") and not message["body"]
+        return {"type": "http.disconnect"} if ended else message
+
+    await app(scope, receive_or_end, send)

@@ -7,6 +7,7 @@ from functools import partial
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -63,26 +64,41 @@ _LONGEST_FORM = 16 << 20
 
 
 def build(
-    lq: LiteQueue, token: str | None, read_only: bool, *, check_host: bool = False
+    lq: LiteQueue,
+    *,
+    token: str | None,
+    read_only: bool,
+    public: bool,
+    check_host: bool = False,
+    token_in_address: bool = False,
 ) -> Starlette:
-    """With `check_host`, a request's Host must be a loopback one."""
+    """With `check_host`, a request's Host must be a loopback one.
+
+    With `token_in_address`, `?token=` signs in. That is only for a token that ends with the
+    process, because browsers and proxies keep the addresses that they see.
+    """
     if not isinstance(lq, LiteQueue):
         raise checks.wrong_type("lq", "a LiteQueue", lq)
     request_of = partial(
-        PageRequest, lq, guards.check_token(token), checks.flag("read_only", read_only)
+        PageRequest, lq, guards.check_token(token, public), checks.flag("read_only", read_only)
     )
 
     def route(
         method: str,
         path: str,
         view: Callable[[PageRequest], Awaitable[Response]],
-        public: bool = False,
+        for_anyone: bool = False,
     ) -> Route:
+        async def answer(request: PageRequest) -> Response:
+            guards.check_source(request.http, check_host)
+            if token_in_address and path == "/" and "token" in request.query:
+                return guards.sign_in_with(request, request.query["token"])
+            if for_anyone or await guards.is_signed_in(request):
+                return await view(request)
+            return guards.challenge(request)
+
         async def endpoint(http: Request) -> Response:
-            request = request_of(http)
-            guards.check_source(http, check_host)
-            allowed = public or guards.is_signed_in(request)
-            return guards.harden(await view(request) if allowed else guards.challenge(request))
+            return guards.harden(await answer(request_of(http)))
 
         return Route(path, endpoint, methods=[method])
 
@@ -97,20 +113,22 @@ def build(
     async def perform(action: actions.ActionView, request: PageRequest) -> Response:
         if request.read_only:
             raise HTTPException(403, "This dashboard is read-only, so nothing was changed.")
-        request = replace(request, form=await read_form(request.http, _LONGEST_FORM))
-        return await run_in_threadpool(actions.perform, action, request)
+        form = await read_form(request.http, _LONGEST_FORM, one_job.longest_message(lq))
+        return await run_in_threadpool(actions.perform, action, replace(request, form=form))
 
     routes = [
         *(route("GET", path, threaded(view)) for path, view in _PAGES.items()),
         *(route("POST", path, partial(perform, action)) for path, action in _ACTIONS.items()),
-        route("GET", "/healthz", threaded(monitoring.healthz), public=True),
+        route("GET", "/healthz", threaded(monitoring.healthz), for_anyone=True),
         # The sign-in form needs its style sheet.
-        route("GET", "/static/{name}", threaded(render.asset), public=True),
-        route("POST", "/login", guards.sign_in, public=True),
-        route("POST", "/logout", threaded(guards.sign_out), public=True),
+        route("GET", "/static/{name}", threaded(render.asset), for_anyone=True),
+        route("POST", "/login", guards.sign_in, for_anyone=True),
+        route("POST", "/logout", threaded(guards.sign_out), for_anyone=True),
     ]
     return Starlette(
-        routes=routes, exception_handlers={HTTPException: refuse, LiteQueueError: refuse}
+        routes=routes,
+        middleware=[Middleware(guards.with_short_heads)],
+        exception_handlers={HTTPException: refuse, LiteQueueError: refuse},
     )
 
 

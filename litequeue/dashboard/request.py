@@ -6,10 +6,11 @@ import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
-from urllib.parse import parse_qs, quote, urlencode
+from urllib.parse import quote, unquote_to_bytes, urlencode
 
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 
 from litequeue.api.lite_queue import LiteQueue
@@ -21,12 +22,14 @@ _PAGE = re.compile(r"([a-z]+(/[0-9]+)?)?(\?[\w%&=+.~-]*)?", re.ASCII)
 PASSED_ON = ("namespace", "span")
 #: Where a list is, which a change of filters forgets.
 PAGING = ("before", "newer_than", "page")
+#: Of a query or a form. The most that a page sends are its ticked jobs.
+MOST_FIELDS = 1000
 
 
 @dataclass(frozen=True)
 class PageRequest:
     lq: LiteQueue
-    token: str | None
+    token: str | None = field(repr=False)
     read_only: bool
     http: Request
     #: The fields of a posted form.
@@ -102,7 +105,10 @@ class PageRequest:
         return RedirectResponse(self.back, 303)
 
     def cookie(self, name: str) -> str:
-        return self.http.cookies.get(self._cookie_name(name), "")
+        # Not `http.cookies`: on older Pythons, its time grows as the square of a value's escapes.
+        header = ";".join(self.http.headers.getlist("cookie"))
+        found = re.search(f"(?:^|[; ]){self._cookie_name(name)}=([^;]*)", header)
+        return found[1] if found else ""
 
     def _cookie_name(self, name: str) -> str:
         # A browser shares cookies between the ports of a host, and with the paths below theirs.
@@ -121,13 +127,32 @@ class PageRequest:
         )
 
 
-async def read_form(http: Request, longest: int) -> dict[str, list[str]]:
-    body = bytearray()
-    async for chunk in http.stream():
-        body += chunk
-        if len(body) > longest:
-            raise HTTPException(413, "That form is too long, so nothing was done.")
-    return parse_qs(body.decode("latin-1"), keep_blank_values=True)
+async def read_form(http: Request, longest: int, most_escapes: int) -> dict[str, list[str]]:
+    """Refuses as soon as a limit is passed.
+
+    To parse a field or a %XX escape takes many times its size in memory, so they are counted too.
+    """
+    body, fields, escapes = bytearray(), 0, 0
+    try:
+        async for chunk in http.stream():
+            fields, escapes = fields + chunk.count(b"&"), escapes + chunk.count(b"%")
+            if len(body) + len(chunk) > longest or fields >= MOST_FIELDS or escapes > most_escapes:
+                raise HTTPException(413, "That form is too long, so nothing was done.")
+            body += chunk
+    except ClientDisconnect:
+        raise HTTPException(400, "That form was cut short, so nothing was done.") from None
+    return await run_in_threadpool(_parse_form, bytes(body))
+
+
+def _parse_form(body: bytes) -> dict[str, list[str]]:
+    # Not `parse_qs`, which garbles the unescaped UTF-8 that curl sends, and is slow on much of it.
+    form: dict[str, list[str]] = {}
+    for pair in filter(None, body.replace(b"+", b" ").split(b"&")):
+        name, _, value = (
+            unquote_to_bytes(b).decode(errors="replace") for b in pair.partition(b"=")
+        )
+        form.setdefault(name, []).append(value)
+    return form
 
 
 def whole_number(what: str, text: str) -> int:

@@ -1,6 +1,7 @@
 """Serves the dashboard by itself, for `litequeue dashboard`."""
 
 import contextlib
+import secrets
 import socket
 from collections.abc import Callable
 
@@ -18,19 +19,34 @@ def serve(
     *,
     token: str | None,
     read_only: bool,
+    public: bool,
     announce: Callable[[str], None],
 ) -> None:
-    """Blocks until a signal. `announce` gets the URL once the port takes connections."""
-    if token is None and not guards.is_loopback(host):
+    """Blocks until a signal. `announce` gets the URL once the port takes connections.
+
+    Without `token` or `public`, it makes a token, and that URL signs in.
+    """
+    if public and token is not None:
+        raise InvalidValue("--public asks for no token. Leave it out, or unset LITEQUEUE_TOKEN.")
+    if public and not guards.is_loopback(host):
         raise InvalidValue(
-            f"Other machines could reach the dashboard at {host!r}, so it needs a token. "
-            "Set LITEQUEUE_TOKEN, or leave out --host."
+            f"Other machines could reach the dashboard at {host!r}, so it cannot be --public. "
+            "Leave out --public or --host."
         )
-    dashboard = app.build(lq, token, read_only, check_host=token is None)
+    made = secrets.token_urlsafe() if token is None and not public else None
+    dashboard = app.build(
+        lq,
+        token=made or token,
+        read_only=read_only,
+        public=public,
+        check_host=public,
+        token_in_address=made is not None,
+    )
     config = uvicorn.Config(dashboard, log_level="warning", timeout_graceful_shutdown=5)
     with _listen(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
         render.prepare()
-        announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+        announce(f"{url}?token={made}" if made else url)
         uvicorn.Server(config).run([listener])
 
 

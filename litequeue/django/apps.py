@@ -17,6 +17,7 @@ from litequeue.model.errors import LiteQueueError
 class LiteQueueConfig(AppConfig):
     name = "litequeue.django"
     label = "litequeue"
+    verbose_name = "Job queue"
 
     def ready(self) -> None:
         if state.alias is not None and connections[state.alias].vendor == "sqlite":

@@ -1,4 +1,4 @@
-"""Passes requests on to the dashboard, behind Django's login."""
+"""Passes requests on to the dashboard, behind Django's login and permissions."""
 
 from collections.abc import MutableMapping
 from typing import Any
@@ -16,7 +16,9 @@ from litequeue.django.project_queue import lq
 
 Message = MutableMapping[str, Any]
 
-_FOR_STAFF, _FOR_SUPERUSERS = asgi_app(lq, read_only=True), asgi_app(lq)
+# Public, because `dashboard` below decides who gets to them.
+_FOR_VIEWERS = asgi_app(lq, public=True, read_only=True)
+_FOR_CHANGERS = asgi_app(lq, public=True)
 
 
 # The dashboard's forms carry no token: it refuses a POST from another site by its headers.
@@ -25,9 +27,15 @@ def dashboard(request: HttpRequest, page: str = "") -> HttpResponse:
     user: Any = request.user
     if not user.is_authenticated:
         return redirect_to_login(request.get_full_path(), _login_url())
-    if not (user.is_active and user.is_staff):
-        raise PermissionDenied("The queue's dashboard is for staff.")
-    app = _FOR_SUPERUSERS if user.is_superuser else _FOR_STAFF
+    if not (user.is_active and user.is_staff and user.has_perm("litequeue.view_queue")):
+        raise PermissionDenied(
+            "The queue's dashboard is for staff who have the permission litequeue.view_queue. "
+            "Give it to the user or to a group, in the admin."
+        )
+    may_change = user.has_perm("litequeue.change_queue")
+    if request.method == "POST" and not may_change:
+        raise PermissionDenied("To change the queue takes the permission litequeue.change_queue.")
+    app = _FOR_CHANGERS if may_change else _FOR_VIEWERS
     start, *parts = async_to_sync(_exchange)(app, _scope(request, page), request.body)
     response = HttpResponse(
         b"".join(part.get("body", b"") for part in parts), status=start["status"]

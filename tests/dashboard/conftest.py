@@ -93,7 +93,7 @@ def browser():
 
 @pytest.fixture
 def url(lq):
-    with serving(asgi_app(lq)) as url:
+    with serving(asgi_app(lq, public=True)) as url:
         yield url
 
 

@@ -15,13 +15,13 @@ from litequeue.dashboard import asgi_app
 MANUAL = (Path(__file__).parents[2] / "docs" / "dashboard.md").read_text()
 PAGES = ["/", "/attention", "/jobs", "/jobs?state=dead", "/errors", "/tasks", "/queues"]
 PAGES += ["/schedules", "/workers"]
-TOKEN = "correct-horse"
+TOKEN = "correct-horse-battery"
 NASTY = '../a/b?c=d&e#f%2F <img src=x onerror="alert(1)">\'\n\r\x1b[31m\u202e é'
 SHOWN = r"""../a/b?c=d&e#f%2F <img src=x onerror="alert(1)">'\n\r\x1b[31m\u202e é"""
 
 
 def client_of(lq, **options):
-    return TestClient(asgi_app(lq, **options))
+    return TestClient(asgi_app(lq, public="token" not in options, **options))
 
 
 def words(markup):

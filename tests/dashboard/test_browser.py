@@ -46,6 +46,29 @@ def test_a_failed_job_is_repaired_in_the_standalone_dashboard(lq, shop, database
     repair(page, lq, shop)
 
 
+@sqlite_only
+def test_the_printed_address_signs_in_and_signing_out_ends_a_copy_of_the_cookie(
+    lq, database, command, browser, page
+):
+    address, _, token = (printed := command(database).url).partition("?token=")
+    page.goto(printed)
+    expect(page.locator("h1")).to_have_text("Overview")
+    assert page.url == address
+    assert token not in page.content()
+    with browser.new_context(storage_state=page.context.storage_state()) as thief:
+        stolen = thief.new_page()
+        stolen.goto(address)
+        expect(stolen.locator("h1")).to_have_text("Overview")
+        button(page, "Sign out").click()
+        expect(page.locator("h1")).to_have_text("Sign in")
+        expect(stolen.locator("h1")).to_have_text("Sign in")  # By its own refresh.
+    page.get_by_label("Token").fill(token)
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_have_text("Overview")
+    page.close()
+    expected(page, "401")
+
+
 def test_a_failed_job_is_repaired_under_a_prefix_after_signing_in(lq, shop, page):
     site = FastAPI()
     site.mount("/ops/queue", asgi_app(lq, token=TOKEN))
@@ -266,7 +289,7 @@ def test_ticked_rows_are_deleted_and_the_scroll_and_the_filters_stay(lq, shop, u
 
 @sqlite_only
 def test_a_page_is_not_live_while_the_server_hangs(lq, shop, page):
-    release, dashboard = threading.Event(), asgi_app(lq)
+    release, dashboard = threading.Event(), asgi_app(lq, public=True)
 
     async def hanging(scope, receive, send):
         if (b"x-refresh", b"1") in scope.get("headers", ()):
@@ -323,8 +346,9 @@ def test_a_workflow_gets_its_message_and_a_refusal_keeps_what_was_typed(lq, url,
 
 @sqlite_only
 def test_two_dashboards_on_one_host_keep_their_own_sessions(lq, page):
-    with serving(asgi_app(lq, token="one")) as first, serving(asgi_app(lq, token="two")) as second:
-        for url, token in ((first, "one"), (second, "two")):
+    one, two = f"{TOKEN}-1", f"{TOKEN}-2"
+    with serving(asgi_app(lq, token=one)) as first, serving(asgi_app(lq, token=two)) as second:
+        for url, token in ((first, one), (second, two)):
             page.goto(url)
             page.get_by_label("Token").fill(token)
             page.keyboard.press("Enter")

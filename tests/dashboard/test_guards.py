@@ -15,7 +15,7 @@ pytestmark = pytest.mark.only("sqlite")
 
 def routes(lq, method):
     """Every route, so that a new one cannot be left unguarded."""
-    paths = [route.path for route in asgi_app(lq).routes if method in route.methods]
+    paths = [route.path for route in asgi_app(lq, public=True).routes if method in route.methods]
     return {path.format(id=2, name="style.css") for path in paths}
 
 
@@ -83,15 +83,11 @@ def test_a_cookie_is_refused_once_it_is_old_altered_or_for_another_token(lq):
         _, old = sign_in()
     name, good = sign_in()
     assert status(good) == 200
-    assert status(good, token="another") == 401
+    assert status(good, token=f"another-{TOKEN}") == 401
     assert {status(each) for each in (old, f"9{old}", TOKEN, "", "é.é")} == {401}
 
 
-def test_a_huge_sign_in_form_is_refused(lq):
-    assert client_of(lq, token=TOKEN).post("/login", content=b"x" * 5000).status_code == 413
-
-
-def test_without_a_token_signing_in_just_leads_on(client):
+def test_in_a_public_dashboard_signing_in_just_leads_on(client):
     assert "Overview" in text(client.post("/login"))
     assert not client.cookies
 
@@ -135,11 +131,11 @@ def test_a_post_from_the_dashboard_or_from_a_program_is_taken(lq, client, header
 
 
 def test_only_loopback_names_pass_the_host_check(lq):
-    client = TestClient(build(lq, None, False, check_host=True))
+    client = TestClient(build(lq, token=None, read_only=False, public=True, check_host=True))
     for host in ["localhost", "LOCALHOST:80", "127.0.0.1:8765", "[::1]:8765", "[::1]"]:
         assert client.get("/", headers={"Host": host}).status_code == 200
     for host in ["a.example", "localhost.a.example", "127.0.0.1.a.example:80", ""]:
-        assert "LITEQUEUE_TOKEN" in text(client.get("/", headers={"Host": host}), 403)
+        assert "without --public" in text(client.get("/", headers={"Host": host}), 403)
 
 
 def test_read_only_has_no_buttons_and_refuses_every_change(lq, shop):
@@ -168,12 +164,23 @@ def test_every_page_has_a_strict_policy_and_keeps_to_it(lq, client, shop):
 
 
 @pytest.mark.parametrize("make", [asgi_app, wsgi_app])
+def test_a_dashboard_needs_a_token_of_16_characters_or_to_be_public(lq, make):
+    for options in [{}, {"token": None}, {"read_only": True}, {"public": False}]:
+        with pytest.raises(ValueError, match=r"needs a token.*public=True"):
+            make(lq, **options)
+    assert callable(make(lq, token="x" * 16))
+
+
+@pytest.mark.parametrize("make", [asgi_app, wsgi_app])
 def test_bad_options_are_refused_without_repeating_the_token(lq, make):
     for options in [
         {"token": ""},
-        {"token": "secret\n"},
+        {"token": "secret-15-chars"},
+        {"token": f"secret-{TOKEN}\n"},
         {"token": b"secret"},
-        {"read_only": "no"},
+        {"token": f"secret-{TOKEN}", "public": True},
+        {"public": "no"},
+        {"read_only": "no", "public": True},
     ]:
         with pytest.raises(LiteQueueError, match=next(iter(options))) as caught:
             make(lq, **options)

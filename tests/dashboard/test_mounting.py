@@ -72,11 +72,13 @@ def test_the_recipe_mounts_a_working_dashboard(app, shop, framework, monkeypatch
 
 
 def test_a_prefix_may_need_quoting(lq):
-    response = Client(wsgi_app(lq)).get("/jobs?state=dead", "http://localhost/caf%C3%A9%20q/")
+    response = Client(wsgi_app(lq, public=True)).get(
+        "/jobs?state=dead", "http://localhost/caf%C3%A9%20q/"
+    )
     assert 'href="/caf%C3%A9%20q/jobs?state=ready"' in response.text
 
 
-def test_bytes_that_are_not_text_do_not_break_the_wsgi_app(lq):
-    client = Client(wsgi_app(lq))
+def test_bytes_that_are_not_text_do_not_break_the_wsgi_app(lq, public=True):
+    client = Client(wsgi_app(lq, public=True))
     assert client.get(environ_overrides={"PATH_INFO": "/\xff"}).status_code == 404
     assert client.get("/jobs", environ_overrides={"QUERY_STRING": "state=\xff"}).status_code == 400

@@ -142,7 +142,7 @@ def test_its_commands_and_its_dashboard_work(program, tmp_path):
     assert "main.look" in output("jobs", "jobs.db")
     assert "compact" in output("--help")
     assert "version" in output("--version")
-    words = ["dashboard", "jobs.db", "--port=0"]
+    words = ["dashboard", "jobs.db", "--port=0", "--public"]
     with running(program, tmp_path, *words, stdout=subprocess.PIPE) as server:
         [url] = [word for word in server.stdout.readline().split() if word.startswith("http")]
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -10,7 +10,8 @@ client = create_app().test_client()
 first = client.post("/signup", data={"email": "reader@example.org"})
 second = client.post("/signup", data={"email": "reader@example.org"})
 lq.job(first.json["job"]).result(timeout=30)
-page = client.get("/jobs/")
+assert client.get("/jobs/").status_code == 401
+page = client.post("/jobs/login", data={"token": "x" * 16}, follow_redirects=True)
 print(first.status_code, second.status_code, lq.stats().total_enqueued, page.status_code)
 print(page.text)
 """
@@ -18,6 +19,7 @@ print(page.text)
 
 def test_a_signup_sends_one_mail_which_shows_in_the_dashboard(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2] / "examples")}
+    environment["LITEQUEUE_TOKEN"] = "x" * 16
     command = [sys.executable, "-c", VISIT]
     output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
     summary, _, page = output.partition("\n")

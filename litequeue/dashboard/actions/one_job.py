@@ -7,6 +7,7 @@ from typing import Any
 
 from litequeue.api.crontab_runs import job_title
 from litequeue.api.job import Job
+from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.reports.explanations import NEXT_IN_LINE, explain
 from litequeue.api.reports.overview import read_overview
 from litequeue.api.reports.parsing import parse_message
@@ -97,8 +98,19 @@ def delete(request: PageRequest) -> str | Question:
     return f"Deleted job {job.id}.{and_cancelled(others)}"
 
 
+def longest_message(lq: LiteQueue) -> int:
+    """In characters. It leaves room for the spaces in JSON, which are not stored."""
+    return 2 * lq._shared.registry.max_payload + 1000
+
+
 def send(request: PageRequest) -> str:
-    value = parse_message((request.posted("value") or "").strip() or "null")
+    # A WSGI server may drop a chunked body, and that must not be taken for an empty message.
+    if (text := request.posted("value")) is None:
+        raise InvalidValue("The form arrived without its value, so nothing was sent.")
+    # Before it is decoded, which can take thirty times its size.
+    if len(text) > longest_message(request.lq):
+        raise InvalidValue("That is far over max_payload, so nothing was sent. Send less.")
+    value = parse_message(text.strip() or "null")
     with _as_seen(request) as job:
         job.send(name := request.required("name"), value)
     return f"Sent {name} to job {job.id}."

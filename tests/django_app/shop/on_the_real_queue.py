@@ -13,7 +13,7 @@ django.setup()
 
 # ruff: noqa: E402
 from asgiref.sync import async_to_sync
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Permission, User
 from django.core.management import CommandError, call_command
 from django.db import connection, connections, transaction
 from django.test import Client, override_settings
@@ -292,22 +292,50 @@ def test_a_task_can_be_pickled():
     assert pickle.loads(pickle.dumps(tasks.fail_twice)) == tasks.fail_twice
 
 
-def test_staff_may_look_at_the_dashboard_and_superusers_may_change(monkeypatch):
+def visitor(name=None, *permissions, **flags):
+    client = Client(SERVER_NAME="localhost", enforce_csrf_checks=True)
+    if name:
+        user = User.objects.create(username=name, **flags)
+        for each in permissions:
+            user.user_permissions.add(Permission.objects.get(codename=each))
+        client.force_login(user)
+    return client
+
+
+def test_the_permissions_are_offered_in_the_admin_and_upset_no_command():
+    call_command("remove_stale_contenttypes", interactive=False)
+    form = visitor("admin", is_staff=True, is_superuser=True).get("/admin/auth/group/add/")
+    assert "Job queue | queue | Can view the queue" in form.text
+    assert "Job queue | queue | Can change the queue" in form.text
+    call_command("makemigrations", check=True, verbosity=0)
+    for every_row in (False, True):
+        call_command("dumpdata", "litequeue", all=every_row, stdout=(dump := io.StringIO()))
+        assert dump.getvalue().strip() == "[]"
+
+
+def test_staff_need_a_permission_to_look_at_the_dashboard_and_another_to_change(monkeypatch):
     monkeypatch.setitem(connections.settings["default"], "ATOMIC_REQUESTS", True)
     job = tasks.count.enqueue()
     cancel = f"/admin/queue/jobs/{job.id}/cancel"
 
-    def visitor(name=None, **flags):
-        client = Client(SERVER_NAME="localhost", enforce_csrf_checks=True)
-        if name:
-            client.force_login(User.objects.create(username=name, **flags))
-        return client
-
-    stranger, customer, staff = visitor(), visitor("customer"), visitor("staff", is_staff=True)
-    boss = visitor("boss", is_staff=True, is_superuser=True)
+    stranger, staff = visitor(), visitor("viewer", "view_queue", is_staff=True)
+    boss = visitor("boss", "view_queue", "change_queue", is_staff=True)
     assert stranger.get("/admin/queue/jobs").url == "/admin/login/?next=/admin/queue/jobs"
     assert stranger.post(cancel).status_code == 302
-    assert customer.get("/admin/queue/metrics").status_code == 403
+    for refused in (
+        visitor("customer"),
+        visitor("clerk", is_staff=True),
+        visitor("former", "view_queue", "change_queue"),
+        visitor("blind", "change_queue", is_staff=True),
+    ):
+        for page in ("", f"jobs/{job.id}", "metrics", "healthz"):
+            assert refused.get(f"/admin/queue/{page}").status_code == 403
+        assert refused.post(cancel).status_code == 403
+    root = visitor("root", is_staff=True, is_superuser=True)
+    for page in ("", "jobs?state=ready", f"jobs/{job.id}", "queue?queue=default"):
+        assert 'method="post"' not in staff.get(f"/admin/queue/{page}").text
+        assert 'method="post"' in boss.get(f"/admin/queue/{page}").text
+        assert 'method="post"' in root.get(f"/admin/queue/{page}").text
     page = staff.get("/admin/queue/jobs", {"task": "shop.tasks.count"})
     assert f"/admin/queue/jobs/{job.id}" in page.text
     assert "default-src 'none'" in page["Content-Security-Policy"]
