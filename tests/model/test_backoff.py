@@ -11,6 +11,15 @@ def test_waits_grow_to_the_cap_and_never_overflow():
     assert [backoff(n) for n in range(1, 2001)] == [5, 25, 125, 625, 3125] + [3600] * 1995
 
 
+@pytest.mark.parametrize(
+    ("first", "longest"),
+    [(0.1, 300), (2, 300), (10, 1500), (3600, 540_000), (3e9, 36_500 * 86_400)],
+)
+def test_without_a_cap_waits_grow_to_150_times_the_first_or_five_minutes(first, longest):
+    backoff = Backoff(first=first, jitter=0)
+    assert (backoff(1), backoff(2000)) == (first, longest)
+
+
 def test_a_first_wait_of_zero_always_retries_at_once():
     assert {Backoff(first=0)(n) for n in (1, 2, 2000)} == {0}
 
