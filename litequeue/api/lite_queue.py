@@ -180,10 +180,14 @@ class LiteQueue(Lifecycle):
         wanted = deferred.selection.checked(
             self._shared, "jobs", {**given, "since": since, "before_id": before_id, **more}
         )
-        return deferred.search.newest(self._shared.db, wanted, checks.integer("limit", limit, 1))
+        most = checks.integer("limit", limit, 1)
+        return deferred.search.Search(self._shared.db, wanted).newest(most)
 
     def select(self, **filters: Unpack[Filters]) -> "deferred.selection.Selection":
-        """All the jobs that match the filters of `jobs`, to count, group by error or act on."""
+        """All the jobs that match the filters of `jobs`, to count, group by error or act on.
+
+        Its actions refuse a filter that is None, where a listing takes that as "any".
+        """
         return deferred.selection.Selection(
             self._shared, deferred.selection.checked(self._shared, "select", filters)
         )

@@ -1,11 +1,17 @@
 """A handle on one queue."""
 
+from typing import Any
+
 from litequeue.api import deferred
 from litequeue.api.shared_state import SharedState
 from litequeue.model import checks
 from litequeue.model.errors import InvalidValue
+from litequeue.model.jobs import filters
 from litequeue.model.jobs.options import Scope
 from litequeue.model.values import State, Stats
+
+# Tells a filter that was left out from one that was given as None.
+_LEFT_OUT: Any = ...
 
 
 class Queue:
@@ -18,8 +24,8 @@ class Queue:
     def __repr__(self) -> str:
         return f"<Queue {self.name!r} in {self.namespace!r}>"
 
-    def _scope(self, task: str | None = None) -> Scope:
-        return self._shared.scope(self.namespace, self.name, task)
+    def _scope(self, task: str = _LEFT_OUT) -> Scope:
+        return self._shared.scope(self.namespace, self.name, None if task is _LEFT_OUT else task)
 
     @property
     def paused(self) -> bool:
@@ -39,13 +45,15 @@ class Queue:
     def stats(self) -> Stats:
         return self._shared.db.read(lambda tx: deferred.stats.total(tx, self._scope()))
 
-    def purge(self, *, state: State | str | None = None, task: str | None = None) -> int:
+    def purge(self, *, state: State | str | None = None, task: str = _LEFT_OUT) -> int:
         """Deletes the waiting jobs, or those in `state`, and returns how many."""
+        filters.refuse_none("delete", filters.named_none({"task": task}))
         chosen = None if state is None else checks.choice("state", state, list(State))
         if chosen is State.RUNNING:
             raise InvalidValue("state cannot be 'running': cancel running jobs, then purge them.")
         return deferred.delete.purge(self._shared.db, self._scope(task), chosen)
 
-    def retry_dead(self, *, task: str | None = None) -> int:
+    def retry_dead(self, *, task: str = _LEFT_OUT) -> int:
         """Retries the dead jobs, and returns how many. One whose key is taken stays dead."""
+        filters.refuse_none("retry", filters.named_none({"task": task}))
         return deferred.retry.retry_dead(self._shared.db, self._scope(task))

@@ -42,7 +42,7 @@ class Selection:
     """Made by `lq.select`. Its actions work in short transactions, and return a count of jobs.
 
     After `count`, they touch only jobs that were counted and still match. Without it, they take
-    those that match when they begin.
+    those that match when they begin. They refuse a filter that was given as None.
     """
 
     def __init__(self, shared: SharedState, wanted: Filter, ids: list[int] | None = None) -> None:
@@ -73,9 +73,13 @@ class Selection:
         return self._act("delete")
 
     def _act(self, action: Action) -> int:
-        db = self._shared.db
-        found = Search(db, self._in(ACTS_ON[action]))
-        return _ACTIONS[action](db, found, found.ids() if self._counted is None else self._counted)
+        found = self._search_for(action)
+        ids = found.ids() if self._counted is None else self._counted
+        return _ACTIONS[action](self._shared.db, found, ids)
+
+    def _search_for(self, action: Action) -> Search:
+        filters.refuse_none(action, self._wanted.given_none)
+        return Search(self._shared.db, self._in(ACTS_ON[action]))
 
     def _in(self, states: Iterable[State]) -> Filter:
         both = tuple(state for state in states if state in self._wanted.states)
@@ -110,7 +114,7 @@ def failing(selection: Selection) -> Selection:
 
 def newest(selection: Selection, limit: int) -> list[JobInfo]:
     """`lq.jobs` for a selection, which may be `narrowed`."""
-    return search.newest(selection._shared.db, selection._wanted, limit)
+    return Search(selection._shared.db, selection._wanted).newest(limit)
 
 
 def oldest_from(selection: Selection, first: int, limit: int) -> list[int]:
@@ -141,8 +145,7 @@ class Preview:
 
 def preview(selection: Selection, action: Action, only: Iterable[int] | None = None) -> Preview:
     """`only` names jobs to keep to, such as ticked rows."""
-    db = selection._shared.db
-    found = Search(db, selection._in(ACTS_ON[action]))
+    db, found = selection._shared.db, selection._search_for(action)
     ids = found.ids() if only is None else found.matching(only)
     return Preview(action, ids, 0 if action == "retry" else consequences.also_cancelled(db, ids))
 

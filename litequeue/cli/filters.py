@@ -44,5 +44,6 @@ def options(*, without: State | None = None) -> Callable[[F], F]:
     return decorate
 
 
-def any_given(filters: dict[str, Any]) -> bool:
-    return any(value is not None for value in filters.values())
+def given(filters: dict[str, Any]) -> dict[str, Any]:
+    """Without the options that were left out, for which click passes None."""
+    return {name: value for name, value in filters.items() if value is not None}

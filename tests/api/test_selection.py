@@ -4,6 +4,7 @@ import pytest
 
 from litequeue import ErrorGroup, State
 from litequeue.api import selection
+from litequeue.model.jobs.filters import Filters
 from litequeue.store.jobs import chunks
 from litequeue.store.reads import search
 from tests.api.helpers import at, execute, refused, states
@@ -12,6 +13,7 @@ from tests.api.helpers import at, execute, refused, states
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(search, "_SLICE", 3)
+    monkeypatch.setattr(search, "_FIRST_SLICE", 2)
     monkeypatch.setattr(search, "_READ_SECONDS", 0)
     monkeypatch.setattr(chunks, "MOST_ROWS", 2)
 
@@ -104,6 +106,29 @@ def test_a_bad_filter_is_refused_where_it_is_given(lq):
         lq.jobs(parent="1")
     with pytest.raises(TypeError, match="unexpected keyword argument 'serach'"):
         lq.select(serach="x")
+
+
+@pytest.mark.parametrize("name", Filters.__annotations__)
+def test_a_filter_that_is_none_lists_any_job_and_acts_on_none(lq, echo, fail, name):
+    dead = fail.enqueue()
+    lq.run_due(raise_errors=False)
+    ready, chosen = echo.enqueue(), lq.select(**{name: None})
+    assert ids(lq, **{name: None}) == [ready.id, dead.id]
+    assert (chosen.count(), len(chosen.errors())) == (2, 1)
+    for action in chosen.retry, chosen.cancel, chosen.delete:
+        with refused(ValueError, f"{name} is None.*leave that filter out"):
+            action()
+    assert states(dead, ready) == ["dead", "ready"]
+
+
+def test_a_queues_actions_refuse_none_too(lq, echo, fail):
+    dead = fail.enqueue()
+    lq.run_due(raise_errors=False)
+    ready, queue = echo.enqueue(), lq.queue("default")
+    for action in queue.purge, queue.retry_dead:
+        with refused(ValueError, "task is None"):
+            action(task=None)
+    assert states(dead, ready) == ["dead", "ready"]
 
 
 def test_errors_are_grouped_by_task_and_type_with_the_latest_message(lq, frozen, echo, fail):

@@ -28,7 +28,7 @@ def test_jobs_are_found_by_customer_grouped_by_error_and_retried_by_it(lq, datab
     first = rows(ok("errors", database, "--finished-since", "1h"))[1]
     assert [*first[:3], first[-1]] == ["2", "send", "OSError", "no route to bob@acme"]
     assert [each["count"] for each in as_json("errors", database)] == [2, 1]
-    assert ok("retry", database, "--error", "oserror") == "Retried 2 jobs.\n"
+    assert ok("retry", database, "--error", "oserror") == "Retried 2 dead jobs.\n"
     assert ok("cancel", database, "--search", "bob") == "Cancelled 1 job.\n"
     assert ok("purge", database, "--state", "dead", "--yes") == "Deleted 1 dead job.\n"
     assert [job.state for job in lq.jobs()] == ["cancelled", "ready"]

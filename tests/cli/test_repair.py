@@ -1,6 +1,7 @@
 import pytest
 
 from litequeue import current_job
+from litequeue.model.jobs.filters import Filters
 from tests.cli.terminal import dead_job, ok, refused, run, task_of
 from tests.support import until
 
@@ -42,6 +43,31 @@ def test_retry_dead_keeps_to_its_filters(lq, database, words, revived):
     dead_job(lq, "c", queue="emails", namespace="acme")
     assert f"Retried {len(revived)} dead job" in ok("retry", database, "--dead", *words.split())
     assert {job.task for job in lq.jobs(state="ready")} == set(revived)
+
+
+def test_retry_with_filters_takes_dead_jobs_alone_unless_a_state_is_named(lq, database):
+    task = task_of(lq, error=OSError())
+    dead = task.enqueue()
+    lq.run_due(raise_errors=False)
+    cancelled, next_month = task.enqueue(), task.using(delay=30 * 86_400).enqueue()
+    cancelled.cancel()
+    result = run("retry", database, "--task", "send")
+    assert (result.exit_code, result.stdout) == (0, "Retried 1 dead job.\n")
+    assert "--state cancelled" in result.stderr
+    assert states(dead, cancelled, next_month) == ["ready", "cancelled", "scheduled"]
+    ok("retry", database, "--task", "send", "--state", "cancelled")
+    assert states(cancelled, next_month) == ["ready", "scheduled"]
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("command", ["retry", "cancel", "purge"])
+def test_an_unset_shell_variable_never_widens_a_filter(lq, database, command):
+    dead, ready = dead_job(lq), task_of(lq, "other").enqueue()
+    for name in Filters.__annotations__:
+        option = "--" + name.replace("_", "-")
+        assert option in refused(command, database, "--yes", "--before-id", 9, option, "", code=2)
+    refused(command, database, "", "--yes", "--before-id", 9, code=2)
+    assert states(dead, ready) == ["dead", "ready"]
 
 
 def test_a_dead_job_whose_key_is_taken_is_reported(lq, database):

@@ -11,7 +11,7 @@ import pytest
 import litequeue.store
 from litequeue.store.engine.sql_text import SqlText
 from litequeue.store.jobs import bulk, discard
-from litequeue.store.reads import plain_listing
+from litequeue.store.reads import search
 from litequeue.store.reads.state_parts import PARTS
 
 
@@ -57,6 +57,7 @@ def test_no_statement_scans_the_jobs_or_their_details(plan):
 @pytest.mark.only("sqlite")
 def test_listing_and_purging_read_one_stage_of_one_lane_in_the_order_of_its_index(plan):
     for part in (part for part in PARTS if part.by_id):
-        for statement in plain_listing._newest_of(part), bulk._chunk_of(part):
+        listing = search._statement(search._newest_ids, part, ("lanes",), (part.state,))
+        for statement in listing, bulk._chunk_of(part):
             assert "litequeue_jobs_listed (lane=? AND stage=?" in plan(statement)
             assert "TEMP B-TREE" not in plan(statement)

@@ -30,7 +30,7 @@ def errors(db: str, as_json: bool, **wanted: Any) -> None:
     elif not groups:
         output.say(
             "No job that matches has an error."
-            if filters.any_given(wanted)
+            if filters.given(wanted)
             else "No job is dead or retrying."
         )
     else:

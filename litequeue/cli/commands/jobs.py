@@ -60,7 +60,7 @@ def jobs(db: str, limit: int, as_json: bool, **wanted: Any) -> None:
     if as_json:
         output.print_json(found)
     elif not found:
-        output.say("0 jobs match." if filters.any_given(wanted) else "0 jobs.")
+        output.say("0 jobs match." if filters.given(wanted) else "0 jobs.")
     else:
         output.show(_table(found, now, wanted))
         if len(found) == limit:

@@ -37,7 +37,7 @@ _yes = click.option("--yes", is_flag=True, help="Do not ask first.")
 
 
 def _ids_or_filters(ids: tuple[int, ...], wanted: dict[str, Any], such_as: str) -> None:
-    if bool(ids) == filters.any_given(wanted):
+    if bool(ids) == bool(filters.given(wanted)):
         raise click.UsageError(f"Give either the ids of jobs, or filters such as {such_as}.")
 
 
@@ -71,6 +71,7 @@ def _jobs(state: str | None) -> Callable[[int], str]:
         "retry jobs.db 42 43",
         "retry jobs.db --dead",
         "retry jobs.db --dead --task app.send --error ConnectionError",
+        "retry jobs.db --state scheduled --task app.send",
     )
 )
 @arguments.database
@@ -81,12 +82,12 @@ def _jobs(state: str | None) -> Callable[[int], str]:
 def retry(db: str, ids: tuple[int, ...], dead: bool, yes: bool, **wanted: Any) -> None:
     """Run dead, cancelled or scheduled jobs now.
 
-    A dead or cancelled job gets fresh retries, and a scheduled one becomes due. With filters other
-    than --dead, it asks first at a terminal.
+    A dead or cancelled job gets fresh retries, and a scheduled one becomes due. Filters take dead
+    jobs alone, unless --state names others. Without --dead, it then asks first at a terminal.
     """
     if dead and wanted["state"] not in (None, State.DEAD):
         raise click.UsageError("Give either --dead or --state.")
-    state = wanted["state"] = State.DEAD if dead else wanted["state"]
+    wanted["state"] = State.DEAD if dead else wanted["state"]
     _ids_or_filters(ids, wanted, "--dead")
     lq = opened(db)
 
@@ -98,12 +99,16 @@ def retry(db: str, ids: tuple[int, ...], dead: bool, yes: bool, **wanted: Any) -
 
     if ids:
         _for_each(ids, one)
-    elif left := _act(
-        lq.select(**wanted), "retry", _jobs(state), yes, sys.stdin.isatty() and not dead
-    ):
+        return
+    state = wanted["state"] or State.DEAD
+    selection = lq.select(**filters.given(wanted | {"state": state}))
+    left = _act(selection, "retry", _jobs(state), yes, sys.stdin.isatty() and not dead)
+    if wanted["state"] is None:
+        say("For others, add --state cancelled or --state scheduled.", err=True)
+    if left:
         raise click.ClickException(
-            f"{count(left, 'job')} stayed {state or 'unchanged'}, as when another job has taken "
-            "the key. Retry one by its id to see why."
+            f"{count(left, 'job')} stayed {state}, as when another job has taken the key. "
+            "Retry one by its id to see why."
         )
 
 
@@ -141,7 +146,8 @@ def cancel(db: str, ids: tuple[int, ...], yes: bool, **wanted: Any) -> None:
     if ids:
         _for_each(ids, one)
     else:
-        _act(lq.select(**wanted), "cancel", _jobs(wanted["state"]), yes, sys.stdin.isatty())
+        selection = lq.select(**filters.given(wanted))
+        _act(selection, "cancel", _jobs(wanted["state"]), yes, sys.stdin.isatty())
 
 
 @click.command(
@@ -163,14 +169,14 @@ def purge(db: str, name: str | None, yes: bool, **wanted: Any) -> None:
     """
     from litequeue.api.selection import narrowed
 
-    if (name and wanted["queue"]) or not (name or filters.any_given(wanted)):
+    if (name and wanted["queue"]) or not (name or filters.given(wanted)):
         raise click.UsageError("Give one QUEUE, or filters such as --state dead.")
     lq, state, place = opened(db), wanted["state"], ""
     if name:
         queue = find_queue(lq, wanted["namespace"] or DEFAULT, name)
         wanted |= {"queue": name, "namespace": queue.namespace}
         place = f" from {qualified(queue.namespace, name)}"
-    selection = lq.select(**wanted)
+    selection = lq.select(**filters.given(wanted))
     if state is None:
         selection = narrowed(selection, states=(State.SCHEDULED, State.READY))
     jobs, task = _jobs(state or "waiting"), f" of {wanted['task']}" if wanted["task"] else ""

@@ -81,18 +81,17 @@ def _jobs(request: PageRequest, number: int) -> str:
 
 
 def retry_dead(request: PageRequest) -> str:
-    task = request.query.get("task")
-    retried = sum(queue.retry_dead(task=task) for queue in _queues(request))
+    retried = sum(queue.retry_dead(**request.given("task")) for queue in _queues(request))
     return f"Retried {count(retried, 'dead job')}."
 
 
 def purge(request: PageRequest) -> str:
-    state, task = request.query.get("state"), request.query.get("task")
+    state, wanted = request.query.get("state"), request.given("state", "task")
     if state is None:
         request.required("queue")
     else:
         checks.choice("state", state, [each for each in State if each is not State.RUNNING])
-    purged = sum(queue.purge(state=state, task=task) for queue in _queues(request, "state"))
+    purged = sum(queue.purge(**wanted) for queue in _queues(request, "state"))
     return f"Deleted {count(purged, 'job')}."
 
 

@@ -1,6 +1,6 @@
 """Which jobs a listing or a selection is about."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal, TypedDict
@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict
 from msgspec import Struct
 
 from litequeue.model import checks
+from litequeue.model.errors import InvalidValue
 from litequeue.model.jobs.options import Scope
 from litequeue.model.values import State
 
@@ -25,7 +26,7 @@ class MoreFilters(TypedDict, total=False):
 
 
 class Filters(MoreFilters, total=False):
-    """A job must match all that are given. None is the same as not given."""
+    """A job must match all that are given. None means "any", which only a listing accepts."""
 
     state: State | str | None
     queue: str | None
@@ -58,6 +59,8 @@ class Filter(Struct, frozen=True):
     failed_before: int | None = None
     after_id: int | None = None
     has_error: Literal[True] | None = None
+    #: The names of the filters that were given as None.
+    given_none: tuple[str, ...] = ()
 
 
 _job_id = partial(checks.integer, least=0, most=checks.INT64)
@@ -85,4 +88,17 @@ def check(scope: Scope, given: Mapping[str, Any]) -> Filter:
     }
     if given.get("state") is not None:
         fields["states"] = (checks.choice("state", given["state"], list(State)),)
-    return Filter(scope, **fields)
+    return Filter(scope, **fields, given_none=named_none(given))
+
+
+def named_none(given: Mapping[str, Any]) -> tuple[str, ...]:
+    return tuple(name for name, value in given.items() if value is None)
+
+
+def refuse_none(action: str, names: Sequence[str]) -> None:
+    """None is what a failed look-up gives, so taking it as "any" would act on everyone's jobs."""
+    if names:
+        raise InvalidValue(
+            f"{names[0]} is None, which would {action} jobs whatever their {names[0]}, so nothing "
+            "was changed. Give it a value, or leave that filter out to mean any."
+        )

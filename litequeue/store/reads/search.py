@@ -6,7 +6,7 @@ long read would keep SQLite from checkpointing and so slow its writers.
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -21,13 +21,16 @@ from litequeue.store import lanes
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.reads import listing, plain_listing, stats, text_match
-from litequeue.store.reads.state_parts import PARTS, Part
+from litequeue.store.reads import listing, stats, text_match
+from litequeue.store.reads.state_parts import PARTS, READY_PART, Part
 from litequeue.store.reads.text_match import as_in_json, contains
 from litequeue.store.schema.tables import PRUNABLE, attempts, jobs, payloads
 
 #: The ids in one slice of the table, and the seconds after which a read takes no further slice.
 _SLICE, _READ_SECONDS = 20_000, 0.05
+#: A page is first looked for among this many of the newest ids, which is usually enough.
+_FIRST_SLICE = 2000
+_LANES_PER_READ = 1000
 
 _ENDED_THEN = (
     attempts.c.finished_at >= p.failed_since,
@@ -100,7 +103,9 @@ def _statement(
 ) -> Statement:
     job_id = jobs.c.id if source.by_id else jobs.c.id + 0
     tests = [source.test, job_id < p.before]
-    if len(states) < len(State) and not isinstance(source, Part):
+    if isinstance(source, Part):
+        tests.append(job_id >= p.least)
+    elif len(states) < len(State):
         tests.append(or_(false(), *map(_in_state, states)))
     return Statement(query(and_(*tests, *(_TESTS[name] for name in names)), job_id))
 
@@ -115,13 +120,12 @@ def _in_state(state: State) -> ColumnElement[bool]:
 
 
 class Search:
-    """One filter, ready to run. It knows the lanes as they were when it was made."""
+    """One filter, ready to run. It reads the lanes once, and does not see later ones."""
 
     def __init__(self, db: Database, wanted: Filter) -> None:
-        self._db, self._states = db, wanted.states
+        self._db, self._scope, self._states = db, wanted.scope, wanted.states
         values = {name: v for name, v in msgspec.structs.asdict(wanted).items() if v is not None}
         values["before"] = values.get("before_id", checks.INT64)
-        self._lanes = db.read(lambda tx: list(lanes.in_scope(tx, wanted.scope)))
         if wanted.scope != Scope():
             values["lanes"] = to_json(self._lanes)
         if wanted.failed_since is not None or wanted.failed_before is not None:
@@ -134,6 +138,10 @@ class Search:
             values |= text_match.patterns("plain", wanted.search)
             values |= text_match.patterns("json", as_in_json(wanted.search))
         self._values, self._names = values, tuple(name for name in _TESTS if name in values)
+
+    @cached_property
+    def _lanes(self) -> list[int]:
+        return self._db.read(lambda tx: list(lanes.in_scope(tx, self._scope)))
 
     def among(self, tx: Transaction, query: Query) -> tuple[Statement, dict[str, Any]]:
         """A statement on those of its `ids` that match now, and its other values."""
@@ -180,27 +188,85 @@ class Search:
     ) -> Iterator[list[Any]]:
         """The query's rows, read by read. With a `limit`, they include the newest that many."""
         values = {**self._values, "limit": limit} | ({} if before is None else {"before": before})
-
-        def run(tx: Transaction, source: _Source | Part, **more: int) -> list[Any]:
-            statement = _statement(query, source, self._names, self._states)
-            return tx.all(statement, **values | more, now=tx.now)
+        paged, by_failure = limit < checks.INT64, "failed_since" in values
 
         if indexed := [source for name, source in _INDEXED.items() if name in self._names]:
-            yield self._db.read(lambda tx: run(tx, indexed[0]))
-        elif "failed_since" not in values and (parts := self._db.read(self._few_parts)) is not None:
-            while parts:
-                rows, parts = self._db.read(partial(_read_parts, run, parts))
-                yield rows
-        else:
-            source = _FAILED_IN_RANGE if "failed_since" in values else _RANGE
-            floor, ceiling = self._id_bounds()
-            values["before"] = min(values["before"], ceiling)
-            while limit > 0 and (top := self._db.read(lambda tx: tx.first(_TOP, **values))[0]):
-                if top <= floor:
-                    break
-                rows = self._db.read(partial(run, source=source, least=top - _SLICE))
-                values["before"], limit = top - _SLICE, limit - len(rows)
-                yield rows
+            yield self._db.read(lambda tx: self._run(tx, query, indexed[0], values))
+            return
+        source = _FAILED_IN_RANGE if by_failure else _RANGE
+        floor, ceiling = self._id_bounds()
+        values["before"] = min(values["before"], ceiling)
+        if paged:
+            yield from self._walk(query, source, values, floor, _FIRST_SLICE, once=True)
+            if values["limit"] <= 0 or values["before"] <= floor + 1:
+                return
+        # Where the indexes answer all the filters, a page costs little however many jobs they hold.
+        by_index = paged and set(self._names) <= {"lanes"}
+        if by_failure or not (by_index or self._has_few_candidates()):
+            yield from self._walk(query, source, values, floor, _SLICE)
+            return
+        left: Sequence[int] = self._lanes
+        while left:
+            rows, left = self._db.read(partial(self._read_lanes, query, values, left))
+            yield rows
+
+    def _run(
+        self, tx: Transaction, query: Query, source: _Source | Part, values: dict[str, Any]
+    ) -> list[Any]:
+        return tx.all(_statement(query, source, self._names, self._states), **values, now=tx.now)
+
+    def _walk(
+        self,
+        query: Query,
+        source: _Source,
+        values: dict[str, Any],
+        floor: int,
+        width: int,
+        once: bool = False,
+    ) -> Iterator[list[Any]]:
+        """Goes down the table to `floor`, and lowers the `before` and the `limit` in `values`."""
+
+        def read(tx: Transaction) -> tuple[list[Any], int]:
+            if (top := tx.first(_TOP, **values)[0] or 0) <= floor:
+                return [], floor
+            return self._run(tx, query, source, values | {"least": top - width}), top - width
+
+        while values["limit"] > 0 and values["before"] > floor + 1:
+            rows, values["before"] = self._db.read(read)
+            values["limit"] -= len(rows)
+            yield rows
+            if once:
+                return
+
+    def _read_lanes(
+        self, query: Query, values: dict[str, Any], lane_ids: Sequence[int], tx: Transaction
+    ) -> tuple[list[Any], Sequence[int]]:
+        """Returns the rows, and the lanes that are left.
+
+        All of a lane is in one read, or a job that changed its stage in between could be missed.
+        """
+        rows, until = [], clock.awake() + _READ_SECONDS
+        batch = lane_ids[:_LANES_PER_READ]
+        counts = stats.counts(tx, batch)
+        for done, lane in enumerate(batch, 1):
+            for part in PARTS:
+                if part.state in self._states and (count := counts[lane][part.stage]):
+                    rows += self._read_part(tx, query, part, values | {"lane": lane}, count)
+            if clock.awake() > until:
+                return rows, lane_ids[done:]
+        return rows, lane_ids[len(batch) :]
+
+    def _read_part(
+        self, tx: Transaction, query: Query, part: Part, values: dict[str, Any], count: int
+    ) -> list[Any]:
+        values = values | {"least": 0}
+        if part is READY_PART and count > max(values["limit"], _FIRST_SLICE):
+            # This index is not in the order of ids, but the newest are mostly at its far end. A
+            # page of those rules out all older jobs, which spares us sorting them.
+            last = self._run(tx, _last_in_line, part, values)
+            if len(last) == values["limit"]:
+                values["least"] = min(row[0] for row in last)
+        return self._run(tx, query, part, values)
 
     def _id_bounds(self) -> tuple[int, int]:
         """The matches lie between these. Only succeeded and cancelled jobs are indexed by time."""
@@ -212,27 +278,12 @@ class Search:
         first, last = self._db.read(lambda tx: tx.first(_ENDED_IDS, ids=ids, **values))
         return (0, 0) if first is None else (max(floor, first - 1), last + 1)
 
-    def _few_parts(self, tx: Transaction) -> list[tuple[Part, int]] | None:
-        """Each (part, lane) that may hold a match, or None if walking the table is quicker."""
-        counts, ours = stats.counts(tx, lanes.in_scope(tx, Scope())), set(self._lanes)
-        parts = [part for part in PARTS if part.state in self._states]
-        found = [(part, lane) for part in parts for lane in ours if counts[lane][part.stage]]
-        candidates = sum(counts[lane][part.stage] for part, lane in found)
-        every = sum(count[stage] for count in counts.values() for stage in Stage)
-        return found if candidates * 4 < every else None
-
-
-def _read_parts(
-    run: Callable[..., list[Any]], parts: Sequence[tuple[Part, int]], tx: Transaction
-) -> tuple[list[Any], list[tuple[Part, int]]]:
-    """Returns the rows, and the parts that are left."""
-    rows, left, until = [], list(parts), clock.awake() + _READ_SECONDS
-    while left:
-        part, lane = left.pop()
-        rows += run(tx, part, lane=lane)
-        if clock.awake() > until:
-            break
-    return rows, left
+    def _has_few_candidates(self) -> bool:
+        """Whether the lanes' indexes lead to so few jobs that walking the table would be slower."""
+        counts = self._db.read(lambda tx: stats.counts(tx, lanes.in_scope(tx, Scope())))
+        stages = [part.stage for part in PARTS if part.state in self._states]
+        candidates = sum(counts[lane][stage] for stage in stages for lane in self._lanes)
+        return candidates * 4 < sum(count[stage] for count in counts.values() for stage in Stage)
 
 
 def _ids(test: ColumnElement[bool], job_id: ColumnElement[int]) -> Select[Any]:
@@ -241,6 +292,11 @@ def _ids(test: ColumnElement[bool], job_id: ColumnElement[int]) -> Select[Any]:
 
 def _newest_ids(test: ColumnElement[bool], job_id: ColumnElement[int]) -> Select[Any]:
     return _ids(test, job_id).order_by(job_id.desc()).limit(p.limit)
+
+
+def _last_in_line(test: ColumnElement[bool], job_id: ColumnElement[int]) -> Select[Any]:
+    backwards = jobs.c.rank.desc(), jobs.c.due_at.desc(), jobs.c.id.desc()
+    return _ids(test, job_id).order_by(*backwards).limit(p.limit)
 
 
 def oldest_from(db: Database, wanted: Filter, first: int, limit: int) -> list[int]:
@@ -254,10 +310,3 @@ def oldest_from(db: Database, wanted: Filter, first: int, limit: int) -> list[in
         found += Search(db, msgspec.structs.replace(wanted, **within)).ids()
         first, width = first + width, width * 8
     return found[:limit]
-
-
-def newest(db: Database, wanted: Filter, limit: int) -> list[JobInfo]:
-    """The newest matches. Filters that the indexes alone can answer take a shorter way."""
-    if plain_listing.can_answer(wanted):
-        return db.read(lambda tx: plain_listing.newest(tx, wanted, limit))
-    return Search(db, wanted).newest(limit)
