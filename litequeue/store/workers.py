@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import msgspec
 from sqlalchemy import delete, insert, select, update
 
+from litequeue.model.jobs.limits import Limits
 from litequeue.model.jobs.options import Lane
 from litequeue.model.jobs.transitions import Claim, Ending, Outcome
 from litequeue.model.values import ErrorInfo
@@ -76,8 +77,8 @@ class Profile:
     namespace: str | None
     queues: tuple[str, ...] | None
     tasks: frozenset[str] = frozenset()
-    #: Those of its tasks that have a limit.
-    limited: frozenset[str] = frozenset()
+    #: For those of its tasks that have any.
+    limits: dict[str, Limits] = field(default_factory=dict)
     #: When it last beat. Workers of the first release do not say.
     beat_at: int | None = None
     report: Report = Report()

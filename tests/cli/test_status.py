@@ -154,6 +154,57 @@ def test_it_says_why_a_job_waits_beside_a_live_worker(lq, database, options, sta
         release.set()
 
 
+@pytest.mark.parametrize("limit", [{"concurrency": 100}, {"rate_limit": "100/s"}])
+@pytest.mark.parametrize("limit_key", [None, "ann"])
+def test_a_limit_with_room_is_not_blamed_for_busy_threads(lq, database, limit, limit_key):
+    hog = lq.task(sleep_until_stopped, name="hold").enqueue()
+    limited = task_of(lq, **limit).using(limit_key=limit_key)
+    lq.start(threads=1)
+    try:
+        until(lambda: hog.info().state == "running")
+        job = limited.enqueue()
+        status, shown = ok("status", database), ok("show", database, job.id)
+        assert "1 job waiting for a free thread" in status and "Every thread is busy" in shown
+        assert "rate limit" not in status + shown
+    finally:
+        lq.stop(interrupt=True)
+
+
+def test_a_limit_that_is_reached_is_named_as_more_threads_would_not_help(lq, database):
+    hold = lq.task(sleep_until_stopped, name="hold", concurrency=1)
+    first, _ = hold.enqueue(), hold.enqueue()
+    lq.start(threads=1)
+    try:
+        until(lambda: first.info().state == "running")
+        assert [each["cause"] for each in as_json("status", database)["holdups"]] == ["limit"]
+    finally:
+        lq.stop(interrupt=True)
+
+
+@pytest.mark.parametrize(
+    ("crashes", "waiting", "words"),
+    [
+        ((2, 3, 0), 1, "a worker runs one suspect at a time. Job 1 has that turn."),
+        ((4, 0, 0), 2, "Job 1 runs alone, as it has met 4 crashes."),
+        ((0, 4, 0), 2, "Job 2 must run alone, as it has met 4 crashes."),
+    ],
+)
+def test_it_names_the_throttle_on_jobs_that_crashed_before(lq, database, crashes, waiting, words):
+    hold = lq.task(sleep_until_stopped, name="hold")
+    jobs = [hold.enqueue() for _ in crashes]
+    for job, number in zip(jobs, crashes, strict=True):
+        execute(lq, f"UPDATE litequeue_jobs SET crashes = {number} WHERE id = {job.id}")
+    lq.start(threads=4)
+    try:
+        until(lambda: lq.stats().ready == waiting)
+        [holdup] = as_json("status", database)["holdups"]
+        assert (holdup["cause"], holdup["ready"]) == ("crashes", waiting)
+        assert words in " ".join(ok("status", database).split())
+        assert words in " ".join(ok("show", database, lq.jobs(state="ready")[0].id).split())
+    finally:
+        lq.stop(interrupt=True)
+
+
 def test_an_idle_worker_without_the_task_does_not_hide_that_threads_are_busy(make_lq, database):
     busy, idle, release = make_lq(), make_lq(), threading.Event()
     hold = busy.task(lambda: release.wait(60), name="hold")

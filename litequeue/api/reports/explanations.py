@@ -78,11 +78,11 @@ def _in_words(wait: Wait, job: JobInfo, others: Sequence[str], now: datetime) ->
 
 def _ready(lq: LiteQueue, job: JobInfo, overview: Overview) -> Explanation:
     lane = Lane(job.namespace, job.queue, job.task)
-    for holdup in overview.holdups:
-        if Lane(holdup.namespace, holdup.queue, holdup.task) == lane:
-            if holdup.cause == "limit" and job.waiting_for:
-                return Explanation(_in_words(job.waiting_for, job, (), job.due_at))
-            return Explanation(holdup.message)
+    holdup = next((h for h in overview.holdups if Lane(h.namespace, h.queue, h.task) == lane), None)
+    if holdup and holdup.cause not in ("limit", "crashes"):
+        return Explanation(holdup.message)
+    if job.waiting_for:
+        return Explanation(_in_words(job.waiting_for, job, (), job.due_at))
     db = lq._shared.db
     waits_until = clock.from_datetime(job.enqueued_at) + newer_jobs.WAIT
     if job.error and job.error.type == NeedsNewerCode.__name__ and db.now() < waits_until:
@@ -92,8 +92,8 @@ def _ready(lq: LiteQueue, job: JobInfo, overview: Overview) -> Explanation:
             f"It is due, but after {crashes} crashes it runs alone. It starts when a worker has "
             "finished its other jobs."
         )
-    busy = overview.busy.get(lane)
-    return Explanation(busy.message if busy else NEXT_IN_LINE)
+    cause = holdup or overview.busy.get(lane)
+    return Explanation(cause.message if cause else NEXT_IN_LINE)
 
 
 def _running(job: JobInfo, overview: Overview) -> Explanation | None:

@@ -8,14 +8,15 @@ from litequeue.api.crontab_runs import label_of
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.reports.wording import worker_name
 from litequeue.model.jobs.options import Lane
+from litequeue.model.jobs.transitions import ALONE_CRASHES
 from litequeue.model.text import some
 from litequeue.model.values import Stats, WorkerInfo
 from litequeue.store import lanes
 from litequeue.store.reads import live_workers, stats
-from litequeue.store.reads.live_workers import LiveWorker
+from litequeue.store.reads.live_workers import LiveWorker, Suspect
 from litequeue.store.workers import RunnerName
 
-Cause = Literal["paused", "no_worker", "unknown_task", "limit", "worker_fault"]
+Cause = Literal["paused", "no_worker", "unknown_task", "limit", "worker_fault", "crashes"]
 _SLOT_NAMES = {"threads": "thread", "processes": "child process", "coroutines": "coroutine slot"}
 
 
@@ -102,28 +103,39 @@ def open_existing(database: str) -> LiteQueue:
 
 def read_overview(lq: LiteQueue, namespace: str | None = None) -> Overview:
     db, scope = lq._shared.db, lq._shared.scope(namespace, None, None)
-    by_lane, names, paused = db.read(
+    by_lane, names, paused, suspects = db.read(
         lambda tx: (
             stats.by_lane(tx, scope),
             lanes.queues(tx, scope.namespace),
             lanes.paused_queues(tx),
+            live_workers.suspects_in_front(tx),
         )
     )
-    live = live_workers.live(db, scope.namespace)
+    everyone = live_workers.live(db, None)
+    live = [each for each in everyone if each.sees(scope.namespace)]
     by_queue: dict[tuple[str, str], list[Stats]] = defaultdict(list)
     by_task: dict[str, list[Stats]] = defaultdict(list)
     ready: dict[Lane, int] = defaultdict(int)
+    keyed = set()
     for lane, counts in by_lane.items():
         by_queue[lane.namespace, lane.queue].append(counts)
         by_task[lane.task].append(counts)
         if counts.ready:
             ready[Lane(lane.namespace, lane.queue, lane.task)] += counts.ready
+            if lane.keyed:
+                keyed.add(Lane(lane.namespace, lane.queue, lane.task))
     holdups, busy = [], {}
     for lane, count in ready.items():
-        if why := _why(lane, (lane.namespace, lane.queue) in paused, live):
+        claiming = [each for each in live if each.claims(lane)]
+        full = _full_runners(lane, claiming)
+        if why := (
+            _why_unserved(lane, (lane.namespace, lane.queue) in paused, live)
+            or _why_throttled(lane, claiming, suspects)
+            or _why_limited(lane, lane in keyed, everyone, bool(full))
+        ):
             holdups.append(Holdup(lane.namespace, lane.queue, lane.task, count, *why))
-        elif runners := _full_runners(lane, live):
-            busy[lane] = Busy(count, runners)
+        elif full:
+            busy[lane] = Busy(count, full)
     return Overview(
         stats.combine(by_lane.values()),
         tuple(QueueOverview(*n, n in paused, stats.combine(by_queue[n])) for n in names),
@@ -136,13 +148,8 @@ def read_overview(lq: LiteQueue, namespace: str | None = None) -> Overview:
     )
 
 
-def _full_runners(lane: Lane, live: list[LiveWorker]) -> tuple[RunnerName, ...]:
+def _full_runners(lane: Lane, claiming: list[LiveWorker]) -> tuple[RunnerName, ...]:
     """The runners that a lane's jobs go to, or none if any worker could start one."""
-    claiming = [
-        each
-        for each in live
-        if each.profile.serves(lane) and not (each.frozen or each.profile.report.stopping)
-    ]
     if any(each.has_slot_for(lane.task) for each in claiming):
         return ()
     return tuple(sorted({each.profile.runner_of(lane.task) for each in claiming}))
@@ -166,7 +173,7 @@ def _fault(worker: LiveWorker) -> WorkerFault | None:
     return None
 
 
-def _why(lane: Lane, paused: bool, live: list[LiveWorker]) -> tuple[Cause, str] | None:
+def _why_unserved(lane: Lane, paused: bool, live: list[LiveWorker]) -> tuple[Cause, str] | None:
     if paused:
         return "paused", "The queue is paused. Resume it."
     if label_of(lane.task) and not any(each.profile.serves(lane) for each in live):
@@ -183,6 +190,54 @@ def _why(lane: Lane, paused: bool, live: list[LiveWorker]) -> tuple[Cause, str] 
         return "no_worker", "Every worker that has this task is stopping. Start another."
     if all(each.frozen or each.profile.report.problem for each in staying):
         return "worker_fault", "Every worker that has this task is frozen or failing."
-    if any(lane.task in each.profile.limited for each in serving):
-        return "limit", "The task has a concurrency or rate limit, so its jobs take turns."
+    return None
+
+
+def _why_throttled(
+    lane: Lane, claiming: list[LiveWorker], suspects: list[tuple[Lane, Suspect]]
+) -> tuple[Cause, str] | None:
+    """Whether care for jobs that have crashed is what keeps a worker from starting this lane's."""
+    if label_of(lane.task):
+        return None  # A crontab's command cannot have crashed its runner.
+    reasons = [(each, _throttle(lane, each, suspects)) for each in claiming]
+    if any(each.has_slot_for(lane.task) and not reason for each, reason in reasons):
+        return None
+    return next((("crashes", reason) for _, reason in reasons if reason), None)
+
+
+def _throttle(lane: Lane, worker: LiveWorker, suspects: list[tuple[Lane, Suspect]]) -> str | None:
+    """The rules of `Picker`, as seen from outside."""
+    running = worker.suspect
+    if running and running.crashes >= ALONE_CRASHES:
+        return (
+            f"Job {running.job_id} runs alone, as it has met {running.crashes} crashes. Its worker "
+            "starts no other job until it ends."
+        )
+    waiting = [(at, each) for at, each in suspects if worker.profile.serves(at)]
+    worst = max((each for _, each in waiting), default=None)
+    if worst and worst.crashes >= ALONE_CRASHES and worker.held:
+        return (
+            f"Job {worst.job_id} must run alone, as it has met {worst.crashes} crashes. No job "
+            "behind it starts until a worker has finished its others, and then that one."
+        )
+    ours = any(Lane(at.namespace, at.queue, at.task) == lane for at, _ in waiting)
+    if running and ours and worker.has_slot_for(lane.task):
+        return (
+            "After two crashes a job is a suspect, and a worker runs one suspect at a time. "
+            f"Job {running.job_id} has that turn."
+        )
+    return None
+
+
+def _why_limited(
+    lane: Lane, keyed: bool, live: list[LiveWorker], slots_are_full: bool
+) -> tuple[Cause, str] | None:
+    """`live` has the workers of all namespaces, as those share a task's limits."""
+    for worker in live:
+        if limits := worker.profile.serves(lane) and worker.profile.limits.get(lane.task):
+            held = sum(each.held[task] for each in live for task in limits.tasks)
+            reached = not keyed and limits.concurrency is not None and held >= limits.concurrency
+            # A rate or a key's share is not counted here. It is the cause if nothing else can be.
+            if reached or ((keyed or limits.rate) and not slots_are_full):
+                return "limit", "The task has a concurrency or rate limit, so its jobs take turns."
     return None

@@ -2,21 +2,34 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import select
 
 from litequeue.model import clock
+from litequeue.model.jobs.options import Lane
+from litequeue.model.jobs.transitions import SUSPECT_CRASHES
 from litequeue.model.values import WorkerInfo
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.sql import Statement
+from litequeue.store.engine.sql import Statement, among, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import claim, due
 from litequeue.store.schema.tables import HELD, jobs, lanes, workers
-from litequeue.store.workers import Profile, RunnerName
+from litequeue.store.workers import Profile
 
 _WORKERS = Statement(select(workers.c.id, workers.c.stall_timeout, workers.c.profile))
 _TASK = select(lanes.c.task).where(lanes.c.id == jobs.c.lane).scalar_subquery()
-_HELD = Statement(select(jobs.c.holder, jobs.c.id, jobs.c.started_at, _TASK).where(HELD))
+_HELD = Statement(select(*jobs.c["holder", "id", "started_at", "crashes"], _TASK).where(HELD))
+_SUSPECTS = Statement(
+    select(jobs.c.id, jobs.c.crashes).where(among(jobs.c.id), jobs.c.crashes >= SUSPECT_CRASHES)
+)
+
+
+class Suspect(NamedTuple):
+    """A job that has crashed so often that workers take care with it. The worst sorts last."""
+
+    crashes: int
+    job_id: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,12 +37,21 @@ class LiveWorker:
     profile: Profile
     job_ids: tuple[int, ...]
     frozen: bool
-    #: How many of its jobs each of its runners has.
-    load: Counter[RunnerName]
+    #: How many jobs of each task it holds.
+    held: Counter[str]
+    #: The worst among those.
+    suspect: Suspect | None
+
+    def sees(self, namespace: str | None) -> bool:
+        return namespace is None or self.profile.namespace in (None, namespace)
+
+    def claims(self, lane: Lane) -> bool:
+        return self.profile.serves(lane) and not (self.frozen or self.profile.report.stopping)
 
     def has_slot_for(self, task: str) -> bool:
         runner = self.profile.runner_of(task)
-        return self.load[runner] < self.profile.slots(runner)
+        load = sum(n for each, n in self.held.items() if self.profile.runner_of(each) == runner)
+        return load < self.profile.slots(runner)
 
     def info(self) -> WorkerInfo:
         profile = self.profile
@@ -50,25 +72,33 @@ def live(db: Database, namespace: str | None, patience: float | None = None) -> 
     """The workers that serve a namespace and hold their lock, oldest first."""
     registered = db.read(_registered, patience)
     found = [registered[worker] for worker in db.living(registered)]
-    serving = [
-        each for each in found if namespace is None or each.profile.namespace in (None, namespace)
-    ]
+    serving = [each for each in found if each.sees(namespace)]
     return sorted(serving, key=lambda each: each.profile.started_at)
+
+
+def suspects_in_front(tx: Transaction) -> list[tuple[Lane, Suspect]]:
+    """The lanes whose next job is a suspect. A job keeps its place in line when it crashes."""
+    heads = {job_id: lane for (_, _, job_id, _), lane in claim.heads(tx)}
+    rows = tx.all(_SUSPECTS, ids=to_json(list(heads)))
+    return [(heads[job_id], Suspect(crashes, job_id)) for job_id, crashes in rows]
 
 
 def _registered(tx: Transaction) -> dict[int, LiveWorker]:
     held: dict[int, dict[int, int]] = defaultdict(dict)
-    tasks: dict[int, list[str]] = defaultdict(list)
-    for worker, job_id, started_at, task in tx.all(_HELD):
+    tasks: dict[int, Counter[str]] = defaultdict(Counter)
+    suspects: dict[int, list[Suspect]] = defaultdict(list)
+    for worker, job_id, started_at, crashes, task in tx.all(_HELD):
         held[worker][job_id] = started_at or 0
-        tasks[worker].append(task)
+        tasks[worker][task] += 1
+        if crashes >= SUSPECT_CRASHES:
+            suspects[worker].append(Suspect(crashes, job_id))
     found = {}
     for worker, stall_timeout, text in tx.all(_WORKERS):
         profile = Profile.from_json(text)
         frozen = bool(profile.taken_away) or _is_overdue(tx, profile, held[worker], stall_timeout)
         job_ids = tuple(sorted(held[worker] or profile.taken_away))
-        load = Counter(map(profile.runner_of, tasks[worker]))
-        found[worker] = LiveWorker(profile, job_ids, frozen, load)
+        suspect = max(suspects[worker], default=None)
+        found[worker] = LiveWorker(profile, job_ids, frozen, tasks[worker], suspect)
     return found
 
 
@@ -89,6 +119,6 @@ def _is_overdue(
     if (due_at := due.upcoming(tx).due_at) is not None and due_at < long_ago:
         return True
     return any(
-        due_at < long_ago and profile.serves(lane) and lane.task not in profile.limited
+        due_at < long_ago and profile.serves(lane) and lane.task not in profile.limits
         for (_, due_at, _, _), lane in claim.heads(tx)
     )

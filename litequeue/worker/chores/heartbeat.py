@@ -63,7 +63,7 @@ class Heartbeat:
         return replace(
             profile,
             tasks=frozenset(handlers),
-            limited=frozenset(name for name, each in handlers.items() if each.limits),
+            limits={name: each.limits for name, each in handlers.items() if each.limits},
             schedules=frozenset(self._registry.schedules.copy()),
             process_tasks=tasks_of(runners.processes),
             coroutine_tasks=tasks_of(runners.coroutines),

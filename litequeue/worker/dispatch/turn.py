@@ -130,7 +130,7 @@ def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
     else:
         picked = known.skipped()
 
-    limited = given.profile.limited
+    limited = given.profile.limits
     if limited and any(each.outcome.claim.lane.task in limited for each in recorded):
         limits.announce_room(tx)
     view = View(
