@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
+from litequeue.model.crontabs import label_of as label_of
+from litequeue.model.crontabs import shown_arguments
 from litequeue.model.errors import InvalidValue
 from litequeue.model.text import title
 from litequeue.model.values import ErrorInfo, JobInfo, State
@@ -16,7 +19,6 @@ TAIL_BYTES = 64 << 10
 #: The `ending` of a command that has succeeded.
 SUCCESS = "The command exited with status 0."
 
-_TASK = re.compile(r"crontab\.(?P<label>[\w-]*-[0-9a-f]{8})(?:\.(?P<alert>\w+))?")
 # These read what `crontab/shell.py` raises.
 _FAILURE = "CommandFailed"
 _STATUS = re.compile(r"The command exited with status (\d+)\.")
@@ -24,7 +26,10 @@ _STATUS = re.compile(r"The command exited with status (\d+)\.")
 
 @dataclass(frozen=True, slots=True)
 class Command:
-    """The argument of a run. Its fields are stored, so a new one needs a default."""
+    """The argument of a run. Its fields are stored, so a new one needs a default.
+
+    Those before `env` are shown and searched, and so must hold no variable's value.
+    """
 
     name: str
     text: str
@@ -84,12 +89,6 @@ class CrontabRun:
         return ": ".join(parts)
 
 
-def label_of(task: str) -> str | None:
-    """The label of the crontab that a task belongs to, or None for an application's task."""
-    match = _TASK.fullmatch(task)
-    return match["label"] if match else None
-
-
 def command_in(arguments: object) -> Command | None:
     try:
         return msgspec.convert(arguments, dict[str, Command]).get("command")
@@ -99,16 +98,25 @@ def command_in(arguments: object) -> Command | None:
 
 def stored_command(schedule: Stored) -> Command | None:
     """None unless the schedule is a crontab's, and undamaged."""
+    return command_in(_arguments_of(schedule))
+
+
+def shown_command(schedule: Stored) -> Command | None:
+    """`stored_command`, with the values of its variables hidden."""
+    return command_in(shown_arguments(schedule.task, _arguments_of(schedule)))
+
+
+def _arguments_of(schedule: Stored) -> dict[str, Any]:
     if label_of(schedule.task) is None:
-        return None
+        return {}
     try:
-        return command_in(msgspec.json.decode(schedule.new_job().arguments))
+        return msgspec.json.decode(schedule.new_job().arguments, type=dict[str, Any])
     except (InvalidValue, msgspec.DecodeError):
-        return None
+        return {}
 
 
 def runner_arguments(schedules: Iterable[Stored]) -> tuple[str, ...]:
-    """The paths and options for a runner of these. Version 0.1.0 stored neither."""
+    """The paths and options for a runner of these, as far as they are on record."""
     commands = map(stored_command, {each.task: each for each in schedules}.values())
     known = [each.runner_arguments for each in commands if each and each.runner_arguments]
     if not known:

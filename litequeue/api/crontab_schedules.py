@@ -1,7 +1,7 @@
 """Stores the entries of crontabs as schedules, and settles which entry gets which name."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -13,6 +13,7 @@ from litequeue.api.crontab_runs import Command, command_in, stored_command
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.task import Task
 from litequeue.model import checks
+from litequeue.model.crontabs import spare_name
 from litequeue.model.jobs.options import NewJob
 from litequeue.model.schedules.schedule import Schedule
 from litequeue.model.schedules.when import When
@@ -43,9 +44,8 @@ def define(
 class CrontabSchedules:
     """The stored schedules of one runner's crontabs, each of which is known by its task's name."""
 
-    def __init__(self, lq: LiteQueue, spare_name: Callable[[str, str], str]) -> None:
-        """`spare_name(task, name)` is for when another task's schedule has the wanted name."""
-        self._lq, self._db, self._spare_name = lq, lq._shared.db, spare_name
+    def __init__(self, lq: LiteQueue) -> None:
+        self._lq, self._db = lq, lq._shared.db
 
     def files(self) -> set[str]:
         """The paths of all crontabs that have schedules here, ours or not."""
@@ -61,7 +61,7 @@ class CrontabSchedules:
 
     def has(self, task: str, command: Command) -> bool:
         """Whether an entry of this task is still there, or has moved to another of our tasks."""
-        names = command.name, self._spare_name(task, command.name)
+        names = command.name, spare_name(task, command.name)
         found = self._db.read(lambda tx: [stored.find(tx, DEFAULT, each) for each in names])
         for each in filter(None, found):
             moved = each.task in self._lq._shared.registry.handlers and stored_command(each)
@@ -103,7 +103,7 @@ class CrontabSchedules:
         # Entries keep the names they have before any newcomer gets to choose.
         for each in chain.from_iterable(wanted.values()):
             task = each.job.options.task
-            names = self._spare_name(task, each.name), each.name
+            names = spare_name(task, each.name), each.name
             if own := [name for name in names if name in old and old[name].task == task]:
                 named[own[0]] = each
             else:
@@ -117,7 +117,7 @@ class CrontabSchedules:
                 free = namesake.task not in served and _has_moved(namesake, each)
                 if free:
                     taken_over.append(namesake)
-            named[each.name if free else self._spare_name(task, each.name)] = each
+            named[each.name if free else spare_name(task, each.name)] = each
         for name, each in named.items():
             options = msgspec.structs.replace(each.job.options, schedule=name)
             stored.save(tx, replace(each, name=name, job=NewJob(options, each.job.arguments)))
@@ -132,7 +132,7 @@ def _has_moved(namesake: Stored, newcomer: Schedule) -> bool:
     old, new = stored_command(namesake), command_in(msgspec.json.decode(newcomer.job.arguments))
     if not (old and new and new.is_like(old)):
         return False
-    # Version 0.1.0 stored no path, so its crontabs cannot be looked for.
+    # A schedule from format 1 has no path to look for, until its own runner stores it again.
     return old.file is None or not os.path.lexists(old.file)
 
 

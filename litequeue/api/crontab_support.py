@@ -5,9 +5,12 @@ from typing import ParamSpec, TypeVar
 
 import msgspec
 
+from litequeue.api.crontab_runs import Command
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.task import Task
+from litequeue.store import crontabs
 from litequeue.worker.running.channel import current_channel
+from litequeue.worker.running.outcomes import NeedsNewerCode
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -16,6 +19,17 @@ R = TypeVar("R")
 def location(lq: LiteQueue) -> str:
     """The database's path, or its URL without any password."""
     return lq._shared.db.location
+
+
+def other_writers(lq: LiteQueue) -> list[str]:
+    """On PostgreSQL, the roles that can change jobs, but for ours and the administrators."""
+    return lq._shared.db.read(crontabs.other_writers)
+
+
+def whole_command(lq: LiteQueue, job_id: int) -> Command:
+    """That of a run, with the values of its variables, which its `JobInfo` hides."""
+    arguments = lq._shared.db.read(lambda tx: crontabs.whole_arguments(tx, job_id))
+    return msgspec.json.decode(arguments, type=dict[str, Command])["command"]
 
 
 def declare_only_commands(lq: LiteQueue) -> None:
@@ -33,6 +47,12 @@ def add_to_job_log(level: str, message: str) -> None:
     """For the job that the caller runs in, if any."""
     if channel := current_channel.get():
         channel.log(level, message)
+
+
+def leave_if_newer(reason: str) -> None:
+    """Hands the caller's job back for another worker, if it was enqueued since ours started."""
+    if (channel := current_channel.get()) and channel.claim.may_be_newer:
+        raise NeedsNewerCode(reason)
 
 
 def report_bad_crontabs(lq: LiteQueue, messages: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ import os
 from litequeue.api import crontab_support
 from litequeue.api.crontab_schedules import CrontabSchedules
 from litequeue.api.lite_queue import LiteQueue
-from litequeue.crontab import mail, names
+from litequeue.crontab import mail, places
 from litequeue.crontab.sources import Reading, Sources
 from litequeue.crontab.tasks import CrontabTasks
 from litequeue.model.schedules.schedule import Schedule
@@ -16,7 +16,7 @@ from litequeue.worker.reporting.log import log
 class Crontabs:
     def __init__(self, lq: LiteQueue, sources: Sources) -> None:
         self._lq, self._sources = lq, sources
-        self._schedules = CrontabSchedules(lq, names.spare_name)
+        self._schedules = CrontabSchedules(lq)
         self._mailer = mail.Mailer()
         #: By absolute path. A file that has gone keeps its tasks, which cancel its waiting runs.
         self._tasks: dict[str, CrontabTasks] = {}
@@ -72,6 +72,7 @@ class Crontabs:
     def begin(self) -> None:
         """What a start does and a reload does not."""
         for tasks in self._tasks.values():
+            places.check_state(self._lq, tasks.pid_files.folder)
             tasks.enqueue_at_boot()
             tasks.pid_files.end_leftovers()
 

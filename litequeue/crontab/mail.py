@@ -7,6 +7,7 @@ import shutil
 import socket
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from email.header import Header
 from email.message import EmailMessage
 from email.utils import formatdate
@@ -48,12 +49,9 @@ def recipients(variables: Mapping[str, str]) -> str:
 
 
 def command(sendmail: str, run: Command, output: str) -> Command:
-    """Sends the message as the entry's user, as cron does."""
-    user, sender = run.user or own_name(), printable(run.env.get("MAILFROM", "").strip())
-    host = socket.gethostname().partition(".")[0]
+    """To store. It is `addressed` only when it runs, as the addresses are values of variables."""
+    user, host = run.user or own_name(), socket.gethostname().partition(".")[0]
     headers = [
-        f"From: {sender or f'{user} (Cron Daemon)'}",
-        f"To: {printable(recipients(run.env))}",
         _text_header("Subject", f"Cron <{user}@{host}> {run.text}"),
         f"Date: {formatdate(localtime=True)}",
         "Auto-Submitted: auto-generated",
@@ -63,10 +61,16 @@ def command(sendmail: str, run: Command, output: str) -> Command:
     body.set_content(printable(output.replace("\r\n", "\n"), keep="\n\t"))
     message = "\n".join([*headers, body.as_bytes().decode()])
     # -i: a line with a lone dot does not end the message. -t: the recipients are those in To.
-    words = [sendmail, "-i", "-t", *(["-f", sender] if sender else [])]
-    return Command(
-        f"{run.name} mail", shlex.join(words), message, run.user, run.env | {"SHELL": SH}
-    )
+    text = shlex.join([sendmail, "-i", "-t"])
+    return Command(f"{run.name} mail", text, message, run.user, run.env | {"SHELL": SH})
+
+
+def addressed(mail: Command) -> Command:
+    """Sends the message as the entry's user, as cron does."""
+    user, sender = mail.user or own_name(), printable(mail.env.get("MAILFROM", "").strip())
+    headers = f"From: {sender or f'{user} (Cron Daemon)'}\nTo: {printable(recipients(mail.env))}\n"
+    text = f"{mail.text} -f {shlex.quote(sender)}" if sender else mail.text
+    return replace(mail, text=text, stdin=f"{headers}{mail.stdin}")
 
 
 def _text_header(name: str, text: str) -> str:

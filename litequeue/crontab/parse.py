@@ -1,6 +1,5 @@
 """Reading a crontab into entries, or into one error that lists every bad line."""
 
-import hashlib
 import os
 import re
 import reprlib
@@ -9,6 +8,7 @@ from collections import Counter
 from litequeue.crontab.columns import Columns, misplaced_user, split_columns
 from litequeue.crontab.entry import Crontab, Entry
 from litequeue.crontab.variables import NAME, Variables, split_assignment
+from litequeue.model.crontabs import digest, program_name
 from litequeue.model.errors import InvalidValue
 from litequeue.model.schedules.cron_syntax import REBOOT, as_in_cron
 from litequeue.model.schedules.zones import find_zone
@@ -29,7 +29,7 @@ def read_crontab(
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InvalidValue(f"cannot read the crontab {path}: {error.strerror}") from None
+        raise unreadable(str(path), error) from None
     if len(data) > MAX_BYTES:
         raise _too_large(str(path))
     # Bytes that are not UTF-8 do no harm in a comment, so each line is judged by itself.
@@ -54,6 +54,10 @@ def parse_crontab(
         )
     parser = _Parser(source, system, None if tz is None else find_zone(tz).key)
     return parser.parse(text.removeprefix("\ufeff"))
+
+
+def unreadable(source: str, error: OSError) -> InvalidValue:
+    return InvalidValue(f"cannot read the crontab {source}: {error.strerror}")
 
 
 def _too_large(source: str) -> InvalidValue:
@@ -151,14 +155,6 @@ class _Parser:
 
 
 def _derived_name(columns: Columns) -> str:
-    """A few words of the command, to know it by, and a digest of the entry, to tell it apart.
-
-    History and position are stored under this name, so the recipe must never change.
-    """
+    """The program's name, to know the entry by, and a digest of it all, to tell it apart."""
     parts = (columns.user or "", columns.schedule.lower(), columns.command, columns.stdin or "")
-    digest = hashlib.sha256("\0".join(parts).encode()).hexdigest()[:8]
-    # Options and assignments are left out, as they may hold passwords.
-    head = re.split(r"\d?[<>|]", columns.command, maxsplit=1)[0]
-    words = [w.rpartition("/")[2] for w in head.split() if re.fullmatch(r"[\w/~.][\w/.-]*", w)]
-    label = "-".join(re.findall(r"[a-z0-9_]+", " ".join(words[:3]).lower()))[:32].rstrip("-")
-    return f"{label or 'entry'}-{digest}"
+    return f"{program_name(columns.command)}-{digest(*parts)[:8]}"

@@ -12,7 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from litequeue.crontab import names, processes
+from litequeue.crontab import processes
+from litequeue.model.crontabs import digest
 from litequeue.worker.reporting.log import log
 
 
@@ -23,14 +24,14 @@ class PidFiles:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._runner = f"{os.getpid()}.{processes.identity(os.getpid())}"
 
     @contextmanager
     def create(self, entry: str, job_id: int | None) -> Iterator["PidFile"]:
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = self._folder / f"{names.digest(entry)}.{job_id}.{self._runner}"
-        path.touch()
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = self.folder / f"{digest(entry)}.{job_id}.{self._runner}"
+        path.touch(0o600)
         try:
             yield PidFile(path)
         finally:
@@ -38,8 +39,8 @@ class PidFiles:
 
     def end_leftovers(self, entry: str | None = None, job_id: int | None = None) -> None:
         """Ends the commands of dead runners, of one entry or all, and earlier ones of this job."""
-        prefix = "*" if entry is None else names.digest(entry)
-        left = [path for path in self._folder.glob(f"{prefix}.*.*.*") if _is_leftover(path, job_id)]
+        prefix = "*" if entry is None else digest(entry)
+        left = [path for path in self.folder.glob(f"{prefix}.*.*.*") if _is_leftover(path, job_id)]
         groups = [group for path in left if (group := PidFile(path).group())]
         for group in groups:
             log.warning("Ending process group %d, which an earlier runner left behind.", group)

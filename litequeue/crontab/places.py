@@ -1,6 +1,7 @@
 """Where a crontab's runner keeps its state, out of other users' reach."""
 
 import os
+import re
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,11 +9,22 @@ from pathlib import Path
 
 import platformdirs
 
+from litequeue.api import crontab_support
 from litequeue.api.lite_queue import LiteQueue
-from litequeue.crontab.names import digest, label
+from litequeue.crontab import trust
+from litequeue.model.crontabs import digest
+from litequeue.model.errors import InvalidValue
 from litequeue.model.text import printable
 from litequeue.model.values import DEFAULT
+from litequeue.store.engine import urls
 from litequeue.worker.reporting.log import log
+
+
+def label(crontab: str) -> str:
+    """Names a crontab by its path. Its tasks are named after it, so this must never change."""
+    # Links are not followed: a deployment that points one at a new release keeps its history.
+    path = os.path.abspath(crontab)
+    return f"{re.sub('[^A-Za-z0-9_]+', '-', Path(path).name).strip('-')[:40]}-{digest(path)[:8]}"
 
 
 def _state_folder() -> Path:
@@ -23,8 +35,15 @@ def open_queue(paths: Sequence[str], database: str | None, retention: float) -> 
     """Whatever this creates is private: it holds the variables, and says which commands run."""
     umask = os.umask(0o077)
     try:
+        if database is None:
+            database = str(_default_database(paths))
+        if trust.is_privileged() and (file := _as_written(database)):
+            # Before SQLite opens it, and so writes to whatever it leads to.
+            _make_folder(file.parent)
+            _check(file)
+            _check_files(os.path.realpath(file))
         return LiteQueue(
-            _default_database(paths) if database is None else database,
+            database,
             namespace=DEFAULT,
             retention=retention,
             retries=0,
@@ -34,15 +53,67 @@ def open_queue(paths: Sequence[str], database: str | None, retention: float) -> 
         os.umask(umask)
 
 
+def _as_written(database: str) -> Path | None:
+    """An SQLite file's path, with its links still in it. None for PostgreSQL."""
+    if "://" in database:
+        url = urls.parse(database)
+        if url.get_backend_name() != "sqlite":
+            return None
+        database = url.database or ""
+    return Path(os.path.expanduser(database))
+
+
+def check_state(lq: LiteQueue, *pid_folders: Path) -> None:
+    """Raises `InvalidValue` if the runner is privileged, and others can change its state."""
+    if not trust.is_privileged():
+        return
+    if os.path.isabs(location := crontab_support.location(lq)):
+        _check_files(location)
+    elif roles := crontab_support.other_writers(lq):
+        raise trust.refusal(
+            "The database",
+            f"other roles can write to its tables ({', '.join(roles)}); revoke their rights, or "
+            "give the runner a database that its own role owns",
+        )
+    for folder in pid_folders:  # The runner ends the processes that are named there.
+        _check(folder)
+
+
+def _check_files(database: str) -> None:
+    # Even a sticky folder will not do. SQLite's other files come and go, so someone could put
+    # their own in place, and SQLite would take the pages in it for the database's.
+    _check(Path(database).parent)
+    for suffix in ("", "-wal", "-shm", "-journal", "-workers"):
+        _check(Path(database + suffix))
+
+
+def _make_folder(folder: Path) -> None:
+    _check(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidValue(
+            f"Cannot make the folder {folder}: {error.strerror}. Choose another place with --db."
+        ) from None
+    _check(folder)  # In a sticky folder, someone else may have made it first.
+
+
+def _check(path: Path) -> None:
+    """A path that is missing passes, if all that there is of it does."""
+    with suppress(OSError):
+        if trust.is_privileged() and (flaw := trust.find_flaw(path)):
+            raise trust.refusal("The database", flaw)
+
+
 def _default_database(paths: Sequence[str]) -> Path:
     """That of the first path that has one, so that adding a path loses no history.
 
     The other paths get links to it, so that neither does taking that first one away.
     """
+    _make_folder(_state_folder())
     places = {_state_folder() / f"{label(path)}.db": path for path in paths}
     chosen = next((place for place in places if place.exists()), next(iter(places)))
     chosen = chosen.parent / chosen.readlink() if chosen.is_symlink() else chosen
-    chosen.parent.mkdir(parents=True, exist_ok=True)
     for place, path in places.items():
         if place.exists() and not place.samefile(chosen):
             message = f"The history of {path} stays behind in {place}. To use that one, pass --db."

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from litequeue.crontab.names import digest
 from litequeue.model import clock
+from litequeue.model.crontabs import digest
 from litequeue.system import processes
 
 #: Seconds between SIGTERM and SIGKILL.

@@ -6,7 +6,7 @@ import time
 from queue import Empty, SimpleQueue
 
 from litequeue.api import crontab_support
-from litequeue.crontab import accounts, places, processes
+from litequeue.crontab import accounts, places, processes, shell
 from litequeue.crontab.crontabs import Crontabs
 from litequeue.crontab.sources import Reading, Sources
 from litequeue.model import checks
@@ -20,6 +20,8 @@ WATCH_INTERVAL = 0.5
 
 def run_crontabs(sources: Sources, *, database: str | None, retention: float, watch: bool) -> None:
     """Blocks the main thread until SIGINT or SIGTERM. With only bad files, nothing is created."""
+    accounts.keep_capabilities_from_commands()
+    shell.allow_many_commands()
     hangups: SimpleQueue[bool] = SimpleQueue()
     signal.signal(signal.SIGHUP, lambda *_: hangups.put(True))
     fingerprint = sources.fingerprint()
@@ -30,7 +32,8 @@ def run_crontabs(sources: Sources, *, database: str | None, retention: float, wa
         raise InvalidValue("\n".join(reading.errors.values()))
     paths = [*sources.paths, *(file.path for file in reading.files)]
     with places.open_queue(paths, database, retention) as lq:
-        # Or a long command that had been through a few crashes would keep all others waiting.
+        places.check_state(lq)
+        # Or long commands that had been through two crashes would have to run one at a time.
         crontab_support.declare_only_commands(lq)
         crontabs = Crontabs(lq, sources)
         crontabs.load(reading)  # Before the worker starts, which would fire entries that are gone.

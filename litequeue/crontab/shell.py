@@ -1,6 +1,7 @@
 """One attempt at a command: starting its shell, following it to its end, or ending it."""
 
 import os
+import resource
 import select
 import signal
 import subprocess
@@ -16,23 +17,37 @@ from litequeue.worker.running.current import current_job
 
 # The shell waits for a first line of input, which is sent once its pid is on record. If the
 # runner dies before that, the input ends and the command never begins.
-_WAIT_THEN_RUN = 'read -r litequeue_gate && exec "$0" -c "$1"'
+_WAIT_THEN_RUN = 'ulimit -Sn "$2"; read -r litequeue_gate && exec "$0" -c "$1"'
 # Seconds between looks at the shell and the job. A timeout keeps the output only if we are prompt.
 _POLL_INTERVAL = 0.05
 # One read of this size empties a pipe.
 _PIPE_BYTES = 1 << 20
+# The limit that the runner was started with. Commands get it back, as some break on a higher one.
+_OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+# macOS refuses a higher limit than this, whatever the hard one is.
+_MOST_OPEN_FILES = 10240
 
 
 class CommandFailed(LiteQueueError):
     """The message tells how the command ended, and then holds the end of its output."""
 
 
+def allow_many_commands() -> None:
+    """Raises the runner's limit on open files, as each running command takes one or two."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
+    if 0 < _OPEN_FILES < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 def run(command: Command, pid_file: PidFile, output: Output) -> str:
     """Returns the end of the output. Raises `CommandFailed` unless the shell exits with 0."""
     options = surroundings(command.user, command.env)
+    open_files = "unlimited" if _OPEN_FILES == resource.RLIM_INFINITY else str(_OPEN_FILES)
     with pid_file.lock() as lock:
         shell = subprocess.Popen(
-            [SH, "-c", _WAIT_THEN_RUN, options["env"]["SHELL"] or SH, command.text],
+            [SH, "-c", _WAIT_THEN_RUN, options["env"]["SHELL"] or SH, command.text, open_files],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

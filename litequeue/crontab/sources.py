@@ -6,10 +6,10 @@ import stat
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from litequeue.crontab import trust
 from litequeue.crontab.entry import Entry
-from litequeue.crontab.parse import read_crontab
+from litequeue.crontab.parse import read_crontab, unreadable
 from litequeue.model.errors import InvalidValue
-from litequeue.system.shell import IS_UNIX
 
 # What Debian's cron loads from /etc/cron.d. It keeps out the copies of editors and packagers.
 _LOADED_NAME = re.compile(r"[A-Za-z0-9_-]+")
@@ -48,6 +48,8 @@ class Sources:
     paths: Sequence[str]
     system: bool
     tz: str | None
+    #: For `--check`, which may run on another machine: a file that others can write gets a warning.
+    only_checking: bool = False
 
     def read(self, check: Callable[[str, Sequence[Entry]], None] | None = None) -> Reading:
         """`check` may refuse a file that has parsed, by raising `InvalidValue`."""
@@ -58,6 +60,7 @@ class Sources:
                     continue
                 reading.found.add(os.path.abspath(path))
                 try:
+                    self._check_writers(path, reading)
                     crontab = read_crontab(path, system=self.system, tz=self.tz)
                     reading.warnings += crontab.warnings
                     if check:
@@ -67,9 +70,25 @@ class Sources:
                     reading.errors[path] = str(error)
         return reading
 
+    def _check_writers(self, path: str, reading: Reading) -> None:
+        privileged = trust.is_privileged()
+        try:
+            flaw = trust.find_flaw(path) if privileged or self.system else None
+        except OSError as error:
+            # Opening it all the same would give someone the time to supply the missing part.
+            raise unreadable(path, error) from None
+        if flaw and privileged and not self.only_checking:
+            raise trust.refusal(path, flaw)
+        if flaw:
+            reading.warnings.append(f"{path}: a runner that is root would refuse it: {flaw}")
+
     def _files_in(self, folder: str, reading: Reading) -> list[str]:
         try:
+            self._check_writers(folder, reading)
             names = sorted(os.listdir(folder))
+        except InvalidValue as error:
+            reading.errors[folder] = str(error)
+            return []
         except OSError as error:
             reading.errors[folder] = f"cannot read the folder {folder}: {error.strerror}"
             return []
@@ -83,11 +102,6 @@ class Sources:
                 continue
             if _LOADED_NAME.fullmatch(name):
                 files.append(path)
-                if self.system and status and _others_can_write(status):
-                    reading.warnings.append(
-                        f"{path}: others can write to it, and so run commands as any user; give "
-                        "it to root with mode 644, as cron demands"
-                    )
             elif not _OBVIOUS_COPY.fullmatch(name):
                 reading.warnings.append(
                     f"{path} is skipped, as by cron; in a folder, a crontab's name may hold only "
@@ -109,7 +123,7 @@ class Sources:
             except OSError:
                 paths.append(given)
         return [
-            (path, status and (status.st_ino, status.st_size, status.st_ctime_ns))
+            (path, status and (status.st_ino, status.st_size, status.st_ctime_ns, _flaw(path)))
             for path, status in zip(paths, map(_stat, paths), strict=True)
         ]
 
@@ -121,7 +135,9 @@ def _stat(path: str) -> os.stat_result | None:
         return None
 
 
-def _others_can_write(status: os.stat_result) -> bool:
-    if not IS_UNIX:
-        return False
-    return status.st_uid not in (0, os.geteuid()) or bool(status.st_mode & 0o022)
+def _flaw(path: str) -> str | None:
+    """A change of rights on a folder above a file leaves the file's own status as it was."""
+    try:
+        return trust.find_flaw(path)
+    except OSError:
+        return None

@@ -1,26 +1,30 @@
 """The tasks of one crontab: its runs, and the alerts that follow them."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from itertools import takewhile
 from random import SystemRandom
 
 from litequeue.api import crontab_schedules, crontab_support
-from litequeue.api.crontab_runs import SUCCESS, Command, command_in, failure
+from litequeue.api.crontab_runs import SUCCESS, Command, failure
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.task import Task
-from litequeue.crontab import mail, names, places, processes, shell
+from litequeue.crontab import mail, places, processes, shell
 from litequeue.crontab.entry import Entry
 from litequeue.crontab.output import Output
 from litequeue.crontab.pid_files import PidFiles
 from litequeue.model import clock
-from litequeue.model.errors import DuplicateJob, LiteQueueError
+from litequeue.model.errors import DatabaseUnavailable, DuplicateJob, LiteQueueError
+from litequeue.model.jobs.signals import Abort
 from litequeue.model.schedules import rules
 from litequeue.model.schedules.cron_syntax import REBOOT
 from litequeue.model.schedules.schedule import Schedule
 from litequeue.model.schedules.when import When
 from litequeue.model.text import printable, storable
+from litequeue.model.values import JobInfo
 from litequeue.worker.reporting.log import log
 from litequeue.worker.running.current import current_job
 
@@ -28,6 +32,12 @@ QUEUE = "crontab"
 _LONGER_THAN_A_BOOT = timedelta(days=3650)
 #: For `ON_SUCCESS` and `sendmail`. Without it, one that hangs would never be reported.
 ALERT_TIMEOUT = timedelta(minutes=10)
+#: A command may itself be what stops the runner, so it is not started again without end.
+MOST_STARTS = 3
+
+
+class CutShortTooOften(Abort):
+    """A stop or a crash of the runner has ended each of a job's last attempts."""
 
 
 class CrontabTasks:
@@ -41,14 +51,14 @@ class CrontabTasks:
         mailer: mail.Mailer,
     ) -> None:
         self._lq, self._file, self._schedules, self._mailer = lq, file, schedules, mailer
-        self._label = names.label(file)
+        self._label = places.label(file)
         self.pid_files = PidFiles(places.pid_folder(file, crontab_support.location(lq)))
         self._at_boot: list[tuple[Entry, Command]] = []
         self.name = name = f"crontab.{self._label}"
         on_dead = lq.task(self._on_dead, name=f"{name}.on_dead", queue=QUEUE)
         self._on_success, self._mail = (
-            lq.task(self._alert, name=each, queue=QUEUE, retries=3, timeout=ALERT_TIMEOUT)
-            for each in (f"{name}.on_success", f"{name}.mail")
+            lq.task(handler, name=f"{name}.{kind}", queue=QUEUE, retries=3, timeout=ALERT_TIMEOUT)
+            for kind, handler in (("on_success", self._tell_of_success), ("mail", self._deliver))
         )
         self._task = lq.task(self._run, name=name, queue=QUEUE, on_dead=on_dead)
 
@@ -100,7 +110,9 @@ class CrontabTasks:
 
     def _run(self, command: Command) -> str:
         job = current_job()
-        self.pid_files.end_leftovers(command.name, job.id)
+        if command.boot not in (None, processes.boot()):
+            crontab_support.leave_if_newer("It is the @reboot run of another machine or container.")
+        self._prepare(command)
         if not self._still_wanted(command):
             log.info("job %s is of a removed entry or an earlier boot, so it is cancelled.", job.id)
             assert job.id is not None
@@ -113,7 +125,9 @@ class CrontabTasks:
             self._send_mail(command, output)
         if command.on_success:
             report = _report(command, job.id, job.attempt, SUCCESS, text)
-            self._follow_up(self._on_success, _hook(command, "on_success", report))
+            # What it runs is a variable's value, and so is not stored as a text that pages show.
+            hook = replace(_hook(command, "on_success", report), text="$LITEQUEUE_ON_SUCCESS")
+            self._follow_up(self._on_success, hook)
         return text
 
     def _send_mail(self, command: Command, output: Output) -> None:
@@ -122,26 +136,58 @@ class CrontabTasks:
 
     def _follow_up(self, task: Task[[Command], str], alert: Command) -> None:
         """An alert is a job of its own, so that it is retried, and shows as dead if that fails."""
-        try:
-            task.enqueue(alert)
-        except LiteQueueError as error:  # That must not make a failure of the run itself.
-            log.error("%s", printable(f"{alert.name} could not be enqueued: {error}"))
+        while True:
+            try:
+                task.enqueue(alert)
+                return
+            except DatabaseUnavailable:
+                time.sleep(1)  # The run's own outcome would have to wait just as long.
+            except LiteQueueError as error:  # That must not make a failure of the run itself.
+                log.error("%s", printable(f"{alert.name} could not be enqueued: {error}"))
+                return
 
     def _on_dead(self, dead_id: int) -> str:
         dead = self._lq.job(dead_id).info()
-        command = command_in(dead.arguments)
-        assert command and dead.error
+        command = crontab_support.whole_command(self._lq, dead_id)
+        assert dead.error
         result = failure(dead.error)
         report = _report(command, dead.id, dead.attempt, result.ending, result.output)
         return self._alert(_hook(command, "on_dead", report))
 
+    def _tell_of_success(self, command: Command) -> str:
+        return self._alert(replace(command, text=command.on_success or ""))
+
+    def _deliver(self, command: Command) -> str:
+        return self._alert(mail.addressed(command))
+
     def _alert(self, command: Command) -> str:
-        self.pid_files.end_leftovers(command.name, current_job().id)
+        self._prepare(command)
         return self._execute(command, Output(command.name))
 
+    def _prepare(self, command: Command) -> None:
+        # Again for each job, as the database may have been opened to others since the start.
+        places.check_state(self._lq, self.pid_files.folder)
+        self.pid_files.end_leftovers(command.name, current_job().id)
+
     def _execute(self, command: Command, output: Output) -> str:
+        job = current_job()
+        assert job.id is not None
+        if job.attempt > MOST_STARTS and _cut_short(self._lq.job(job.id).info()) >= MOST_STARTS:
+            raise CutShortTooOften(
+                f"The command was cut short {MOST_STARTS} times by a stop or a crash of the "
+                "runner, so it is not started again. To run it once more, retry the job."
+            )
         with self.pid_files.create(command.name, current_job().id) as pid_file:
             return shell.run(command, pid_file, output)
+
+
+def _cut_short(job: JobInfo) -> int:
+    """How many of its attempts in a row a stop or a crash has ended.
+
+    A cancel also interrupts an attempt. But the retry after that moves the job's due time.
+    """
+    latest = takewhile(lambda each: each.outcome in ("interrupted", "crashed"), job.history[::-1])
+    return sum(each.started_at >= job.due_at for each in latest)
 
 
 def _hook(run: Command, option: str, report: str) -> Command:

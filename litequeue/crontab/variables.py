@@ -97,7 +97,7 @@ class Variables:
         if name not in self.env and len(self.env) >= MAX_VARIABLES:
             raise InvalidValue(
                 f"variable {reprlib.repr(name)}: a crontab may set at most {MAX_VARIABLES}; "
-                "set the rest in the runner's environment"
+                "set the rest in a script"
             )
         if name in _OPTIONS:
             field, read = _OPTIONS[name]

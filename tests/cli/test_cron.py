@@ -47,7 +47,7 @@ def test_check_prints_json_and_keeps_warnings_apart(litequeue):
         "command": "cat",
         "stdin": "hi\n",
         "user": None,
-        "env": {"A": "1", "LITEQUEUE_NAME": "mail"},
+        "env": {"A": "***", "LITEQUEUE_NAME": "***"},
         "next": "2026-03-29T00:00:00+00:00",
     }
     assert (boot["schedule"], boot["next"]) == ("@reboot", None)

@@ -5,7 +5,7 @@ from tests.crontab.runners import Runners
 
 NEEDS_UNIX = "Needs Unix: A crontab's commands are written for its shell."
 # These import the runner, which Windows cannot.
-_OF_THE_RUNNER = ("test_alerts.py", "test_pid_files.py", "test_runner.py", "test_shell.py")
+_OF_THE_RUNNER = [f"test_{each}.py" for each in ("alerts", "pid_files", "runner", "shell", "trust")]
 
 
 class _Skipped(pytest.Module):

@@ -90,7 +90,7 @@ def test_output_is_mailed_if_the_file_asks_and_whatever_the_exit_status(cron):
 def test_names_commands_and_output_stay_text_in_a_mail(text, shown):
     run = Command(text, text, None, None, {"MAILTO": "ann\x0bBcc: eve"})
     output = f"Bcc: eve\n\n.\n\0\x1b[2J\r.\r{'y' * 2000}\n"
-    data = mail.command("sendmail", run, output).stdin.encode()
+    data = mail.addressed(mail.command("sendmail", run, output)).stdin.encode()
     message = parsed(data)
     assert (message["X-Litequeue-Entry"], message["Bcc"], len(message)) == (shown, None, 9)
     assert message.get_content() == f"Bcc: eve\n\n.\n\\x00\\x1b[2J\\r.\\r{'y' * 2000}\n"
@@ -125,6 +125,20 @@ def test_on_success_is_told_of_each_success_and_of_no_failure(cron):
         *("Entry: ok", "Command: echo a", "Job: 2", "Attempts: 1", ""),
         *("The command exited with status 0.", "a"),
     ]
+
+
+def test_an_alert_waits_for_a_database_that_is_unavailable(cron):
+    cron.write("LITEQUEUE_ON_SUCCESS=touch told\n" + named("ok", "true"))
+    down_once = """
+        from litequeue import DatabaseUnavailable, Task
+        def enqueue(*arguments, enqueue=Task.enqueue):
+            Task.enqueue = enqueue
+            raise DatabaseUnavailable("It is restarting.")
+        Task.enqueue = enqueue
+    """
+    cron.start(patch=down_once)
+    assert cron.run("ok").state == "succeeded"
+    until((cron.folder / "told").exists)
 
 
 def test_an_alert_that_fails_is_retried_as_promised_and_then_reported(cron):

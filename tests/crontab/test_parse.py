@@ -30,7 +30,7 @@ def read(tmp_path, data):
 def test_an_entry_has_its_line_times_command_and_variables():
     assert parse_crontab(SAMPLE).entries[0] == Entry(
         line=5,
-        name="echo-caf-ee50b7fa",
+        name="echo-ee50b7fa",
         schedule="00 02 * JAN Mon",
         command="echo café",
         stdin=None,
@@ -155,9 +155,28 @@ def test_repeats_are_numbered():
     assert others == [f"{first}-2", f"{first}-3"]
 
 
-def test_a_name_holds_no_options_assignments_or_odd_characters():
-    found = entries("@daily PW=secret dump -psecret db 2>log", "@daily $(<привет>)")
-    assert [entry.name[:-9] for entry in found] == ["dump-db", "entry"]
+@pytest.mark.parametrize(
+    ("command", "program"),
+    [
+        ("redis-cli -a secret save", "redis-cli"),
+        ("/opt/Backup.sh secret>log", "backup-sh"),
+        ("login;secret", "login"),
+        ("PW=secret EMPTY= dump secret", "dump"),
+        ('A=\'a secret\' B="a \\" secret" C=a\\ secret D=${HOME}/secret dump', "dump"),
+        ("cd /srv/secret && $HOME/bin/dump secret", "dump"),
+        ('(cd "a secret"; ./dump)', "dump"),
+        ("PW=`echo secret a` dump", "entry"),
+        ('PW="$(echo " secret a")" dump', "entry"),
+        ("PW=${A:-a secret b} dump", "entry"),
+        ("PW+=secret dump", "entry"),
+        ("PW=secret", "entry"),
+        ("'dump -a secret'", "entry"),
+        ("$(<привет>)", "entry"),
+    ],
+)
+def test_a_name_has_the_program_and_none_of_its_arguments(command, program):
+    (entry,) = entries(f"@daily {command}")
+    assert entry.name[:-9] == program
 
 
 def test_a_chosen_name_is_for_the_next_entry_only():

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from litequeue.crontab import names, processes
+from litequeue.crontab import processes
 from litequeue.crontab.pid_files import PidFiles
 from litequeue.crontab.processes import identity
+from litequeue.model.crontabs import digest
 from tests.crontab.runners import HOLD
 from tests.support import WAIT, until
 
@@ -103,9 +104,7 @@ def test_a_process_that_only_has_the_same_pid_is_left_alone(
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
 def test_a_process_is_named_by_the_kernels_ticks_as_earlier_runners_named_it(sleeper):
     stat = Path(f"/proc/{sleeper.pid}/stat").read_text().rpartition(")")[2].split()
-    assert processes.identity(sleeper.pid) == names.digest(
-        processes.boot(), str(sleeper.pid), stat[19]
-    )
+    assert processes.identity(sleeper.pid) == digest(processes.boot(), str(sleeper.pid), stat[19])
 
 
 def test_a_live_runners_command_is_ended_only_for_its_own_job(tmp_path, sleeper):

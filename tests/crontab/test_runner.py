@@ -228,6 +228,39 @@ def test_reboot_runs_once_a_boot_and_an_unfinished_run_of_the_last_boot_is_dropp
     assert (len(cron.lines("pids")), len(cron.lines("boots"))) == (2, 2)
 
 
+def test_a_runner_leaves_the_reboot_runs_of_a_newer_container_to_that_one(cron):
+    cron.write("@reboot echo $WHO >> boots\n")
+    old = cron.start(env={"WHO": "old"})
+    cron.ended(1)
+    late_worker = """
+        from litequeue.crontab.crontabs import Crontabs
+        processes.boot = lambda: "another container"
+        def begin(self, begin=Crontabs.begin):
+            begin(self)
+            while not os.path.exists("go"):
+                time.sleep(0.01)
+        Crontabs.begin = begin
+    """
+    cron.start(env={"WHO": "new"}, patch=late_worker)
+    until(lambda: "job 2 " in old.log())
+    cron.release()
+    assert cron.ended(2).state == "succeeded"
+    assert cron.lines("boots") == ["old", "new"]
+
+
+def test_more_commands_than_the_limit_on_open_files_run_and_each_has_that_limit(cron):
+    cron.write(f"@reboot ulimit -n >> limits; {HOLD.replace('0.02', '0.5')}\n" * 60)
+    low_limit = """
+        import resource
+        from litequeue.crontab import shell
+        shell._OPEN_FILES, hard = 50, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (50, hard))
+    """
+    cron.start(patch=low_limit)
+    cron.pid(60)
+    assert set(cron.lines("limits")) == {"50"}
+
+
 def test_the_default_database_is_private_and_one_per_path(cron):
     cron.database = None
     for file in ("tab", "other"):
@@ -277,11 +310,48 @@ def test_the_example_crontab_runs(cron):
     assert "WARNING" not in runner.log()
 
 
-def test_a_command_that_has_been_through_crashes_keeps_no_other_entry_waiting(cron):
-    cron.write(f"@reboot {HOLD}\nLITEQUEUE_NAME=other\n{NEVER} true\n")
-    for starts in range(1, 6):
+def test_commands_that_have_been_through_crashes_do_not_wait_for_each_other(cron):
+    cron.write(f"@reboot {HOLD}\n" * 2)
+    for starts in (1, 2):
         runner = cron.start()
+        cron.pid(2 * starts)
+        cron.crash(runner)
+    cron.start()
+    cron.pid(6)
+
+
+@pytest.mark.parametrize("signals", [["KILL"] * 3, ["TERM"] * 3, ["TERM", "KILL", "TERM"]])
+def test_an_entry_that_ends_its_own_runner_runs_three_times_and_is_then_dead(cron, signals):
+    restart = f"kill -$SIGNAL $PPID; {HOLD}"
+    cron.write(
+        f"LITEQUEUE_RETRIES=5\nLITEQUEUE_ON_DEAD=cat > told\n@reboot echo >> runs; {restart}"
+    )
+    for name in signals:
+        runner = cron.spawn(env={"SIGNAL": name})
+        if name == "TERM":
+            until(lambda runner=runner: "Signal again" in runner.log())
+            runner.terminate()
+        runner.wait(WAIT)
+    cron.start(env={"SIGNAL": "0"})
+    assert (cron.ended(1).state, cron.ended(2).state) == ("dead", "succeeded")
+    assert len(cron.lines("runs")) == 3
+    assert "cut short 3 times by a stop or a crash" in cron.lines("told")[-1]
+    assert not any(identity(int(pid)) for pid in cron.lines("pids"))
+    cron.release()
+    cron.lq.job(1).retry()
+    until(lambda: cron.lq.job(1).info().state == "succeeded")
+
+
+def test_a_run_that_was_cancelled_three_times_can_still_be_retried(cron):
+    (cron.folder / "clock").unlink()
+    (cron.folder / "clock").symlink_to("0")  # The runner's clock is the one that `retry` reads.
+    cron.write(named("it", HOLD))
+    cron.start()
+    job = cron.lq.schedules.run_now("it")
+    for starts in (1, 2, 3):
         cron.pid(starts)
-        if starts < 5:
-            cron.crash(runner)
-    assert cron.run("other").state == "succeeded"
+        job.cancel()
+        cron.ended(job.id)
+        job.retry()
+    cron.release()
+    assert cron.ended(job.id).state == "succeeded"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from litequeue.api.crontab_runs import Command, stored_command
+from litequeue.api.crontab_runs import Command, shown_command
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.queue import Queue
 from litequeue.model.jobs.options import Lane
@@ -44,9 +44,9 @@ def schedules_in(
 
 
 def command_of(lq: LiteQueue, schedule: ScheduleInfo) -> Command | None:
-    """None unless the schedule is a crontab's entry."""
+    """None unless the schedule is a crontab's entry. Its variables' values are hidden."""
     stored = lq._shared.db.read(lambda tx: schedules.find(tx, schedule.namespace, schedule.name))
-    return None if stored is None else stored_command(stored)
+    return None if stored is None else shown_command(stored)
 
 
 def job_infos(lq: LiteQueue, ids: Sequence[int]) -> list[JobInfo]:

@@ -8,6 +8,7 @@ from litequeue.cli import arguments, output
 from litequeue.cli.arguments import SECONDS
 from litequeue.crontab.entry import Entry
 from litequeue.crontab.sources import Sources
+from litequeue.model.crontabs import HIDDEN
 from litequeue.model.durations import relative
 from litequeue.model.errors import InvalidValue
 from litequeue.model.schedules.cron import Cron, describe
@@ -63,7 +64,7 @@ def cron(
     """
     if as_json and not check:
         raise click.UsageError("--json goes with --check.")
-    sources = Sources(file, system, None if tz is None else find_zone(tz).key)
+    sources = Sources(file, system, None if tz is None else find_zone(tz).key, only_checking=check)
     if check:
         _check(sources, as_json)
     elif not IS_UNIX:
@@ -112,8 +113,9 @@ def _next_run(entry: Entry, now: datetime) -> datetime | None:
 
 
 def _fields(file: str | None, entry: Entry, next_at: datetime | None) -> dict[str, object]:
-    names = ("line", "name", "schedule", "command", "stdin", "user", "env")
-    fields = {name: getattr(entry, name) for name in names} | {"next": next_at}
+    names = ("line", "name", "schedule", "command", "stdin", "user")
+    fields = {name: getattr(entry, name) for name in names}
+    fields |= {"env": dict.fromkeys(entry.env, HIDDEN), "next": next_at}
     return fields | {"file": file} if file else fields
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import ClauseElement, ColumnElement, Select, and_, exists, false, func, or_, select
 
-from litequeue.model import checks, clock
+from litequeue.model import checks, clock, crontabs
 from litequeue.model.jobs.filters import Filter
 from litequeue.model.jobs.options import Scope
 from litequeue.model.jobs.transitions import Stage
@@ -23,7 +23,8 @@ from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.reads import listing, stats, text_match
 from litequeue.store.reads.state_parts import PARTS, READY_PART, Part
-from litequeue.store.reads.text_match import as_in_json, contains
+from litequeue.store.reads.text_match import as_in_json, contains, starts_with
+from litequeue.store.schema import tables
 from litequeue.store.schema.tables import PRUNABLE, attempts, jobs, payloads
 
 #: The ids in one slice of the table, and the seconds after which a read takes no further slice.
@@ -31,6 +32,15 @@ _SLICE, _READ_SECONDS = 20_000, 0.05
 #: A page is first looked for among this many of the newest ids, which is usually enough.
 _FIRST_SLICE = 2000
 _LANES_PER_READ = 1000
+
+
+def _in_arguments(arguments: ColumnElement[str]) -> ColumnElement[bool]:
+    """It skips a crontab's variables, or searches could spell a password out letter by letter."""
+    of_crontabs = select(tables.lanes.c.id).where(starts_with(tables.lanes.c.task, "crontab."))
+    is_command = jobs.c.lane.in_(of_crontabs) & starts_with(arguments, '{"command":{"name":')
+    shown = text_match.before(arguments, crontabs.START_OF_VARIABLES)
+    return contains(arguments, "json") & (~is_command | contains(shown, "json"))
+
 
 _ENDED_THEN = (
     attempts.c.finished_at >= p.failed_since,
@@ -54,11 +64,11 @@ _TESTS: dict[str, ColumnElement[bool]] = {
     "error_type": text_match.error_type(jobs.c.error) == p.error_type,
     "error": jobs.c.error.is_not(None) & contains(text_match.error_headline(jobs.c.error), "error"),
     "search": or_(
-        contains(jobs.c.arguments, "json"),
+        _in_arguments(jobs.c.arguments),
         jobs.c.key.is_not(None) & contains(jobs.c.key, "plain"),
         jobs.c.meta.is_not(None) & contains(jobs.c.meta, "json"),
         jobs.c.payload_size.is_not(None)
-        & exists().where(payloads.c.job == jobs.c.id, contains(payloads.c.arguments, "json")),
+        & exists().where(payloads.c.job == jobs.c.id, _in_arguments(payloads.c.arguments)),
     ),
 }
 _TOP = Statement(select(func.max(jobs.c.id)).where(jobs.c.id < p.before))

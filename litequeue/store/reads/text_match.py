@@ -39,6 +39,17 @@ def _forms(character: str) -> str:
     return "".join(sorted(each for each in forms if len(each) == 1))
 
 
+def starts_with(column: ColumnElement[Any], start: str) -> ColumnElement[bool]:
+    return func.substr(column, 1, len(start)) == start
+
+
+def before(column: ColumnElement[Any], mark: str, first: int = 1) -> ColumnElement[str]:
+    """The text from the character number `first` up to a mark, which must be there."""
+    on_sqlite = func.substr(column, first, func.instr(column, mark) - first)
+    on_postgres = func.substr(func.split_part(column, mark, 1), literal(first))
+    return type_coerce(Either(on_sqlite, on_postgres), Text)
+
+
 def as_in_json(text: str) -> str:
     """A text as it stands inside a JSON string."""
     return to_json(text)[1:-1]
@@ -51,16 +62,9 @@ _START, _AFTER_TYPE, _AFTER_MESSAGE = '{"type":"', '","message":"', '","tracebac
 
 def error_type(error: ColumnElement[Any]) -> ColumnElement[str]:
     """Still escaped as in JSON."""
-    return _up_to(error, _AFTER_TYPE)
+    return before(error, _AFTER_TYPE, len(_START) + 1)
 
 
 def error_headline(error: ColumnElement[Any]) -> ColumnElement[str]:
     """`type: message`, still escaped as in JSON."""
-    return func.replace(_up_to(error, _AFTER_MESSAGE), _AFTER_TYPE, ": ")
-
-
-def _up_to(error: ColumnElement[Any], mark: str) -> ColumnElement[str]:
-    first = len(_START) + 1
-    on_sqlite = func.substr(error, first, func.instr(error, mark) - first)
-    on_postgres = func.substr(func.split_part(error, mark, 1), literal(first))
-    return type_coerce(Either(on_sqlite, on_postgres), Text)
+    return func.replace(before(error, _AFTER_MESSAGE, len(_START) + 1), _AFTER_TYPE, ": ")
