@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from litequeue.model.errors import LiteQueueError
-from litequeue.model.text import printable
+from litequeue.model.text import holds_password, printable
 from litequeue.system import shell
 
 # The module of each command, in the order that --help lists them.
@@ -35,6 +35,8 @@ _COMMANDS = {
     "copy": "copy",
     "dashboard": "dashboard",
 }
+# The parameters that name a database, and those that match or carry a job's own data.
+_MAY_HOLD_PASSWORD = {"db", "source", "destination", "key", "sequence", "search", "error", "value"}
 
 
 class _Commands(click.Group):
@@ -52,6 +54,12 @@ class _Commands(click.Group):
         commands = (each for each in vars(module).values() if isinstance(each, click.Command))
         return next(command for command in commands if command.name == cmd_name)
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, words = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing and any(map(holds_password, words)):
+            _refuse_stray_password(click.Context(command, ctx, name, resilient_parsing=True), words)
+        return name, command, words
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -65,9 +73,19 @@ class _Commands(click.Group):
             raise click.ClickException(printable(str(error), keep="\n")) from error
 
 
+def _refuse_stray_password(ctx: click.Context, words: list[str]) -> None:
+    """Before anything can quote it, store it as a name, or make a file of it."""
+    given, _, _ = ctx.command.make_parser(ctx).parse_args(list(words))
+    for param in ctx.command.params:
+        if param.name not in _MAY_HOLD_PASSWORD and holds_password(str(given.get(str(param.name)))):
+            raise click.BadParameter("it takes no database's URL.", ctx, param)
+
+
 def _one_line(error: click.UsageError, ctx: click.Context) -> str:
     """In place of click's four, of which the last is the one that matters."""
     message = printable(error.format_message(), keep="\n")
+    if holds_password(message):  # Click quotes a command or an argument that it does not expect.
+        message = "A database's URL is in the wrong place. It is not shown, as it has a password."
     stop = "" if message.endswith((".", "?", "?)")) else "."
     return f"{message}{stop} See `{ctx.command_path} --help`."
 

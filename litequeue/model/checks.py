@@ -1,14 +1,15 @@
 """Checks an option where it is given, and converts it to its stored form."""
 
 import inspect
+import os
 import re
-import reprlib
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from litequeue.model import celery, clock
 from litequeue.model.errors import InvalidType, InvalidValue
+from litequeue.model.text import holds_password, quoted
 
 T = TypeVar("T")
 
@@ -23,15 +24,8 @@ MOST_PROCESSES = 1000
 MOST_COROUTINES = 1_000_000
 
 
-def _shown(value: object) -> str:
-    try:
-        return reprlib.repr(value)
-    except ValueError:  # Python refuses to print an integer of over 4,300 digits.
-        return "a huge number"
-
-
 def wrong_type(option: str, wanted: str, value: object) -> InvalidType:
-    return InvalidType(f"{option} must be {wanted}, not {type(value).__name__} ({_shown(value)}).")
+    return InvalidType(f"{option} must be {wanted}, not {type(value).__name__} ({quoted(value)}).")
 
 
 def duration(option: str, value: object, *, zero: bool = True) -> int:
@@ -42,7 +36,7 @@ def duration(option: str, value: object, *, zero: bool = True) -> int:
         raise wrong_type(option, "seconds or a timedelta", value)
     if not 0 <= value <= LONGEST / clock.SECOND or (value == 0 and not zero):
         least = "from 0" if zero else "above 0 and up"
-        raise InvalidValue(f"{option} must be {least} to 100 years, not {_shown(value)} s.")
+        raise InvalidValue(f"{option} must be {least} to 100 years, not {quoted(value)} s.")
     return max(round(value * clock.SECOND), 0 if zero else 1)
 
 
@@ -69,7 +63,7 @@ def integer(option: str, value: object, least: int, most: int = INT32) -> int:
     if isinstance(value, bool) or not isinstance(value, int):
         raise wrong_type(option, "an integer", value)
     if not least <= value <= most:
-        raise InvalidValue(f"{option} must be from {least} to {most}, not {_shown(value)}.")
+        raise InvalidValue(f"{option} must be from {least} to {most}, not {quoted(value)}.")
     return int(value)
 
 
@@ -77,7 +71,7 @@ def number(option: str, value: object, least: float, most: float) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise wrong_type(option, "a number", value)
     if not least <= value <= most:
-        raise InvalidValue(f"{option} must be from {least:g} to {most:g}, not {_shown(value)}.")
+        raise InvalidValue(f"{option} must be from {least:g} to {most:g}, not {quoted(value)}.")
     return value
 
 
@@ -89,7 +83,7 @@ def size(option: str, value: object) -> int:
     if match and (count := int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))):
         return count
     raise InvalidValue(
-        f'{option} must be bytes, or a size such as "500M" or "2G", not {_shown(value)}.'
+        f'{option} must be bytes, or a size such as "500M" or "2G", not {quoted(value)}.'
     )
 
 
@@ -108,7 +102,7 @@ def name(option: str, value: object, longest: int = NAME_LENGTH) -> str:
     plain = value.encode(errors="replace").decode()
     if plain != value or "\0" in plain:
         raise InvalidValue(
-            f"{option} ({_shown(value)}) has a NUL or a lone surrogate, which a database "
+            f"{option} ({quoted(value)}) has a NUL or a lone surrogate, which a database "
             "cannot store. Escape it first, with ascii() for example."
         )
     return plain
@@ -116,6 +110,14 @@ def name(option: str, value: object, longest: int = NAME_LENGTH) -> str:
 
 def key(option: str, value: object) -> str:
     return name(option, value, KEY_LENGTH)
+
+
+def path(option: str, value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise wrong_type(option, "a path", value)
+    if holds_password(text := os.fsdecode(value)):
+        raise InvalidValue(f"{option} must be a file's path, and not a database's URL.")
+    return text
 
 
 def names(option: str, value: object) -> tuple[str, ...]:
@@ -131,7 +133,7 @@ def choice(option: str, value: object, choices: Collection[T]) -> T:
     wanted = "one of " + ", ".join(f"'{each}'" for each in choices)
     if not isinstance(value, str):
         raise wrong_type(option, wanted, value)
-    raise InvalidValue(f"{option} must be {wanted}, not {_shown(value)}.")
+    raise InvalidValue(f"{option} must be {wanted}, not {quoted(value)}.")
 
 
 def function(option: str, value: T) -> T:

@@ -1,12 +1,12 @@
 """Durations as people type and read them: 90, 90s, 5m, 2h, 1d, 1h30m."""
 
 import re
-import reprlib
 from datetime import datetime
 from decimal import Decimal
 
 from litequeue.model import checks, clock
 from litequeue.model.errors import InvalidValue
+from litequeue.model.text import quoted
 
 _UNITS = {"d": clock.DAY, "h": clock.HOUR, "m": clock.MINUTE, "s": clock.SECOND}
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
@@ -19,12 +19,12 @@ def parse_duration(text: str) -> int:
     match = _DURATION.fullmatch(plain + "s" if re.fullmatch(_NUMBER, plain) else plain)
     if not plain or match is None:
         raise InvalidValue(
-            f"{reprlib.repr(text)} is not a duration; write seconds, or a form like 90s, 5m, 2h, 1d"
+            f"{quoted(text)} is not a duration; write seconds, or a form like 90s, 5m, 2h, 1d"
         )
     counts = zip(match.groups("0"), _UNITS.values(), strict=True)
     duration = round(sum(Decimal(count) * unit for count, unit in counts))
     if duration > checks.LONGEST:
-        raise InvalidValue(f"{reprlib.repr(text)} is too long; write at most 100 years (36500d)")
+        raise InvalidValue(f"{quoted(text)} is too long; write at most 100 years (36500d)")
     return duration
 
 

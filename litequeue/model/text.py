@@ -1,5 +1,7 @@
 """Makes users' text safe to store and to print, and puts things into words."""
 
+import re
+import reprlib
 import traceback
 import unicodedata
 from collections.abc import Sequence
@@ -13,6 +15,10 @@ TRACEBACK_LENGTH = 20_000
 # Invisible, but part of ordinary writing: the soft hyphen, the zero-width space, the joiners, and
 # the marks of direction. The overrides of direction are not, as they can disguise a whole line.
 _ORDINARY = frozenset("\u00ad\u200b\u200c\u200d\u2060\u200e\u200f\u061c")
+
+# One slash is what `Path` leaves of two.
+_UP_TO_PASSWORD = re.compile(r"(postg|pgsql|psql)[\w+]{0,30}:/{1,2}[^:/]{0,200}:", re.IGNORECASE)
+_PASSWORD_PARAMETER = re.compile(r"password\s*=", re.IGNORECASE)
 
 
 def storable(text: str, longest: int) -> str:
@@ -40,6 +46,23 @@ def _is_ordinary(c: str) -> bool:
 def excerpt(text: str, longest: int = 300) -> str:
     """The start of a text, fit for one line of a message."""
     return printable(text[:longest]) + ("..." if len(text) > longest else "")
+
+
+def holds_password(text: str) -> bool:
+    """Whether a PostgreSQL URL or libpq's `key=value` form, with a password, is anywhere in it."""
+    url = _UP_TO_PASSWORD.search(text)
+    return bool((url and "@" in text[url.end() :]) or _PASSWORD_PARAMETER.search(text))
+
+
+def quoted(value: object) -> str:
+    """A short repr of a wrong value, which may be the database's URL in the wrong place."""
+    try:
+        # The whole repr, as the short one could keep a password and lose what shows it to be one.
+        if holds_password(repr(value)):
+            return "<hidden, as it holds a password>"
+    except Exception:  # Python refuses to print an integer of over 4,300 digits, for one.
+        return "a huge number" if isinstance(value, int) else f"<{type(value).__name__}>"
+    return reprlib.repr(value)
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

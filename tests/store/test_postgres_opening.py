@@ -3,9 +3,10 @@
 import logging
 import sys
 import traceback
+from pathlib import Path
 
 import pytest
-from sqlalchemy import make_url
+from sqlalchemy import URL, make_url
 
 from litequeue import DatabaseUnavailable, LiteQueue
 from litequeue.api.reports.overview import open_existing
@@ -136,6 +137,18 @@ def test_a_missing_extra_is_named(postgres, monkeypatch):
         (f"postgresql://me:{SECRET}/jobs", "not a valid URL"),
         (f"postgresql:/me:{SECRET}@/jobs", "is no URL"),
         (f"dbname=jobs password={SECRET}", "is no URL"),
+        (f" user = me password = '{SECRET}'", "is no URL"),
+        (f"Host=db;Password={SECRET}", "is no URL"),
+        (f"me:{SECRET}@localhost/jobs", "is no URL"),
+        (Path("data") / f"postgresql://me:{SECRET}@/jobs", "is no URL"),
+        (f"sqlite:///data/postgresql://me:{SECRET}@/jobs", "is no URL"),
+        (f"postgresql:///jobs&password={SECRET}", "out of place"),
+        (f"postgresql:///jobs password={SECRET}", "out of place"),
+        (f"postgresql:///jobs?sslmode=require?password={SECRET}", "out of place"),
+        (f"postgresql:///?dbname=postgresql://me:{SECRET}%40/jobs", "out of place"),
+        (f"postgresql://localhost:5432/jobs?password=x@{SECRET}", "out of place"),
+        (f"postgresql://me:x@{SECRET}=@localhost/jobs", "out of place"),
+        (URL.create("postgresql", database=f"postgresql://me:{SECRET}@/jobs"), "out of place"),
     ],
 )
 def test_a_malformed_url_is_refused_unseen(url, hint, tmp_path, monkeypatch):

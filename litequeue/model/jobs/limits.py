@@ -1,13 +1,13 @@
 """A task's `concurrency` and `rate_limit`."""
 
 import re
-import reprlib
 from contextlib import suppress
 from dataclasses import dataclass
 
 from litequeue.model import checks
 from litequeue.model.durations import parse_duration
 from litequeue.model.errors import InvalidValue
+from litequeue.model.text import quoted
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,7 @@ class Rate:
                     return cls(count, window)
         raise InvalidValue(
             "rate_limit must be a whole number above 0 per s, m, h, d or a span of those, such "
-            f'as "10/s" or "5/15m", not {reprlib.repr(text)}.'
+            f'as "10/s" or "5/15m", not {quoted(text)}.'
         )
 
 

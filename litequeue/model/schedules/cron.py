@@ -1,6 +1,5 @@
 """Cron expressions: when one fires next, and what it says in English."""
 
-import reprlib
 from datetime import datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -9,6 +8,7 @@ from litequeue.model import clock
 from litequeue.model.errors import InvalidType, InvalidValue
 from litequeue.model.schedules import zones
 from litequeue.model.schedules.cron_syntax import REBOOT, five_fields
+from litequeue.model.text import holds_password, quoted
 
 
 class Cron:
@@ -54,7 +54,9 @@ def checked(expr: object) -> str:
     try:
         return five_fields(expr)
     except InvalidValue as error:
-        raise InvalidValue(f"cron expression {reprlib.repr(expr)}: {error}") from None
+        # The error quotes the field that it is about.
+        cause = "write five time fields, or a macro" if holds_password(expr) else error
+        raise InvalidValue(f"cron expression {quoted(expr)}: {cause}") from None
 
 
 def describe(expr: str) -> str:

@@ -4,7 +4,6 @@ A wall time is what a clock in the zone shows, counted like an instant: in micro
 """
 
 import os
-import reprlib
 from bisect import bisect_left
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, timezone
@@ -12,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 from litequeue.model import clock
 from litequeue.model.errors import InvalidType, InvalidValue
+from litequeue.model.text import quoted
 
 #: Gives the first matching wall time strictly after a wall time, or None if there is no more.
 NextWall = Callable[[int], int | None]
@@ -37,7 +37,7 @@ def find_zone(tz: object) -> ZoneInfo:
         return ZoneInfo(tz)
     except (KeyError, ValueError, OSError, TypeError, RecursionError):
         # zoneinfo treats the name as a path and then as a module, and leaks the errors of both.
-        raise InvalidValue(f"unknown time zone {reprlib.repr(tz)}; use {_HINT}") from None
+        raise InvalidValue(f"unknown time zone {quoted(tz)}; use {_HINT}") from None
 
 
 def _local_zone() -> ZoneInfo:

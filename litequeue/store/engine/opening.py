@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from litequeue.model.errors import InvalidValue, UnusableDatabase
+from litequeue.model.text import holds_password
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.sqlite.dialect import SQLite
 from litequeue.system import forks
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 # The names by which SQLite means a database in memory, or a temporary one.
 _IN_MEMORY = re.compile(
     r"|(:memory:|file:)(\?.*)?|file::memory:.*|file:[^?]*\?(.*&)?(mode=memory|vfs=memdb)([&#].*)?"
+)
+# A URL that has lost a slash or its scheme, and libpq's `key=value` form.
+_NOT_QUITE_A_URL = re.compile(
+    r"postgres(ql)?(\+\w+)?:|(//)?[\w.-]{2,}:[^/]+@[\w.:-]*/|(\w+=\S*\s+)*(host|dbname)="
 )
 
 
@@ -65,7 +70,8 @@ def _in_memory() -> InvalidValue:
 def _file(name: str) -> Path:
     if _IN_MEMORY.fullmatch(name):
         raise _in_memory()
-    if re.match(r"postgres(ql)?(\+\w+)?:|(\w+=\S*\s+)*(host|dbname|password)=", name):
+    # Or a password would become the name of a folder, and be in every message about the file.
+    if _NOT_QUITE_A_URL.match(name) or holds_password(name):
         raise InvalidValue(
             "database looks like PostgreSQL's, but is no URL. Write it as "
             "postgresql://user:password@host/name."

@@ -7,6 +7,7 @@ from sqlalchemy import URL
 
 from litequeue.model.errors import InvalidValue
 from litequeue.store.engine.sql import dialect_for
+from litequeue.store.engine.urls import is_secret
 
 # Settings of asyncpg, pg8000, psycopg or SQLAlchemy, which say nothing of how to reach the server.
 _DRIVERS_OWN = {
@@ -53,10 +54,6 @@ def _in_libpq_terms(name: str, value: Any) -> dict[str, Any]:
 
 
 def without_secrets(url: URL) -> str:
-    query = {name: value for name, value in url.query.items() if not _is_secret(name)}
+    query = {name: value for name, value in url.query.items() if not is_secret(name)}
     shown = URL.create("postgresql", url.username, None, url.host, url.port, url.database, query)
     return shown.render_as_string().replace("%2F", "/")
-
-
-def _is_secret(parameter: str) -> bool:
-    return any(word in parameter.lower() for word in ("pass", "pwd", "secret", "scram"))
