@@ -16,7 +16,7 @@ from litequeue.api.lite_queue import LiteQueue
 from litequeue.dashboard import actions, guards, monitoring, render
 from litequeue.dashboard.actions import many_jobs, one_job, queues_and_schedules
 from litequeue.dashboard.pages import job, lists, schedules, summaries, workers
-from litequeue.dashboard.request import PageRequest, read_form
+from litequeue.dashboard.request import MOST_FIELDS, PageRequest, read_form
 from litequeue.model import checks
 from litequeue.model.errors import DuplicateJob, LiteQueueError
 
@@ -113,7 +113,9 @@ def build(
     async def perform(action: actions.ActionView, request: PageRequest) -> Response:
         if request.read_only:
             raise HTTPException(403, "This dashboard is read-only, so nothing was changed.")
-        form = await read_form(request.http, _LONGEST_FORM, one_job.longest_message(lq))
+        # Only a message is free text, of which every byte may be escaped.
+        escapes = one_job.longest_message(lq) if action is one_job.send else MOST_FIELDS
+        form = await read_form(request.http, _LONGEST_FORM, escapes)
         return await run_in_threadpool(actions.perform, action, replace(request, form=form))
 
     routes = [

@@ -130,7 +130,7 @@ class PageRequest:
 async def read_form(http: Request, longest: int, most_escapes: int) -> dict[str, list[str]]:
     """Refuses as soon as a limit is passed.
 
-    To parse a field or a %XX escape takes many times its size in memory, so they are counted too.
+    A field or a %XX escape costs far more to parse than other bytes, so those are counted too.
     """
     body, fields, escapes = bytearray(), 0, 0
     try:
@@ -148,11 +148,15 @@ def _parse_form(body: bytes) -> dict[str, list[str]]:
     # Not `parse_qs`, which garbles the unescaped UTF-8 that curl sends, and is slow on much of it.
     form: dict[str, list[str]] = {}
     for pair in filter(None, body.replace(b"+", b" ").split(b"&")):
-        name, _, value = (
-            unquote_to_bytes(b).decode(errors="replace") for b in pair.partition(b"=")
-        )
-        form.setdefault(name, []).append(value)
+        name, _, value = pair.partition(b"=")
+        form.setdefault(_unescaped(name), []).append(_unescaped(value))
     return form
+
+
+def _unescaped(part: bytes) -> str:
+    # In slices that each end before a %, as Python 3.11 takes 250 bytes of memory for an escape.
+    slices = re.findall(b".{1,65536}[^%]*", part, re.DOTALL)
+    return b"".join(map(unquote_to_bytes, slices)).decode(errors="replace")
 
 
 def whole_number(what: str, text: str) -> int:

@@ -4,6 +4,9 @@ import os
 import sys
 from pathlib import Path
 
+from django.apps import apps
+from django.core.management import get_commands
+
 _PROGRAMS = ("manage", "django-admin", "django")
 
 
@@ -27,6 +30,19 @@ def is_reloader() -> bool:
     """Whether this is the parent under `runserver`, which keeps the code that it began with."""
     serves = "--noreload" in sys.argv or "true" in map(os.getenv, ["RUN_MAIN", "WERKZEUG_RUN_MAIN"])
     return "runserver" in " ".join(sys.argv[1:2]) and not serves
+
+
+def is_djangos_chore() -> bool:
+    """Whether this is a command of Django's own, such as `migrate`, which jobs must not run beside.
+
+    In `shell` that holds only while the apps load, so that a person can still start a worker there.
+    """
+    command = _command()
+    if command in ("", "runserver") or is_testing() or not apps.apps_ready:
+        return False
+    if command == "shell":
+        return not apps.ready
+    return str(get_commands().get(command)).startswith("django.")
 
 
 def is_our_command() -> bool:

@@ -138,9 +138,13 @@ class ProjectQueue(LiteQueue):
     if not TYPE_CHECKING:  # It keeps the signature that it inherits.
 
         def start(self, *args, **kwargs):
-            """Does nothing in `runserver`'s parent, in `manage.py litequeue`, or before tests."""
-            before_tests = process_kind.is_testing() and not apps.ready
-            if not (before_tests or process_kind.is_reloader() or process_kind.is_our_command()):
+            """Does nothing in a process that only loads the project, and must not run its jobs."""
+            if not (
+                (process_kind.is_testing() and not apps.ready)
+                or process_kind.is_reloader()
+                or process_kind.is_our_command()
+                or process_kind.is_djangos_chore()
+            ):
                 super().start(*args, **kwargs)
 
 

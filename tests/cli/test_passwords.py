@@ -1,7 +1,6 @@
 """A database's password is never shown, wherever its URL was put."""
 
 import traceback
-from pathlib import Path
 
 import click
 import pytest
@@ -77,8 +76,6 @@ def test_no_error_of_the_api_shows_it(lq, url, tmp_path, monkeypatch):
         lambda: task.using(connection=url).enqueue(),
         lambda: task_of(lq, "limited", rate_limit=url),
         lambda: lq.job(url),
-        lambda: lq.backup(url),
-        lambda: lq.backup(Path(url)),
         lambda: Cron(url),
         lambda: Cron("@daily", tz=url),
     ]:

@@ -103,6 +103,14 @@ def test_retry_all_and_delete_all_keep_to_the_filters(lq, client, shop):
 
 
 @sqlite_only
+def test_a_programs_filters_are_refused_in_the_body_where_they_would_be_passed_over(client, shop):
+    for path in ("/retry-dead", "/purge?state=dead"):
+        for body in ({"data": {"queue": "emails"}}, {"json": {"queue": "emails"}}):
+            assert "Filters go in the address" in text(client.post(path, **body), 400)
+    assert "Retried 1 dead job." in text(client.post("/retry-dead", json={}))
+
+
+@sqlite_only
 def test_a_change_to_all_jobs_keeps_to_a_search_and_to_the_ticked_rows(lq, client, shop):
     assert "Cancelled 1 job." in text(agree(client, press(client, "/jobs?search=CY", "Cancel all")))
     assert (shop.scheduled.info().state, shop.ready.info().state) == ("cancelled", "ready")

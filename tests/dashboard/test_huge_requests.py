@@ -38,7 +38,7 @@ def ask(lq, method, path, chunk=b"", query=b"", headers=()):
     ("path", "piece", "most_read"),
     [
         ("/selection/delete", b"a&", CHUNK),
-        ("/selection/delete", b"%", 3 * MIB),
+        ("/selection/delete", b"%", CHUNK),
         ("/selection/delete", b"a", 17 * MIB),
         ("/jobs/1/send", b"%41%", 5 * MIB),
         ("/login", b"a", CHUNK),

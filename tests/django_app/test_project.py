@@ -63,6 +63,17 @@ def test_a_bad_setting_is_named(project, setting, advice):
     assert advice in project.manage("litequeue", "status", code=1)
 
 
+@pytest.mark.only("sqlite")
+def test_a_start_as_the_apps_load_runs_no_jobs_in_migrate_or_in_a_shell(project):
+    project.append("shop/tasks.py", "lq.start()\nprint('running:', lq.health().running)")
+    assert "running: False" in project.manage("migrate")
+    by_hand = "from shop.tasks import lq; lq.start(); print('by hand:', lq.health().running)"
+    output = project.manage("shell", "-c", by_hand)
+    assert "running: False" in output
+    assert "by hand: True" in output
+    assert "running: True" in project.python("-c", "import mysite.wsgi")
+
+
 def test_django_stays_optional():
     code = "import sys, litequeue.cli, litequeue.api.lite_queue; sys.exit('django' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -31,7 +31,7 @@ def act(action: Action, request: PageRequest) -> str | Question:
     filters.refuse_others(request, *filters.LABELS, "ticked")
     if (counted := request.posted("counted")) is None:
         return _ask(action, request, _ticked(request))
-    chosen, ids = filters.selection(request), unpack(counted)
+    chosen, ids = filters.selection(request), unpack(counted, request.lq.stats().total_enqueued)
     if request.query.get("state") == State.DEAD and "finished_before" not in request.query:
         # One that has been retried and has died again is not the dead job that was counted.
         latest = parse_instant("at", request.posted("at") or "0", UTC) + timedelta(microseconds=1)
@@ -97,4 +97,7 @@ def purge(request: PageRequest) -> str:
 
 def _queues(request: PageRequest, *known: str) -> list[Queue]:
     filters.refuse_others(request, *request.scope, *known)
+    # To pass over `curl -d queue=mail` would be to act on every queue. Empty JSON names nothing.
+    if request.form.keys() - {"{}"}:
+        raise InvalidValue("Filters go in the address, as in ?queue=mail, so nothing was changed.")
     return queues_in(request.lq, request.namespace, request.query.get("queue"))

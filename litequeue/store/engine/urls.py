@@ -48,7 +48,7 @@ def is_secret(parameter: str) -> bool:
 def _misplaces_password(url: URL) -> bool:
     """Whether some of it is in a part that our messages and the server's would show."""
     shown = [url.username, url.host, url.database]
-    shown += [value for name, value in url.query.items() if not is_secret(name)]
+    shown += [str(value) for name, value in url.query.items() if not is_secret(name)]
     # In host:5432/name?password=a@b, all up to the @ is taken for a user and a password.
     cut_at_its_at = re.search(r"[?&]password=", str(url.password))
     return bool(cut_at_its_at) or "@" in (url.host or "") or holds_password(str(shown))
