@@ -24,7 +24,7 @@ def apt_install(*packages):
 
 def program(name, package):
     if not shutil.which(name):
-        apt_install(package)
+        apt_install(*package.split())
     path = shutil.which(name)
     assert path, f"The tests need {name}. Install it (on Debian, the package {package})."
     return path
@@ -42,5 +42,7 @@ elif __name__ == "__main__":
     for name in ("chromium", "git", "strace", "Xvfb"):
         if not shutil.which(name):
             apt_install(name.lower())
+    if sys.platform == "linux" and not shutil.which("gcc"):
+        apt_install("gcc", "libc6-dev")
     with suppress(RuntimeError):  # Then the tests that need it fail, and say what to do.
         postgres_server.programs()

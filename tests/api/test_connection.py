@@ -4,10 +4,11 @@ import asyncio
 import json
 import random
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
-from sqlalchemy import create_engine, text
+from sqlalchemy import NullPool, create_engine, text
 from sqlalchemy.ext.asyncio import async_scoped_session, async_sessionmaker, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
@@ -154,6 +155,46 @@ def test_aenqueue_joins_an_async_transaction(lq, echo, ran, database, kind):
 
     asyncio.run(main())
     assert (lq.run_due(), ran, count_rows(lq, "orders")) == (1, ["commit"], 1)
+
+
+NEEDS_312 = pytest.mark.skipif(sys.version_info < (3, 12), reason="autocommit= is new in 3.12.")
+
+
+@pytest.mark.parametrize("driver", ["pysqlite", "aiosqlite"])
+@pytest.mark.parametrize(
+    ("options", "stored"),
+    [
+        ({}, ["commit"]),
+        ({"isolation_level": None}, ["rollback", "commit"]),
+        pytest.param({"autocommit": False}, ["commit"], marks=NEEDS_312),
+        pytest.param({"autocommit": True}, ["rollback", "commit"], marks=NEEDS_312),
+    ],
+    ids=str,
+)
+def test_a_job_is_stored_when_the_connections_own_writes_are(
+    lq, echo, ran, database, driver, options, stored
+):
+    def write(connection):
+        for end in ("rollback", "commit"):
+            echo.using(connection=connection).enqueue(end)
+            connection.execute(text(ORDER))
+            getattr(connection, end)()
+
+    async def main():
+        engine = create_async_engine(url, connect_args=options)
+        async with engine.connect() as connection:
+            await connection.run_sync(write)
+        await engine.dispose()
+
+    url = f"sqlite+{driver}:///{database}"
+    if driver == "aiosqlite":
+        asyncio.run(main())
+    else:
+        with create_engine(url, connect_args=options, poolclass=NullPool).connect() as connection:
+            write(connection)
+
+    lq.run_due()
+    assert (ran, count_rows(lq, "orders")) == (stored, len(stored))
 
 
 def test_aenqueue_also_takes_a_blocking_connection(lq, echo, raw):

@@ -50,6 +50,8 @@ def test_a_backup_has_the_jobs_that_are_still_in_the_wal(lq, database, tmp_path)
 def test_a_backup_replaces_nothing_and_needs_a_usable_path(file):
     assert "exists already" in refused("backup", file, file)
     assert "exists already" in refused("backup", file, file.anchor)
+    file.with_name("old.db-wal").touch()
+    assert "old.db-wal exists already" in refused("backup", file, file.with_name("old.db"))
     assert "Cannot write" in refused("backup", file, file / "copy.db")
     too_long = "Cannot write" if WINDOWS else "too long"
     assert too_long in refused("backup", file, file.with_name("x" * 300))

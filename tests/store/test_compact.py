@@ -9,6 +9,7 @@ import pytest
 
 from litequeue import DatabaseUnavailable, LiteQueue, LiteQueueError
 from litequeue.store.engine import database as databases
+from litequeue.store.engine.sqlite import compact
 from tests.support import until
 
 MB = 10**6
@@ -49,6 +50,78 @@ def test_the_file_and_its_wal_shrink_and_the_applications_own_data_stays(lq, dat
         assert lq.compact() == before - on_disk(database)
         assert on_disk(database) < MB / 5
         assert own.execute("SELECT * FROM t, pragma_user_version").fetchall() == [(7, 5)]
+
+
+def with_a_gap(own, definition):
+    """Makes the table `my "notes"`, and returns a function that reads it with its rowids."""
+    table = '"my ""notes"""'
+    own.executescript(f"""
+        CREATE TABLE {table} {definition.format(table)};
+        INSERT INTO {table} (x) VALUES (10), (20), (30); DELETE FROM {table} WHERE x = 20;
+    """)
+    return lambda: own.execute(f"SELECT _rowid_, x FROM {table} ORDER BY x").fetchall()
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "(id INTEGER PRIMARY KEY, x)",
+        "(x TEXT PRIMARY KEY)",
+        "(x INT PRIMARY KEY)",
+        "(x INTEGER PRIMARY KEY DESC)",
+        "(x UNIQUE CHECK (x > 0), y AS (x + 1))",
+        "(x); CREATE INDEX few ON {} (x) WHERE x > 100",
+    ],
+)
+def test_a_table_with_a_key_or_an_index_keeps_its_rowids(lq, database, definition):
+    with closing(sqlite3.connect(database)) as own:
+        own.execute("CREATE TABLE pairs (a, b, PRIMARY KEY (a, b)) WITHOUT ROWID")
+        before = (rows := with_a_gap(own, definition))()
+        leave_free_space(lq)
+        assert lq.compact() > 9 * MB
+        assert rows() == before
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("definition", ["(x)", "(x, rowid DEFAULT 1)"])
+def test_it_refuses_to_renumber_any_other_table_until_that_has_an_index(lq, database, definition):
+    with closing(sqlite3.connect(database)) as own:
+        rows = with_a_gap(own, definition)
+        with pytest.raises(LiteQueueError, match=r'table my "notes", .* an index'):
+            lq.compact()
+        own.execute('CREATE INDEX by_x ON "my ""notes""" (x)')
+        lq.compact()
+        assert rows() == [(1, 10), (3, 30)]
+
+
+@pytest.mark.only("sqlite")
+def test_it_sees_a_gap_that_was_made_while_it_waited_for_the_lock(lq, database, monkeypatch):
+    def rewrite_after_the_application(*arguments, **options):
+        rows.append(with_a_gap(own, "(x)"))
+        rewrite(*arguments, **options)
+
+    rows, rewrite = [], compact.rewrite
+    monkeypatch.setattr(compact, "rewrite", rewrite_after_the_application)
+    with closing(sqlite3.connect(database)) as own:
+        with pytest.raises(LiteQueueError, match='my "notes"'):
+            lq.compact()
+        assert rows[0]() == [(1, 10), (3, 30)]
+    assert lq.task(lambda: None, name="work").enqueue().info().state == "ready"
+
+
+@pytest.mark.only("sqlite")
+def test_no_one_can_make_a_gap_after_its_last_look(lq, database):
+    def look():
+        with pytest.raises(sqlite3.OperationalError, match="locked"):
+            own.execute("BEGIN IMMEDIATE")
+        looks.append("locked")
+
+    looks = []
+    with closing(sqlite3.connect(database, timeout=0)) as own:
+        with closing(sqlite3.connect(database, isolation_level=None)) as writer:
+            compact.rewrite(writer, look)
+        assert looks == ["locked"]
 
 
 def test_a_busy_worker_in_another_process_runs_each_job_once_meanwhile(app):
