@@ -282,8 +282,8 @@ def test_none_is_a_result_under_any_hint():
 def test_a_result_that_would_change_is_refused():
     with pytest.raises(InvalidArguments, match="result of 'demo' unchanged as `date`"):
         Codec(shift, "demo").encode_result("2026-01-02")
-    with pytest.raises(InvalidArguments, match=r"result of 'demo'.*`tuple`.*return hint"):
-        Codec(lambda: 0, "demo").encode_result((1, 2))
+    with pytest.raises(InvalidArguments, match=r"result of 'demo'.*`Calendar`.*return hint"):
+        Codec(lambda: 0, "demo").encode_result(Calendar(DAY))
 
 
 def test_a_stored_result_that_no_longer_fits_is_refused():

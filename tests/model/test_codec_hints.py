@@ -125,7 +125,7 @@ ANYWHERE = [
     (Json, {"a": [1, {"b": [[2]]}]}),
     (JsonValue, {"a": [1, {"b": [None, 1.5, "c"]}]}),
 ]
-AS_ARGUMENTS = [
+OF_SEVERAL_CLASSES = [
     (Sequence[int], (1, 2)),
     (Iterable[Sequence[date]], {(DAY,), ()}),
     (Collection[str], frozenset("ab")),
@@ -145,19 +145,10 @@ def test_a_value_arrives_equal_as_an_argument_and_as_a_result(hint, value):
         assert hint not in (int, float, bool, str) or type(copy) is hint
 
 
-@pytest.mark.parametrize(("hint", "value"), AS_ARGUMENTS, ids=range(len(AS_ARGUMENTS)))
-def test_an_argument_keeps_its_class_where_the_hint_allows_several(hint, value):
-    copy = round_trip(hint, value)
-    assert (copy, type(copy)) == (value, type(value))
-
-
-def test_a_result_under_an_abstract_collection_is_a_list():
-    assert as_result(Sequence[int], (1, 2)) == [1, 2]
-
-
-def test_a_result_that_would_become_another_member_of_its_union_is_refused():
-    with pytest.raises(InvalidArguments, match="`Dog` would come back as `Cat`"):
-        as_result(Cat | Dog, Dog(name="a"))
+@pytest.mark.parametrize(("hint", "value"), OF_SEVERAL_CLASSES, ids=range(len(OF_SEVERAL_CLASSES)))
+def test_a_value_keeps_its_class_where_the_hint_allows_several(hint, value):
+    for copy in round_trip(hint, value), as_result(hint, value):
+        assert (copy, type(copy)) == (value, type(value))
 
 
 def test_the_members_of_a_union_have_their_own_fingerprints():

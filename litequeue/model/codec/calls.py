@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 
 from litequeue.model.codec import note as notes
-from litequeue.model.codec.details import Details
+from litequeue.model.codec.details import Details, join, split
 from litequeue.model.codec.equality import digest
 from litequeue.model.codec.hooks import to_json
 from litequeue.model.codec.job_handles import MakeHandle
 from litequeue.model.codec.refusals import Refusals
 from litequeue.model.codec.signature import Signature, quote
 from litequeue.model.codec.size import TooLarge
-from litequeue.model.codec.typed_json import Misfit, UnresolvedHint
+from litequeue.model.codec.typed_json import UNHINTED, Misfit, UnresolvedHint
 from litequeue.model.errors import InvalidArguments, InvalidValue
 from litequeue.model.text import excerpt
 
@@ -30,11 +30,19 @@ _CHEAP = 1 << 20
 
 
 def plain(text: str) -> Any:
-    """Stored JSON as JSON's own types, with no hint applied. Raises `InvalidValue`."""
+    """A stored value as JSON's own types, without its details. Raises `InvalidValue`."""
     try:
-        return msgspec.json.decode(text)
+        return msgspec.json.decode(split(text)[0])
     except _NOT_JSON as error:
         raise InvalidValue(f"The stored text is not JSON: {excerpt(str(error))}.") from None
+
+
+def unhinted(text: str) -> Any:
+    """A stored value as a function without a return hint gives it. Raises `InvalidValue`."""
+    try:
+        return UNHINTED.decode(*split(text))
+    except Misfit as misfit:
+        raise InvalidValue(f"The stored text is not JSON: {misfit}.") from None
 
 
 class Codec:
@@ -95,7 +103,7 @@ class Codec:
         types, encoded, details, verbatim = signature.types, {}, {}, True
         for name, value in named.items():
             try:
-                data, found = types[name].encode(value, self._most_to_encode)
+                data, found, _ = types[name].encode(value, self._most_to_encode)
             except Misfit as misfit:
                 raise self._refusals.unstorable(f"argument {name!r}", types[name], misfit) from None
             except TooLarge:
@@ -110,7 +118,7 @@ class Codec:
         note = notes.Note(keywords, details).to_json() if keywords or details else None
         if verbatim and self._room_for_shapes > 0:
             self._learn_shape([*map(type, named.values()), *kwargs], named, note)
-        return self._within_limit("arguments", to_json(encoded)), note
+        return self._within_limit("arguments", to_json(encoded)).decode(), note
 
     def _bind(
         self, signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -191,17 +199,33 @@ class Codec:
         return digest(digests)
 
     def encode_result(self, value: Any) -> str:
-        """JSON of a result, typed by the return hint. `None` suits every hint."""
+        """The stored text of a result, typed by the return hint. `None` suits every hint."""
+        return self.store_result(value)[0]
+
+    def store_result(self, value: Any) -> tuple[str, Any]:
+        """The stored text of a result, and what `decode_result` gives for that text."""
         if value is None:
-            return "null"
+            return "null", None
         typed = (self._signature or self._inspect()).result
+        kind = type(value)
+        if kind in typed.verbatim and (kind is not str or len(value) <= _SHORT):
+            try:
+                if len(data := to_json(value)) <= self._short:
+                    return data.decode(), value
+            except ValueError:
+                pass  # The checks find the cause.
         try:
-            data, _ = typed.encode(value, self._most_to_encode, noted=False)
+            data, details, copy = typed.encode(value, self._most_to_encode)
         except Misfit as misfit:
             raise self._refusals.unstorable("result", typed, misfit) from None
         except TooLarge:
             raise self._refusals.too_large("result", None) from None
-        return self._within_limit("result", data)
+        text = join(self._within_limit("result", data), details)
+        return text, None if text == "null" else copy
+
+    def allows_none_result(self) -> bool:
+        """Whether the return hint, if there is one, says that the result may be None."""
+        return (self._signature or self._inspect()).result.allows_none()
 
     def decode_result(self, text: str) -> Any:
         """A stored result, as a value of the return hint."""
@@ -209,7 +233,7 @@ class Codec:
             return None
         typed = (self._signature or self._inspect()).result
         try:
-            return typed.decode(text)
+            return typed.decode(*split(text))
         except Misfit as misfit:
             way_out = "Restore the return hint that it was stored under"
             raise self._refusals.unreadable("result", misfit, way_out) from None
@@ -248,7 +272,7 @@ class Codec:
             raise self._refusals.unreadable(f"argument {quote([name])}", misfit, way_out) from None
         return named
 
-    def _within_limit(self, what: str, data: bytes) -> str:
+    def _within_limit(self, what: str, data: bytes) -> bytes:
         if len(data) > self._max_payload:
             raise self._refusals.too_large(what, len(data))
-        return data.decode()
+        return data

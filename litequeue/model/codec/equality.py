@@ -92,12 +92,12 @@ def _fields(value: Any) -> list[tuple[str, Any]] | None:
 def fields_of(value: Any) -> list[tuple[str, Any]] | None:
     """The declared fields of a model, dataclass, attrs class or struct. None for other values."""
     kind: Any = type(value)
-    names = _field_names(kind)
+    names = field_names(kind)
     return None if names is None else [(name, getattr(value, name, ...)) for name in names]
 
 
 @functools.lru_cache(maxsize=1024)
-def _field_names(kind: Any) -> tuple[str, ...] | None:
+def field_names(kind: Any) -> tuple[str, ...] | None:
     if is_pydantic_model(kind):
         return tuple(kind.model_fields)
     if dataclasses.is_dataclass(kind):
@@ -136,9 +136,9 @@ def _spell(value: Any) -> str:
         case None | bool() | str():
             return json.dumps(value)
         case int() | float():
-            return _spell_number(Decimal.from_float(value))
+            return spell_number(Decimal.from_float(value))
         case Decimal():
-            return _spell_number(value)
+            return spell_number(value)
         case _Record():
             # Without the module, which is `__main__` in one process and not in the next.
             return value.kind.__name__ + _spell(dict(value.fields))
@@ -159,7 +159,7 @@ def _spell(value: Any) -> str:
     return json.dumps(str(reveal() if reveal else value))
 
 
-def _spell_number(number: Decimal) -> str:
+def spell_number(number: Decimal) -> str:
     # `Decimal.normalize` would round to the precision of the caller's context.
     sign, digits, exponent = number.as_tuple()
     if not isinstance(exponent, int):

@@ -1,13 +1,16 @@
 """Restates type hints in forms that msgspec can decode, and tells what a hint reaches."""
 
 import dataclasses
+import functools
 import sys
 import typing
-from collections import abc
+from collections import abc, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, ForwardRef, Literal, Union, get_args, get_origin
+
+import msgspec
 
 from litequeue.model.codec.equality import is_pydantic_model
 
@@ -15,6 +18,8 @@ UNIONS = (Union, UnionType)
 #: Hints that a list satisfies, and that msgspec does not know.
 ITERABLES = (abc.Iterable, abc.Reversible, abc.Container)
 _ABSTRACT_COLLECTIONS = (*ITERABLES, abc.Sequence, abc.Collection)
+#: They say something about a field or a value, and nothing about its type.
+_QUALIFIERS = ("Annotated", "Final", "Required", "NotRequired", "ReadOnly")
 
 
 class StandIn(type):
@@ -129,6 +134,130 @@ def _value_of(hint: Any) -> Any:
     if given and (variables := getattr(value, "__parameters__", ())):
         return value[tuple(given.get(variable, variable) for variable in variables)]
     return value
+
+
+def shape_of(hint: Any) -> msgspec.inspect.Type:
+    try:
+        return msgspec.inspect.type_info(Restatement(hint, {}).hint)
+    except (TypeError, NameError, ValueError, msgspec.MsgspecError):
+        # A field of a Pydantic model, with a hint that only it supports.
+        return msgspec.inspect.AnyType()
+
+
+class Place:
+    """What a hint allows at one place in a value: any of `hints`. It leads to the places within."""
+
+    def __init__(
+        self, hints: list[Any], scope: dict[str, Any], known: "dict[Any, Place] | None" = None
+    ) -> None:
+        self._scope = scope
+        #: Shared by the places of one hint, so that a recursive one has only a few.
+        self._known = {} if known is None else known
+        members = [member for hint in hints for member in _alternatives(hint, scope)]
+        self._members = [(get_origin(each) or each, get_args(each)) for each in members]
+        origins = [origin for origin, _ in self._members]
+        #: Whether the hint says nothing here, so that JSON's own types are decoded.
+        self.is_open = Any in origins or object in origins
+        #: The hints that a tuple or a set may satisfy, though they are decoded as a list.
+        self.abstract = tuple(each for each in origins if each in _ABSTRACT_COLLECTIONS)
+        self.takes_none = self.is_open or NoneType in origins
+
+    def item(self, position: int) -> "Place":
+        by_position, others = self._items
+        return by_position[position] if position < len(by_position) else others
+
+    def value(self, key: Any) -> "Place":
+        by_name, others = self._values
+        return by_name.get(key, others) if by_name else others
+
+    @functools.cached_property
+    def key(self) -> "Place":
+        return self._inner([args[0] for args in self._mappings()])
+
+    @functools.cached_property
+    def _values(self) -> "tuple[dict[str, Place], Place]":
+        by_name: dict[str, Place] = {}
+        for origin, _ in self._members:
+            if hasattr(origin, "__total__"):  # A TypedDict.
+                by_name |= places_of_fields(origin)
+        return by_name, self._inner([args[-1] for args in self._mappings()])
+
+    @functools.cached_property
+    def _items(self) -> "tuple[list[Place], Place]":
+        by_position, others = [], []
+        for origin, args in self._members:
+            if _is_subclass(origin, tuple) and hasattr(origin, "_fields"):
+                by_position = [places_of_fields(origin)[name] for name in origin._fields]
+            elif origin is tuple and args and args[-1] is not ...:
+                by_position = [self._inner([each]) for each in args]
+            elif origin in _ABSTRACT_COLLECTIONS or (
+                _is_subclass(origin, (list, tuple, abc.Set)) or origin is abc.MutableSequence
+            ):
+                others.append(args[0] if args else Any)
+        return by_position, self._inner(others)
+
+    def _mappings(self) -> list[tuple[Any, ...]]:
+        return [
+            args or (Any, Any)
+            for origin, args in self._members
+            if _is_subclass(origin, abc.Mapping) and not hasattr(origin, "__total__")
+        ]
+
+    def _inner(self, hints: list[Any]) -> "Place":
+        if self.is_open:
+            return self
+        place = Place(hints, self._scope, self._known)
+        try:
+            return self._known.setdefault(tuple(hints), place)
+        except TypeError:  # `Annotated` may hold anything.
+            return place
+
+
+def _is_subclass(hint: Any, base: Any) -> bool:
+    return isinstance(hint, type) and issubclass(hint, base)
+
+
+def _alternatives(hint: Any, scope: dict[str, Any]) -> Iterator[Any]:
+    """The classes and generics that a hint stands for, through its unions and aliases."""
+    origin = get_origin(hint)
+    inner: tuple[Any, ...]
+    if origin in UNIONS:
+        inner = get_args(hint)
+    elif origin is Literal:
+        inner = tuple(map(type, get_args(hint)))
+    elif origin and getattr(origin, "__name__", None) in _QUALIFIERS:
+        inner = get_args(hint)[:1]
+    elif isinstance(hint, typing.TypeVar):
+        inner = (hint.__bound__ or Any,)
+    elif isinstance(hint, typing.NewType):
+        inner = (hint.__supertype__,)
+    elif isinstance(hint, ForwardRef | str) or _is_alias(origin or hint):
+        try:
+            inner = (_value_of(hint) if _is_alias(origin or hint) else evaluate(hint, scope, {}),)
+        except NameError:
+            inner = (Any,)
+    else:
+        yield NoneType if hint is None else hint
+        return
+    for each in inner:
+        yield from _alternatives(each, scope)
+
+
+#: The place of a value that has no hint.
+ANYTHING = Place([Any], {})
+
+
+@functools.lru_cache(maxsize=1024)
+def places_of_fields(kind: Any) -> dict[str, Place]:
+    """By name, for any class with fields."""
+    hinted = {}
+    if is_model(kind):
+        hinted = {name: field.annotation for name, field in kind.model_fields.items()}
+    else:
+        with suppress(NameError, TypeError):
+            hinted = typing.get_type_hints(kind)
+    scope = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+    return defaultdict(lambda: ANYTHING, {name: Place([h], scope) for name, h in hinted.items()})
 
 
 def _reachable(hint: Any) -> list[Any]:

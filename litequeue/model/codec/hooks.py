@@ -79,7 +79,7 @@ def rebuild(kind: Any, stored: Any) -> Any:
         if is_pydantic_model(kind):
             return _validate(kind, stored)
         if isinstance(kind, hints.Recursion):
-            return _convert(kind.hint, stored)
+            return convert(kind.hint, stored)
         if isinstance(kind, hints.ModelUnion):
             return Undecided(kind.members, stored)
         if (real := hints.real_class(kind)) is not kind:  # In the fields of a class.
@@ -90,7 +90,7 @@ def rebuild(kind: Any, stored: Any) -> Any:
         if _is_numpy_scalar(kind):
             return kind(msgspec.convert(stored, bool | int | float))
     if origin in hints.ITERABLES:  # In the fields of a class.
-        return _convert(list[get_args(kind) or Any], stored)  # type: ignore[misc]
+        return convert(list[get_args(kind) or Any], stored)  # type: ignore[misc]
     raise TypeError(f"the hint `{getattr(kind, '__name__', kind)}` cannot be rebuilt from JSON")
 
 
@@ -109,7 +109,7 @@ class Undecided:
         fitting = []
         for member in self.members:
             with suppress(msgspec.ValidationError):
-                fitting.append(_convert(member, self.stored))
+                fitting.append(convert(member, self.stored))
         if not fitting:
             raise TypeError("it is none of the union's members")
         return next(filter(self._has_stored_fields, fitting), fitting[0])
@@ -121,7 +121,7 @@ class Undecided:
         return any(isinstance(dump, dict) and dump.keys() == self.stored.keys() for dump in dumps)
 
 
-def _convert(hint: Any, stored: Any) -> Any:
+def convert(hint: Any, stored: Any) -> Any:
     return msgspec.convert(stored, hint, str_keys=True, dec_hook=rebuild)
 
 

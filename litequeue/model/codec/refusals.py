@@ -38,10 +38,14 @@ class Refusals:
                 "Make the value and the hint agree on a type that can be stored: JSON's own, a "
                 "dataclass, enum, date, time, UUID, Decimal, Path, bytes, set or Pydantic model."
             )
-        hint = "give the function a return hint" if what == "result" else "give it a type hint"
+        if what == "result":
+            return InvalidArguments(
+                f"{start} unchanged: {misfit}. Return JSON's own types, dates, times, UUIDs, "
+                "Decimals, Paths, bytes, tuples or sets, or give the function a return hint."
+            )
         return InvalidArguments(
             f"{start} unchanged: {misfit}. Use JSON's own types (None, bool, int, finite float, "
-            f"str, list, dict with str keys), or {hint}."
+            "str, list, dict with str keys), or give it a type hint."
         )
 
     def unreadable(self, what: str, misfit: Misfit, way_out: str) -> InvalidArguments:

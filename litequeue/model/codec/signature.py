@@ -60,6 +60,7 @@ class Signature:
             lambda: _result_hint(source, signature.return_annotation),
             scope,
             make_handle=make_handle,
+            notes_kinds=True,
         )
 
     @functools.cached_property

@@ -11,7 +11,7 @@ from uuid import UUID
 import msgspec
 
 from litequeue.model.codec import hints, hooks, job_handles
-from litequeue.model.codec.details import Details, find, restore
+from litequeue.model.codec.details import Details, Finder, restore
 from litequeue.model.codec.equality import difference
 from litequeue.model.codec.job_handles import MakeHandle
 from litequeue.model.codec.size import is_surely_small, measure
@@ -46,7 +46,8 @@ class UnresolvedHint(BadHint):
 class TypedJson:
     """Stores values of one hint, which `resolve` gives when it is first needed.
 
-    `scope` holds the names that the hint may refer to. `takes_none` is for `x: int = None`.
+    `scope` holds the names that the hint may refer to. `takes_none` is for `x: int = None`. With
+    `notes_kinds`, what has no hint may be more than JSON's own types, as in a result.
     """
 
     def __init__(
@@ -55,10 +56,12 @@ class TypedJson:
         scope: dict[str, Any],
         takes_none: bool = False,
         make_handle: MakeHandle | None = None,
+        notes_kinds: bool = False,
     ) -> None:
-        self._make_handle = make_handle
+        self._make_handle, self._notes_kinds = make_handle, notes_kinds
         self._resolve, self._scope, self._takes_none = resolve, scope, takes_none
         self._hint: Any = None
+        self._place = hints.ANYTHING
         self._is_plain = self._has_model_union = False
         self._has_abstract_collection: bool | None = None
         self._decoder: msgspec.json.Decoder[Any] | None = None
@@ -75,11 +78,17 @@ class TypedJson:
     def is_hinted(self) -> bool:
         return self._hint is not Any
 
-    def encode(self, value: Any, most: int, noted: bool = True) -> tuple[bytes, Details | None]:
-        """JSON and details that `decode` turns into an equal value. Raises `Misfit`.
+    def allows_none(self) -> bool:
+        """Also under a hint that nothing else could be stored under."""
+        try:
+            return hints.Place([self._resolve()], self._scope).takes_none
+        except Exception:  # To resolve a hint is to run it.
+            return False
 
-        Raises `TooLarge` without encoding, if the JSON would surely pass `most` bytes. Unless the
-        details will be `noted`, a value is refused if it would be of another class without them.
+    def encode(self, value: Any, most: int) -> tuple[bytes, Details | None, Any]:
+        """JSON, details, and the equal value that `decode` makes of them. Raises `Misfit`.
+
+        Raises `TooLarge` without encoding, if the JSON would surely pass `most` bytes.
         """
         decoder = self._decoder or self._prepare()
         kind = type(value)
@@ -89,37 +98,37 @@ class TypedJson:
             shallow = measure(value, most, 2 * MAX_DEPTH) < MAX_DEPTH
         if shallow and self._is_plain:  # Most values end here, with no details to look for.
             try:
-                if decoder.decode(data := hooks.to_json(value)) == value:
-                    return data, None
+                if (copy := decoder.decode(data := hooks.to_json(value))) == value:
+                    return data, None, copy
             except Exception:
                 pass  # The full round trip finds the cause.
         try:
-            return self._round_trip(value, False, noted)
+            return self._round_trip(value, loose=False)
         except Misfit:
-            return self._round_trip(value, True, noted)
+            return self._round_trip(value, loose=True)
 
     def strict_copy(self, value: Any) -> Any:
         """What a value would arrive as, if it takes no loose encoding. Raises `Misfit`."""
         if self._decoder is None:
             self._prepare()
-        return self.decode(*self._round_trip(value, False, True))
+        return self._round_trip(value, loose=False)[2]
 
-    def _round_trip(self, value: Any, loose: bool, noted: bool) -> tuple[bytes, Details | None]:
+    def _round_trip(self, value: Any, loose: bool) -> tuple[bytes, Details | None, Any]:
         """`loose` also takes what only acts like the hinted type, such as a tuple as a sequence."""
         # msgspec ignores hints when it encodes, so only decoding shows what would arrive.
         try:
             data = hooks.to_json_loosely(value) if loose else hooks.to_json(value)
             if _is_too_deep(data):
                 raise Misfit(_TOO_DEEP)
-            containers = loose and self._takes_any_collection()
+            kinds = self._notes_kinds
+            containers = kinds or (loose and self._takes_any_collection())
             details = None
             if containers or not self._is_plain:
-                details = find(value, containers, noted and self._has_model_union)
-            # Zones and unset fields make no difference to the comparison.
-            copy = self.decode(data, details if containers or self._has_model_union else None)
+                details = Finder(containers, self._has_model_union, kinds).find(value, self._place)
+            copy = self.decode(data, details)
             if not (self._is_plain and copy == value) and (change := difference(value, copy)):
                 raise Misfit(change)
-            return data, details
+            return data, details, copy
         except Misfit:
             raise
         except Exception as error:  # Users' serializers and `__eq__` may raise anything.
@@ -133,7 +142,7 @@ class TypedJson:
             with job_handles.made_by(self._make_handle):
                 if details is None and not self._has_model_union:
                     return decoder.decode(data)
-                return restore(decoder.decode(data), details)
+                return restore(decoder.decode(data), details, self._place)
         except Exception as error:
             if self._takes_none and not isinstance(data, str) and bytes(data) == b"null":
                 return None
@@ -165,6 +174,7 @@ class TypedJson:
         try:
             self._hint = self._resolve()
             restated = hints.Restatement(self._hint, self._scope)
+            self._place = hints.Place([self._hint], self._scope)
             decoder = msgspec.json.Decoder(hint := restated.hint, dec_hook=hooks.rebuild)
         except NameError as error:
             raise UnresolvedHint(
@@ -184,6 +194,10 @@ class TypedJson:
         # Set last: racing threads work out the same values, and take this to mean "ready".
         self._decoder = decoder
         return decoder
+
+
+#: For a value that has no hint at all.
+UNHINTED = TypedJson(lambda: Any, {}, notes_kinds=True)
 
 
 def _explain(error: Exception) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
-import msgspec
 from msgspec import inspect as shapes
 
 from litequeue.model.codec import hints
@@ -25,7 +24,7 @@ class UnknownFields:
 
     @cached_property
     def _shape(self) -> shapes.Type:
-        return _shape_of(self._hint)
+        return hints.shape_of(self._hint)
 
     def find(self, stored: Any) -> str | None:
         return self._find(self._shape, stored)
@@ -80,7 +79,7 @@ class UnknownFields:
 
     def _finder_for(self, kind: type) -> _Finder:
         if isinstance(kind, hints.Recursion):
-            shape = _shape_of(kind.hint)
+            shape = hints.shape_of(kind.hint)
             return lambda stored: self._find(shape, stored)
         if isinstance(kind, hints.ModelUnion):
             return self._finder_for_union(kind.members)
@@ -90,7 +89,9 @@ class UnknownFields:
 
     def _finder_for_union(self, members: Iterable[Any]) -> _Finder:
         containers = (*_RECORDS, shapes.CustomType, shapes.DictType, shapes.AnyType)
-        possible = [shape for shape in map(_shape_of, members) if isinstance(shape, containers)]
+        possible = [
+            shape for shape in map(hints.shape_of, members) if isinstance(shape, containers)
+        ]
 
         def find(stored: Any) -> str | None:
             found = [self._find(shape, stored) for shape in possible]
@@ -105,7 +106,7 @@ class UnknownFields:
         for name, field in model.model_fields.items():
             hooked = any(hasattr(each, "func") for each in field.metadata)
             custom = hooked or not reshaped.isdisjoint((name, "*"))
-            shape = shapes.AnyType() if custom else _shape_of(field.annotation)
+            shape = shapes.AnyType() if custom else hints.shape_of(field.annotation)
             for alias in (name, field.serialization_alias, field.validation_alias):
                 for choice in getattr(alias, "choices", [alias]):
                     path = getattr(choice, "path", [choice])
@@ -121,13 +122,6 @@ class UnknownFields:
             return self._among(fields, kept)
 
         return find
-
-
-def _shape_of(hint: Any) -> shapes.Type:
-    try:
-        return shapes.type_info(hints.Restatement(hint, {}).hint)
-    except (TypeError, NameError, ValueError, msgspec.MsgspecError):
-        return shapes.AnyType()  # A field of a Pydantic model, with a hint that only it supports.
 
 
 def _has_own_shape(model: Any) -> bool:
