@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 
@@ -41,9 +42,16 @@ def others(app):
     return app
 
 
-def test_the_queue_goes_on_after_a_job_has_zipped_its_folder(others, lq, tmp_path_factory):
-    archive = tmp_path_factory.mktemp("archives") / "data"
-    pack = lq.task(lambda: shutil.make_archive(archive, "zip", others.folder), name="pack")
+def zip_folder(folder, target):
+    with ZipFile(target, "w") as archive:
+        for path in folder.rglob("*"):
+            archive.write(path)
+
+
+@pytest.mark.parametrize("copy", [zip_folder, shutil.copytree])
+def test_the_queue_goes_on_after_a_job_has_copied_its_folder(others, lq, tmp_path_factory, copy):
+    target = tmp_path_factory.mktemp("copies") / "data"
+    pack = lq.task(lambda: bool(copy(others.folder, target)), name="pack", retries=0)
     lq.task(lambda text="": text, name="work")
     lq.start()
     pack.enqueue().result(WAIT)

@@ -106,7 +106,8 @@ def test_hints_arrive_again_after_the_folder_is_deleted(app, db, folder):
         timer = threading.Timer(WAIT, lock.stop_waiting)
         timer.start()
         try:
-            assert lock.wait()  # For the hints that it may have missed.
+            until(lambda: lock.wait() and folder.exists())  # For the hints that it may have missed.
+            until(lambda: not lock._bell.wait(0))
             app.run("lq.task(lambda: None, name='work').enqueue()")
             assert lock.wait()
         finally:

@@ -1,5 +1,6 @@
 """What a desktop needs of a worker. Each was once true everywhere but on Windows."""
 
+import ctypes
 import signal
 import subprocess
 import time
@@ -28,10 +29,28 @@ def test_a_lock_is_shared_and_looking_at_it_changes_nothing(tmp_path):
     assert path.exists()
 
 
-def test_an_enqueue_in_another_process_rings_a_workers_doorbell(app):
+@pytest.mark.parametrize(
+    "lacking",
+    [
+        None,
+        pytest.param("inotify_init1", marks=pytest.mark.linux("It is about inotify.")),
+        pytest.param("inotify_add_watch", marks=pytest.mark.linux("It is about inotify.")),
+    ],
+)
+def test_an_enqueue_in_another_process_rings_a_workers_doorbell(app, monkeypatch, lacking):
+    def listening():
+        bell = doorbell.make(folder.file(7, doorbell.KIND), folder.make())
+        bell.wait(0)
+        return bell
+
+    if lacking:
+        monkeypatch.setattr(doorbell.watched_file, "_libc", libc := ctypes.CDLL(None))
+        setattr(libc, lacking, lambda *_: -1)
     app.write("lq = LiteQueue(DATABASE); work = lq.task(lambda: None, name='work')")
     folder = db_of(app.lq)._folder
-    bell = doorbell.Doorbell(folder.file(7, doorbell.KIND), folder.make())
+    if (bell := listening()).deleted:
+        bell.close()
+        bell = listening()
     assert not bell.wait(0)
     app.run("work.enqueue()")
     assert bell.wait(0)

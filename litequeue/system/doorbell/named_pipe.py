@@ -15,11 +15,21 @@ assert sys.platform != "win32"
 
 def _open(path: str | Path) -> int:
     # For both reading and writing, so that neither end ever finds the other missing.
-    descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW)
-    if not stat.S_ISFIFO(os.fstat(descriptor).st_mode):
-        os.close(descriptor)
-        raise OSError(errno.EINVAL, "Not a named pipe")
-    return descriptor
+    return os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW)
+
+
+def _is_pipe(descriptor: int) -> bool:
+    return stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+
+
+def drain(descriptor: int, seconds: float) -> bool:
+    """Waits for something to read, and throws that away. Returns whether there was any."""
+    poll = select.poll()  # Looked up at each call, as gevent replaces it with one that yields.
+    poll.register(descriptor, select.POLLIN)
+    if woken := bool(poll.poll(seconds * 1000)):
+        with suppress(BlockingIOError):
+            os.read(descriptor, 65536)
+    return woken
 
 
 class NamedPipe:
@@ -29,6 +39,9 @@ class NamedPipe:
         with suppress(FileExistsError):
             os.mkfifo(path, 0o600)
         self._path, self._descriptor = path, _open(path)
+        if not _is_pipe(self._descriptor):
+            self.close()
+            raise OSError(errno.EINVAL, "Not a named pipe")
         self._identity = files.identity(self._descriptor)
         files.copy_permissions(self._descriptor, like)
 
@@ -38,12 +51,7 @@ class NamedPipe:
 
     def wait(self, seconds: float) -> bool:
         """Returns whether it was woken."""
-        poll = select.poll()  # Looked up at each call, as gevent replaces it with one that yields.
-        poll.register(self._descriptor, select.POLLIN)
-        if woken := bool(poll.poll(seconds * 1000)):
-            with suppress(BlockingIOError):
-                os.read(self._descriptor, 65536)
-        return woken
+        return drain(self._descriptor, seconds)
 
     def wake(self) -> None:
         with suppress(BlockingIOError):  # It is full of earlier calls.
@@ -54,10 +62,11 @@ class NamedPipe:
 
 
 def wake(path: str) -> None:
-    """Wakes whoever waits on the pipe at `path`, if it can."""
+    """Wakes whoever waits at `path`, if it can. For a watched file, the close does that."""
     with suppress(OSError):
         descriptor = _open(path)
         try:
-            os.write(descriptor, b".")
+            if _is_pipe(descriptor):
+                os.write(descriptor, b".")
         finally:
             os.close(descriptor)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable
 from litequeue.store.engine.sqlite.worker_folder import RENEWAL, WorkerFolder
-from litequeue.system.doorbell import KIND, Doorbell
+from litequeue.system import doorbell
 from litequeue.system.file_lock import FileLock
 
 _TRIES = 20
@@ -58,7 +58,7 @@ class FileWorkerLock(_RenewedLock):
 
     def __init__(self, folder: WorkerFolder, worker: int) -> None:
         super().__init__(folder, worker)
-        self._bell: Doorbell | None = None
+        self._bell: doorbell.Doorbell | None = None
         self._renew_bell()
         self._renew_at = clock.awake() + RENEWAL
         folder.own[worker] = self.renew
@@ -80,7 +80,8 @@ class FileWorkerLock(_RenewedLock):
         """Returns whether it made one. Where there can be none, polling does it all."""
         with self._mutex, suppress(OSError):
             if (old := self._bell) is None or old.deleted:
-                self._bell = Doorbell(self._folder.file(self.worker, KIND), self._folder.make())
+                path = self._folder.file(self.worker, doorbell.KIND)
+                self._bell = doorbell.make(path, self._folder.make())
                 if old:
                     old.close()
                 return True
