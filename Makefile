@@ -7,7 +7,7 @@ NEWEST_PYTHON ?= $(BIN)/python
 unexport PYTHONDONTWRITEBYTECODE
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-desktop test-firefox test-windows lint repeat coverage torture sabotage soak bench oldest newest lock runtime dev
+.PHONY: demo test test-desktop test-firefox test-windows lint repeat coverage torture sabotage power-cuts soak bench oldest newest lock runtime dev
 
 demo: runtime
 	$(BIN)/python examples/checksums.py $(FOLDER)
@@ -61,6 +61,10 @@ torture: dev
 # Breaks each part of the product in turn, to see the torture run's checker catch it.
 sabotage: dev
 	$(BIN)/python -m pytest -q -n 2 tests/torture/each_sabotage.py $(ARGS)
+
+# Simulated power cuts: 500 in each workload, and in a control that must lose jobs. It needs Linux.
+power-cuts: dev
+	$(BIN)/python -m tests.power_cuts.cuts --cuts 500 $(ARGS)
 
 soak: dev
 	$(BIN)/python -m tests.torture.soak --minutes 10

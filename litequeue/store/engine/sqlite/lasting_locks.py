@@ -17,6 +17,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from litequeue.store.engine.sqlite import errors
@@ -33,13 +34,16 @@ if sys.platform == "linux":
     import fcntl
 
     _SHARED, _ALONE, _FREE = fcntl.F_RDLCK, fcntl.F_WRLCK, fcntl.F_UNLCK
-    _pack = struct.Struct("hhqqi4x").pack  # struct flock
+
+    @cache
+    def _flock(how: int, byte: int) -> bytes:
+        return struct.pack("hhqqi4x", how, os.SEEK_SET, byte, 1, 0)
 
     def _lock(descriptor: int | None, how: int, byte: int) -> bool:
         """False if another process is in the way. Where there are no such locks, none is."""
         try:
             if descriptor is not None:
-                fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _pack(how, os.SEEK_SET, byte, 1, 0))
+                fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _flock(how, byte))
         except OSError as error:
             return not isinstance(error, BlockingIOError)
         return True
