@@ -100,12 +100,12 @@ def sync_name(path: Path) -> None:
 
     Even of one that we did not make, as whoever did may not have synced it.
     """
-    for folder in path.parents:
-        # Windows cannot open a folder, nor we one that we may not list. Some disks refuse the sync.
-        with suppress(OSError):
-            sync(folder)
-        if os.path.ismount(folder):
-            break
+    if sys.platform != "win32":  # It cannot sync a folder.
+        for folder in path.parents:
+            with suppress(OSError):  # We may not list it, or its disk has no such sync.
+                sync(folder)
+            if os.path.ismount(folder):
+                break
 
 
 def as_uri(path: Path) -> str:
