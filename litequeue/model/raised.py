@@ -71,7 +71,7 @@ def _capture(error: BaseException | None, seen: set[int]) -> Raised | None:
         for frame, line in traceback.walk_tb(text.own_frames(error))
     ]
     # Those of an OSError include the file's name.
-    args = OSError.__reduce__(error)[1] if isinstance(error, OSError) else error.args
+    args = OSError.__reduce__(error)[1] if isinstance(error, OSError) else args_of(error)
     return Raised(
         str(kind.__module__),
         kind.__qualname__,
@@ -83,6 +83,11 @@ def _capture(error: BaseException | None, seen: set[int]) -> Raised | None:
         None if error.__suppress_context__ else _capture(error.__context__, seen),
         tuple(filter(None, (_capture(each, seen) for each in group.exceptions))) if group else (),
     )
+
+
+def args_of(error: BaseException) -> tuple[Any, ...]:
+    """Past any property of its class, such as that by which a recorded error guards them."""
+    return tuple(vars(BaseException)["args"].__get__(error))
 
 
 def as_timeout(raised: Raised, message: str) -> Raised:
@@ -124,8 +129,8 @@ def _instance(raised: Raised) -> BaseException:
                 return error
         # Its message comes from attributes, so a subclass of the same name has to say it.
         with suppress(Exception):
-            return _stand_in(kind, *names, raised.message)
-    return _stand_in(Exception, *names, raised.message)
+            return stand_in(kind, *names, raised.message)
+    return stand_in(Exception, *names, raised.message)
 
 
 def _find_class(module: str, qualname: str) -> type[BaseException] | None:
@@ -134,11 +139,16 @@ def _find_class(module: str, qualname: str) -> type[BaseException] | None:
     return found if isinstance(found, type) and issubclass(found, BaseException) else None
 
 
-def _stand_in(base: Any, module: str, qualname: str, message: str) -> BaseException:
+def stand_in(base: Any, module: str, qualname: str, message: str) -> BaseException:
     kind = _subclass(base, module, qualname)
     error = next(each for each in kind.__mro__ if each.__module__ == "builtins").__new__(kind)
     vars(error)["_litequeue_message"] = message
     return error  # type: ignore[no-any-return]
+
+
+def is_stand_in(kind: type) -> bool:
+    """Whether we made this class, to print as the one whose name it has."""
+    return "_litequeue_stand_in" in vars(kind)
 
 
 @lru_cache(256)
@@ -147,7 +157,7 @@ def _subclass(base: Any, module: str, qualname: str) -> Any:
         return vars(self)["_litequeue_message"]
 
     members = {"__module__": module, "__qualname__": qualname, "__str__": say, "__repr__": say}
-    return type(qualname.rpartition(".")[2], (base,), members)
+    return type(qualname.rpartition(".")[2], (base,), members | {"_litequeue_stand_in": True})
 
 
 def _never_started() -> Iterator[None]:

@@ -74,10 +74,10 @@ def default_name(function: Callable[..., Any]) -> str:
     if name == "<lambda>":
         raise InvalidValue(f"{function!r} has no name to store its jobs under. Give it name=.")
     module = function.__module__
-    return f"{_imported_name(module) if module in SCRIPT else module}.{name}"
+    return f"{imported_name(module) if module in SCRIPT else module}.{name}"
 
 
-def _imported_name(main: str) -> str:
+def imported_name(main: str) -> str:
     """The name that the running script has when it is imported instead."""
     module = sys.modules[main]
     if spec := getattr(module, "__spec__", None):
