@@ -37,7 +37,7 @@ def test_a_queue_starts_no_thread_until_asked_leaves_none_and_never_touches_its_
 
         @lq.task
         async def fail():
-            raise ValueError("Logged as an error, but to no one.")
+            raise ValueError("Printed by Python, as no logging is set up.")
 
         lq.subscribe(lambda event: None)
         fail.enqueue()
@@ -50,11 +50,55 @@ def test_a_queue_starts_no_thread_until_asked_leaves_none_and_never_touches_its_
         """,
         cold=True,
         stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        stderr=subprocess.PIPE,
     )
 
-    assert process.communicate(timeout=WAIT)[0] == ""
+    printed, complaints = process.communicate(timeout=WAIT)
+    assert (process.returncode, printed, complaints.count("Traceback")) == (0, "", 1)
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize(
+    ("set_up", "times"),
+    [
+        ("pass", 1),
+        ("logging.root.addHandler(JobLogHandler())", 1),
+        ("logging.getLogger('litequeue').addHandler(JobLogHandler())", 1),
+        ("logging.basicConfig(); logging.root.addHandler(JobLogHandler())", 1),
+        ("logging.getLogger('litequeue').addHandler(logging.NullHandler())", 0),
+        ("sys.stderr = None  # As under pythonw.", 0),
+    ],
+)
+def test_a_death_reaches_standard_error_unless_logging_says_otherwise(app, set_up, times):
+    app.write("""
+        import logging
+
+        lq = LiteQueue(DATABASE, retries=0)
+
+        def fail(where: str):
+            raise ValueError(f"in a {where}")
+
+        def warn():
+            logging.getLogger("litequeue").warning("A warning of ours from a child.")
+    """)
+    process = app.spawn(
+        f"""
+        {set_up}
+        lq.task(fail, name="thread").enqueue("thread")
+        lq.task(fail, name="child", process=True).enqueue("child")
+        lq.task(warn, name="succeeds", process=True).enqueue()
+        lq.start(processes=1)
+        assert lq.wait_idle() and lq.stats().dead == 2 and lq.health().ok
+        lq.close()
+        """,
+        stderr=subprocess.PIPE,
+    )
+
+    text = process.communicate(timeout=WAIT)[1]
     assert process.returncode == 0
+    endings = ["\nValueError: in a thread", "\nValueError: in a child", "ours from a child."]
+    assert [text.count(each) for each in endings] == [times] * 3
+    assert (text.count("in fail\n"), "succeeds" in text) == (2 * times, False)
 
 
 @pytest.mark.only("sqlite")

@@ -14,9 +14,9 @@ class _Printable(logging.Formatter):
 
 
 def are_set_up() -> bool:
-    """Whether the application has added a handler, beside those of ours that print nothing."""
+    """Whether the application has added a handler, beside those that print nothing."""
     return bool(_of_root()) or any(
-        not isinstance(handler, logging.NullHandler) for handler in logger.handlers
+        not isinstance(handler, logging.NullHandler | JobLogHandler) for handler in logger.handlers
     )
 
 

@@ -1,6 +1,7 @@
 """Connects Python's logging to the job that a record was made in."""
 
 import logging
+from collections.abc import Iterator
 from contextvars import ContextVar
 
 from litequeue.worker.running.channel import current_channel
@@ -37,15 +38,20 @@ class JobLogHandler(logging.Handler):
                 self.handleError(record)
 
 
+def handlers_of(logger: logging.Logger | None) -> Iterator[logging.Handler]:
+    """The handlers on the way of a logger's records."""
+    while logger:
+        yield from logger.handlers
+        logger = logger.parent if logger.propagate else None
+
+
 def keep_now(record: logging.LogRecord) -> None:
     """Gives a record to the `JobLogHandler`s on its way, which then ignore it in this context."""
-    logger: logging.Logger | None = logging.getLogger(record.name)
-    if logger and logger.isEnabledFor(record.levelno) and logger.filter(record):
-        while logger:
-            for handler in logger.handlers:
-                if isinstance(handler, JobLogHandler) and record.levelno >= handler.level:
-                    handler.handle(record)
-            logger = logger.parent if logger.propagate else None
+    logger = logging.getLogger(record.name)
+    if logger.isEnabledFor(record.levelno) and logger.filter(record):
+        for handler in handlers_of(logger):
+            if isinstance(handler, JobLogHandler) and record.levelno >= handler.level:
+                handler.handle(record)
     _kept_already.set(True)
 
 

@@ -20,6 +20,7 @@ from litequeue.model.raised import Raised, rebuild
 from litequeue.system.forks import on_fork
 from litequeue.worker.chores.chore import NEVER, NOW
 from litequeue.worker.chores.helper_thread import start_thread
+from litequeue.worker.reporting.job_log_handler import JobLogHandler, handlers_of
 
 #: The most lines that wait for the handlers. Further ones are dropped, and counted.
 MOST_LINES = 10_000
@@ -27,8 +28,6 @@ MOST_LINES = 10_000
 FLUSH_TIMEOUT = 1.0
 
 logger = logging.getLogger("litequeue")
-# Or Python's handler of last resort would print our warnings in the host's terminal.
-logger.addHandler(logging.NullHandler())
 
 _in_this_thread = ContextVar("litequeue_log_in_this_thread", default=False)
 #: A line of the log, as the call that gives it to the handlers.
@@ -190,7 +189,23 @@ def _emit(
         logger.name, level, file, number, message, args, exc_info, function, extra, stack
     )
     record.created, record.msecs = created, float(int(created % 1 * 1000))
-    logger.handle(record)
+    handle(logger, record)
+
+
+def handle(source: logging.Logger, record: logging.LogRecord) -> None:
+    """Gives a record to its handlers. If it is ours and none prints, it goes to standard error.
+
+    Python does that by itself only if there is no handler at all. A `JobLogHandler` would count as
+    one, though it ignores what the worker logs.
+    """
+    handlers = list(handlers_of(source)) if source is logger else []
+    if not handlers or not all(isinstance(each, JobLogHandler) for each in handlers):
+        source.handle(record)
+    elif not source.disabled and (kept := source.filter(record)):
+        record = kept if isinstance(kept, logging.LogRecord) else record
+        source.callHandlers(record)
+        if logging.lastResort and record.levelno >= logging.lastResort.level:
+            logging.lastResort.handle(record)
 
 
 log = QueuedLog()
