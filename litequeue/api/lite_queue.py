@@ -41,14 +41,22 @@ class Decorator(Protocol):
     def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
 
 
+def _check_stall_timeout(given: Duration | None) -> int | None:
+    if given is None:
+        return None
+    if (timeout := checks.duration("stall_timeout", given, zero=False)) < clock.SECOND // 2:
+        raise InvalidValue(f"stall_timeout must be at least 0.5 s, not {given}.")
+    return timeout
+
+
 class LiteQueue(Lifecycle):
     """A durable job queue in one database. Every call is thread-safe.
 
     `database` is a path or an SQLAlchemy URL; without it, call `open` later. With `namespace`, the
     object enqueues to, serves and sees that namespace alone. `durability="normal"` skips the sync
-    per commit, which is still safe from a crash of the process. Finished jobs are kept for
-    `retention`. The jobs of a worker that is frozen for `stall_timeout` go to another. `retries`,
-    `backoff` and `timeout` are the defaults of its tasks.
+    per commit, which is still safe from a crash of the process. Its worker keeps its jobs for as
+    long as it lives, unless `stall_timeout` lets others take them once it has been frozen that
+    long. `retention`, `retries`, `backoff` and `timeout` are the defaults of its tasks.
     """
 
     def __init__(
@@ -58,7 +66,7 @@ class LiteQueue(Lifecycle):
         namespace: str | None = None,
         durability: Literal["full", "normal"] = "full",
         retention: Duration = timedelta(days=7),
-        stall_timeout: Duration = 60,
+        stall_timeout: Duration | None = None,
         max_payload: int = 1 << 20,
         retries: int = 25,
         backoff: BackoffRule = _BACKOFF,
@@ -67,11 +75,9 @@ class LiteQueue(Lifecycle):
         registry = Registry(
             None if namespace is None else checks.name("namespace", namespace),
             checks.duration("retention", retention),
-            checks.duration("stall_timeout", stall_timeout, zero=False),
+            _check_stall_timeout(stall_timeout),
             checks.integer("max_payload", max_payload, 2, 1 << 29),
         )
-        if registry.stall_timeout < clock.SECOND // 2:
-            raise InvalidValue(f"stall_timeout must be at least 0.5 s, not {stall_timeout}.")
         durable = checks.choice("durability", durability, ["full", "normal"]) == "full"
         super().__init__(self._make_shared(registry), durable)
         defaults = TaskOptions(retries=retries, backoff=backoff, timeout=timeout)

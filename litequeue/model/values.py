@@ -196,7 +196,7 @@ class WorkerInfo:
     stuck: int = 0
     """How many of its jobs ignore their timeout or their cancel."""
     frozen: bool = False
-    """Whether it has given no sign of life for its `stall_timeout`, although it had work."""
+    """Whether it has given no sign of life for 60 s or its `stall_timeout`, though it had work."""
 
 
 @dataclass(frozen=True, slots=True)

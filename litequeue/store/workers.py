@@ -81,6 +81,8 @@ class Profile:
     limits: dict[str, Limits] = field(default_factory=dict)
     #: When it last beat. Workers of the first release do not say.
     beat_at: int | None = None
+    #: How long it may go without a beat before it is reported as frozen.
+    frozen_after: int | None = None
     report: Report = Report()
     #: The jobs that another worker has taken from it since then, because it was frozen.
     taken_away: tuple[int, ...] = ()

@@ -12,7 +12,7 @@ from litequeue.store import workers
 from litequeue.store.engine.database import Database
 from litequeue.store.workers import Profile
 from litequeue.worker.chores.chore import Chore
-from litequeue.worker.chores.heartbeat import Heartbeat
+from litequeue.worker.chores.heartbeat import Heartbeat, frozen_after
 from litequeue.worker.chores.idle import IdleCheck
 from litequeue.worker.chores.liveness import Liveness
 from litequeue.worker.chores.lock_keeper import LockKeeper
@@ -43,8 +43,8 @@ class Setup:
     queues: tuple[str, ...] | None
     #: Seconds that one write waits for the database. None is as long as any call does.
     patience: float | None
-    #: None if the worker cannot beat while it runs a job, so that only its lock shows it alive.
-    stall_timeout: int | None
+    #: False if the worker cannot beat while it runs a job, so that it never counts as frozen.
+    beats: bool
     fair: bool = False
 
 
@@ -72,6 +72,7 @@ class WorkerParts:
             registry.namespace,
             setup.queues,
             fair=setup.fair,
+            frozen_after=frozen_after(registry.stall_timeout) if setup.beats else None,
             processes=processes.slots if processes else 0,
             coroutines=coroutines.slots if coroutines else 0,
         )
@@ -83,7 +84,7 @@ class WorkerParts:
             self.in_flight,
             self._outbox,
             setup.failures,
-            setup.stall_timeout,
+            registry.stall_timeout if setup.beats else None,
             setup.patience,
         )
         self.dispatcher = Dispatcher(

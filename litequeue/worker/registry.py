@@ -55,7 +55,7 @@ class Registry:
 
     namespace: str | None
     retention: int
-    stall_timeout: int
+    stall_timeout: int | None
     max_payload: int
     #: The open database's path or whole URL, and whether it syncs, for a child to open it by.
     database: tuple[object, bool] = None, True

@@ -24,7 +24,7 @@ def run_due(db: Database, registry: Registry, raise_errors: bool) -> int:
         RaisedFailures(),
         queues=None,
         patience=None,
-        stall_timeout=None,
+        beats=False,
     )
     with (
         log.in_this_thread(),

@@ -69,8 +69,8 @@ class Worker:
             self._failures,
             queues,
             WRITE_TIMEOUT,
-            registry.stall_timeout,
-            slots.fair,
+            beats=True,
+            fair=slots.fair,
         )
         self._parts = parts = WorkerParts(db, registry, setup)
         self._log_thread = LogThread()

@@ -133,7 +133,10 @@ def test_a_running_job_shows_its_log_and_that_it_keeps_others_waiting(lq, client
 @sqlite_only
 def test_a_frozen_worker_is_marked_and_so_are_the_jobs_of_a_dead_one(app, lq, client):
     app.write("""
-        lq = LiteQueue(DATABASE, stall_timeout=0.5)
+        from litequeue.worker.chores import heartbeat
+
+        heartbeat.FROZEN_AFTER = 500_000
+        lq = LiteQueue(DATABASE)
         work = lq.task(lambda: wait_for("go"), name="work")
     """)
     owner = app.spawn("work.enqueue(); lq.run()")
@@ -143,6 +146,7 @@ def test_a_frozen_worker_is_marked_and_so_are_the_jobs_of_a_dead_one(app, lq, cl
     assert '<span class="pill dotted dead">frozen' in client.get("/workers").text
     assert "1 of 1 worker in trouble" in text(client.get("/"))
     assert "Its worker is frozen." in text(client.get(f"/jobs/{job.id}"))
+    assert "Resume or kill it. Its jobs stay with it" in text(client.get("/"))
     owner.kill()
     until(lambda: not lq.health().workers)
     assert "1 job left running by a worker that has died" in text(client.get("/"))

@@ -24,7 +24,7 @@ DROP_ALL = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE datname = current_database() AND pid <> pg_backend_pid()
 """
-DROP_LOCKS = f"{DROP_ALL} AND query LIKE '%LISTEN%'"
+DROP_LOCKS = f"{DROP_ALL} AND query LIKE '%pg_advisory_lock_shared%'"
 BLOCKING = """
 lq = LiteQueue(DATABASE)
 
@@ -338,6 +338,20 @@ def test_a_forked_child_does_not_keep_its_dead_parents_lock(app):
         until(lambda: not app.lq.health().workers)
     finally:
         app.raise_flag("go")
+
+
+def test_the_lock_has_a_silent_session_and_outlasts_the_one_that_listens(lq, postgres, database):
+    # Or TCP would not probe it, and a lost host would keep its jobs for a quarter of an hour.
+    holders = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND classid > 1e9::int::oid"
+    listeners = "SELECT pid FROM pg_stat_activity WHERE query LIKE '%LISTEN' || ' litequeue%'"
+    lq.start()
+    [holder], [listener] = postgres.execute(holders, database), postgres.execute(listeners)
+    assert holder != listener
+
+    postgres.execute(f"SELECT pg_terminate_backend({listener[0]})")
+
+    until(lambda: postgres.execute(listeners) not in ([], [listener]))
+    assert postgres.execute(holders, database) == [holder]
 
 
 def test_a_forked_child_works_and_exits_without_disturbing_its_parent(app):

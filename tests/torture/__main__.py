@@ -25,7 +25,8 @@ def parse():
     add("--seed", type=int, default=secrets.randbelow(10**6), help="for the faults and the jobs")
     add("--database", default="sqlite", help="sqlite, postgresql, or an empty one's path or URL")
     add("--folder", help="an empty folder in which to keep the ledgers")
-    add("--stall", type=float, default=2, help="the workers' stall_timeout")
+    add("--stall", type=float, default=2, help="seconds after which a worker counts as frozen")
+    add("--take-over", action="store_true", help="make that the workers' stall_timeout")
     add("--patience", type=float, default=60, help="seconds without progress before giving up")
     add("--linger", type=float, default=40, help="seconds that a job waits to be interrupted")
     add("--parents", type=int, default=2, help="how many of the workers run child processes")
@@ -75,7 +76,8 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no child is left behind.
     with outside.workplace(options.database, options.folder) as (folder, database):
         settings = Settings(**vars(options) | {"folder": folder, "database": database})
-        print(f"Seed {settings.seed}, stall limit {settings.stall:g} s", flush=True)
+        limit = "stall_timeout" if settings.take_over else "no stall_timeout, frozen after"
+        print(f"Seed {settings.seed}, {limit} {settings.stall:g} s", flush=True)
         preload(database)
         began = time.monotonic()
         try:

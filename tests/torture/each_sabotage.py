@@ -13,12 +13,15 @@ pytestmark = [pytest.mark.only("sqlite"), pytest.mark.timeout(300)]
 CALM = "--kills 0 --jobs 800 --stall 1 --linger 3"
 # After these, some jobs never finish.
 ENDLESS = ("recovery", "descendants", "stray-cancel")
+# These show only when a job is taken from a worker that lives on.
+TAKING_OVER = ("token",)
 
 
 @pytest.mark.parametrize("part", SABOTAGES)
 def test_the_checker_catches_a_broken_part(torture, part):
     parents, patience = int(part.startswith("child")), 2 if part in ENDLESS else 60
-    code, broken = torture(f"{CALM} --parents {parents} --patience {patience} --sabotage {part}")
+    options = f"--parents {parents} --patience {patience} {'--take-over' * (part in TAKING_OVER)}"
+    code, broken = torture(f"{CALM} {options} --sabotage {part}")
     assert code == 1
     assert SABOTAGES[part].breaks in broken
 
@@ -49,7 +52,8 @@ def test_the_checker_catches_what_no_quick_sabotage_brings_about(torture, databa
         prune_a_child_before_its_gather: pruning.a_job_that_is_still_needed_is_not_pruned,
         answer_differently: workflows.a_finished_wait_gives_the_same_answer_again,
     }.items():
-        seen = Evidence(SimpleNamespace(folder=tmp_path, database=str(database), stall=3))
+        place = {"folder": tmp_path, "database": str(database)}
+        seen = Evidence(SimpleNamespace(**place, stall=3, take_over=False))
         assert not list(check(seen))
         doctor(seen)
         assert list(check(seen)), doctor.__name__

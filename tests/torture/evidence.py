@@ -167,8 +167,11 @@ class Evidence:
     def ousted_at(self, run):
         """When a run that was taken from its worker had been frozen for the stall limit, if ever.
 
-        One that ignores its timeout is recorded as timed out, and can be taken after that.
+        One that ignores its timeout is recorded as timed out, and can be taken after that. Without
+        a `stall_timeout`, no freeze excuses anything.
         """
+        if not self.settings.take_over:
+            return NEVER
         stall = self.settings.stall
         if run.replaced or self.outcome(run.job, run.attempt) in ("crashed", "timed_out"):
             for since, until in self.freezes.get(run.process, ()):

@@ -36,12 +36,12 @@ def required(seen):
         "kills": len(noted[Kind.KILLED]),
         "freezes under the stall limit": sum(seconds < stall for seconds in freezes),
         "freezes past the stall limit": sum(seconds >= stall for seconds in freezes),
+        **_of_long_freezes(seen),
         "outside write locks": len(noted[Kind.LOCKED]),
         "clock jumps forward": sum(jump > 0 for jump in jumps),
         "clock jumps back": sum(jump < 0 for jump in jumps),
         "attempts recorded as crashed": outcomes["crashed"],
         "attempts recorded as failed": outcomes["failed"],
-        "late outcomes refused": len(noted[Kind.REFUSED]),
         "jobs with a key": ended["keyed", SUCCEEDED],
         "jobs under concurrency": ended["capped", SUCCEEDED],
         "jobs under a limit_key": ended["tenant", SUCCEEDED],
@@ -65,6 +65,20 @@ def required(seen):
         "messages received": len({entry[:2] for entry in noted[Kind.RECEIVED] if entry[1]}),
         "jobs in sequences": sum(bool(row.sequence) for row in seen.rows.values()),
     } | (in_children if seen.settings.parents else {})
+
+
+def _of_long_freezes(seen):
+    if seen.settings.take_over:
+        return {"late outcomes refused": len(seen.noted[Kind.REFUSED])}
+    # A `stall_timeout` of that length would have lost them their jobs.
+    long = seen.settings.stall * 4 / 3
+    kept = sum(
+        until - since > long and run.start < since and until < seen.stopped_at(run)
+        for runs in seen.runs.values()
+        for run in runs
+        for since, until in seen.freezes.get(run.process, ())
+    )
+    return {"jobs kept through such a freeze": kept}
 
 
 def incidental(seen):

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from litequeue import JobNotFound
+from litequeue.worker.chores import heartbeat
 from litequeue.worker.running.processes import runner
 from tests.torture import archive, outside, sabotage
 from tests.torture.ledger import Kind, Ledger
@@ -46,7 +47,11 @@ class Role:
         logging.getLogger("litequeue").addHandler(_Witness(self))
         for name in self.settings.sabotage:
             sabotage.apply(name, self.ledger)
-        options = {"stall_timeout": self.settings.stall, "retention": plan.RETENTION}
+        options = {"retention": plan.RETENTION}
+        if self.settings.take_over:
+            options["stall_timeout"] = self.settings.stall
+        else:  # So that freezes outlast it, without taking a minute each.
+            heartbeat.FROZEN_AFTER = round(self.settings.stall * 1e6)
         return Application(self.settings.database, self.ledger, self.board, **options)
 
     def _producer(self, app, harmful=False):

@@ -181,6 +181,12 @@ SABOTAGES = {
         "worker.dispatch.picker:secrets", _token, "only the current owner records an outcome"
     ),
     "recovery": Sabotage("store.workers:recover", _gives([]), "every job finishes"),
+    "theft": Sabotage(
+        "store.workers:beat",
+        # A worker that was given no `stall_timeout` registers one all the same.
+        _with(lambda tx, id, profile, _, report: (tx, id, profile, profile.frozen_after, report)),
+        "a living worker keeps its jobs",
+    ),
     "commit": Sabotage("store.inserts:submit_one", _commit, "no accepted job is lost"),
     "liveness": Sabotage(
         "worker.chores.liveness:Liveness.run",

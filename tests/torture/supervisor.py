@@ -33,6 +33,7 @@ class Settings:
     kills: int
     jobs: int
     stall: float
+    take_over: bool
     patience: float
     linger: float
     parents: int
@@ -148,8 +149,9 @@ class Supervisor:
         self._ledger.note(Kind.JUMPED, value=lead // 1000)
 
     def _hostage(self):
-        """Stages what chance may not: a job is taken from a frozen owner, who then reports."""
+        """Stages what chance may not: a job's owner is frozen for long, and then reports."""
         board, settings = self._board, self._settings
+        will_be_taken = settings.take_over or "theft" in settings.sabotage
         offer = self._start(Role.offer_hostage)
         yield from self._until(lambda: board.captor, _LONG)
         first, deadline = board.captor, time.monotonic() + settings.patience
@@ -158,7 +160,7 @@ class Supervisor:
             self._freeze(first)
             yield from self._until(lambda: board.captor != first, 2 * settings.stall + 1)
             self._thaw(first)
-            if board.captor != first or time.monotonic() > deadline:
+            if board.captor != first or not will_be_taken or time.monotonic() > deadline:
                 break
             yield 0.3
         if board.captor != first:

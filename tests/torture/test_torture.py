@@ -13,8 +13,9 @@ TOGETHER = (
 
 
 @pytest.mark.timeout(600)
-def test_every_property_holds_under_every_kind_of_fault(torture):
-    assert torture("--kills 20 --jobs 1500 --stall 2.5") == (0, set())
+@pytest.mark.parametrize("options", ["--kills 20 --jobs 1500", "--kills 10 --jobs 800 --take-over"])
+def test_every_property_holds_under_every_kind_of_fault(torture, options):
+    assert torture(f"{options} --stall 2.5") == (0, set())
 
 
 @pytest.mark.only("sqlite")
@@ -22,7 +23,8 @@ def test_every_property_holds_under_every_kind_of_fault(torture):
 @pytest.mark.parametrize(
     ("parts", "options"),
     [
-        ("token", "--parents 0"),
+        ("theft", "--parents 0"),
+        ("token", "--parents 0 --take-over"),
         ("recovery", "--parents 0 --patience 1"),
         pytest.param(TOGETHER, "--parents 1 --linger 3", id="many"),
     ],

@@ -1,5 +1,6 @@
 """A job stays with its living owner, and only that owner records its outcome."""
 
+import os
 import shutil
 import threading
 import time
@@ -8,9 +9,10 @@ import pytest
 
 from litequeue import DatabaseUnavailable, Snooze, current_job
 from litequeue.store import workers
+from tests.cli.terminal import ok
 from tests.cold import resume
 from tests.support import WAIT, until
-from tests.worker.helpers import freeze, let_beat, outcomes, reaches
+from tests.worker.helpers import db_of, freeze, kill, let_beat, outcomes, reaches
 
 OWNER = """
     import logging
@@ -199,3 +201,57 @@ def test_threads_that_ignore_their_timeout_are_replaced_by_at_most_as_many_spare
     assert lq.wait_idle(WAIT)
     assert [(job.info().state, job.info().result) for job in jobs] == [("dead", None)] * 4
     until(lambda: len(job_threads() - before) <= 2)
+
+
+KEEPER = """
+    import ctypes
+    from litequeue.worker.chores import heartbeat
+
+    heartbeat.FROZEN_AFTER = 500_000
+    lq = LiteQueue(DATABASE)
+
+    @lq.task(name="work", concurrency=1)
+    def work():
+        note("started")
+        wait_for("go")
+        if (HERE / "pipe").exists():
+            # Unlike CDLL, PyDLL keeps the interpreter's lock during the call. So that this process
+            # freezes outside a transaction, the test has the database's lock meanwhile.
+            ctypes.PyDLL(None).system(b"echo blocking >> ledger; cat pipe")
+        return "first"
+"""
+
+
+@pytest.mark.unix("It blocks a C call on a named pipe.")
+@pytest.mark.parametrize("cause", ["a C call", "SIGSTOP"])
+@pytest.mark.parametrize("ending", ["thaws", "is killed"])
+def test_a_frozen_worker_keeps_its_job_for_as_long_as_it_lives(app, make_lq, cause, ending):
+    app.write(KEEPER)
+    owner = app.spawn("from litequeue.cli import main; work.enqueue(); main(['worker', 'app:lq'])")
+    until(lambda: app.ledger("started"))
+    # One worker's stall_timeout gives it no right to another's jobs.
+    other, pipe = make_lq(stall_timeout=0.5), app.folder / "pipe"
+    job = other.job(other.jobs()[0].id)
+    behind = other.task(lambda: "second", name="work", concurrency=1).enqueue()
+    if cause == "SIGSTOP":
+        freeze(other, owner)
+    else:
+        os.mkfifo(pipe)
+        db_of(other).write(lambda tx: app.raise_flag("go") or until(lambda: app.ledger("blocking")))
+    other.start()
+
+    until(lambda: [each.job_ids for each in other.health().workers if each.frozen] == [(job.id,)])
+    # Three times as long as a worker with a stall_timeout of that length would keep its job.
+    other.task(lambda: None, name="tick").using(delay=2).enqueue().result(WAIT)
+    assert (job.info().state, job.info().attempt, behind.info().state) == ("running", 1, "ready")
+    said = " ".join(ok("status", app.database).split())
+    assert "is frozen" in said and "Resume or kill it. Its jobs stay with it" in said
+
+    if ending == "is killed":
+        kill(owner)
+        assert (job.result(WAIT), outcomes(job)) == ("second", ["crashed"])
+    else:
+        app.raise_flag("go")
+        resume(owner) if cause == "SIGSTOP" else pipe.write_text("")
+        assert (job.result(WAIT), outcomes(job)) == ("first", [])
+        until(lambda: not any(each.frozen for each in other.health().workers))

@@ -162,6 +162,8 @@ def _fault(worker: LiveWorker) -> WorkerFault | None:
         cause = f", or one of its jobs ({ids}) holds the interpreter's lock" if ids else ""
         advice = " Give a task that holds the lock process=True." if ids else ""
         message = f"It gives no sign of life. Its process is stopped{cause}. Resume or kill it."
+        if ids and worker.keeps_jobs:
+            message += " Its jobs stay with it while it lives, and restart elsewhere once it ends."
         message += advice
         return WorkerFault(info, "frozen", message, worker.job_ids)
     if report.problem:

@@ -37,6 +37,8 @@ class LiveWorker:
     profile: Profile
     job_ids: tuple[int, ...]
     frozen: bool
+    #: Whether its jobs stay with it however long it is frozen, as it has no `stall_timeout`.
+    keeps_jobs: bool
     #: How many jobs of each task it holds.
     held: Counter[str]
     #: The worst among those.
@@ -95,20 +97,20 @@ def _registered(tx: Transaction) -> dict[int, LiveWorker]:
     found = {}
     for worker, stall_timeout, text in tx.all(_WORKERS):
         profile = Profile.from_json(text)
-        frozen = bool(profile.taken_away) or _is_overdue(tx, profile, held[worker], stall_timeout)
+        frozen = bool(profile.taken_away) or _is_overdue(tx, profile, held[worker])
         job_ids = tuple(sorted(held[worker] or profile.taken_away))
         suspect = max(suspects[worker], default=None)
-        found[worker] = LiveWorker(profile, job_ids, frozen, tasks[worker], suspect)
+        found[worker] = LiveWorker(
+            profile, job_ids, frozen, stall_timeout is None, tasks[worker], suspect
+        )
     return found
 
 
-def _is_overdue(
-    tx: Transaction, profile: Profile, claimed_at: dict[int, int], stall_timeout: int | None
-) -> bool:
-    """Whether a worker has been silent for its `stall_timeout`, although it had work."""
-    if stall_timeout is None or profile.beat_at is None:
+def _is_overdue(tx: Transaction, profile: Profile, claimed_at: dict[int, int]) -> bool:
+    """Whether a worker has been silent for too long, although it had work."""
+    if profile.frozen_after is None or profile.beat_at is None:
         return False
-    long_ago = tx.now - stall_timeout
+    long_ago = tx.now - profile.frozen_after
     if max(profile.beat_at, *claimed_at.values(), 0) > long_ago:
         return False
     if claimed_at:

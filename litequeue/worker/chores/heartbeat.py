@@ -16,6 +16,12 @@ from litequeue.worker.running.runner import Runner
 
 #: `Liveness` starts counting after a third of `stall_timeout`, so a beat may be a fifth of it late.
 BEATS_PER_STALL_TIMEOUT = 8
+#: A worker that has had work for this long without a beat is reported as frozen.
+FROZEN_AFTER = 60 * clock.SECOND
+
+
+def frozen_after(stall_timeout: int | None) -> int:
+    return min(stall_timeout or FROZEN_AFTER, FROZEN_AFTER)
 
 
 class Heartbeat:
@@ -36,7 +42,7 @@ class Heartbeat:
         self._db, self._registry, self._patience = db, registry, patience
         self._in_flight, self._outbox, self._failures = in_flight, outbox, failures
         self._stall_timeout = stall_timeout
-        self._interval = (stall_timeout or NEVER) / clock.SECOND / BEATS_PER_STALL_TIMEOUT
+        self._interval = (profile.frozen_after or NEVER) / clock.SECOND / BEATS_PER_STALL_TIMEOUT
         self.worker = worker
         #: What the register says that this worker serves.
         self.profile = profile

@@ -1,4 +1,7 @@
-"""Watches the other workers that hold jobs, and takes those jobs back from the dead and frozen."""
+"""Watches the other workers that hold jobs, and takes those jobs back from the dead.
+
+A frozen worker may thaw and go on with its jobs, so it loses them only if it has a `stall_timeout`.
+"""
 
 from litequeue.model import clock
 from litequeue.model.errors import UnusableDatabase

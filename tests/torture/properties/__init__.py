@@ -17,6 +17,7 @@ PROPERTIES = [
     attempts.a_batch_is_whole_or_absent,
     attempts.only_the_current_owner_records_an_outcome,
     attempts.a_job_runs_again_only_after_a_failure_a_crash_or_a_wait,
+    attempts.a_living_worker_keeps_its_jobs,
     attempts.no_job_overlaps_itself,
     attempts.a_job_waits_for_those_it_is_after,
     attempts.a_stored_step_is_not_run_again,

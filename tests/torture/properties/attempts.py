@@ -85,6 +85,20 @@ def a_job_runs_again_only_after_a_failure_a_crash_or_a_wait(seen):
                 yield f"{run or f'job {job}, attempt {attempt}'} is recorded as {outcome}"
 
 
+def a_living_worker_keeps_its_jobs(seen):
+    """However long it is frozen, unless it has a `stall_timeout` and is frozen past that."""
+    for runs in seen.runs.values():
+        for run, again in pairwise(runs):
+            # The crash of a resumed workflow is recorded under the number of the run that waited.
+            taken = seen.outcome(run.job, run.attempt) == "crashed" and not run.suspended
+            if taken and again.start < seen.lost_at(run):
+                yield f"{run} was taken from its living worker"
+    if not seen.settings.take_over:
+        for job, process, _, attempt, _ in seen.noted[Kind.REFUSED]:
+            if seen.rows[job].task != "transfer":  # That one had completed.
+                yield f"process {process} lived to report job {job}, attempt {attempt}, in vain"
+
+
 def no_job_overlaps_itself(seen):
     for runs in seen.runs.values():
         if len(runs) > 1:

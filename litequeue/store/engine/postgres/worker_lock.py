@@ -1,4 +1,9 @@
-"""A worker's own session, which holds its advisory lock and listens for news."""
+"""A worker's own two sessions: one holds its advisory lock, and one listens for news.
+
+The server must never send anything on the first. TCP probes only a silent connection, so with a
+notification in flight, a lost host would keep its lock for a quarter of an hour. A timeout for
+unanswered data is no cure, as it would also end a frozen worker's session once that stops reading.
+"""
 
 import os
 import selectors
@@ -46,10 +51,16 @@ class SessionWorkerLock:
     ) -> None:
         self._connect, self._worker, self._sender, self._heard = connect, worker, sender, heard
         self._session: Session | None = None
+        self._listener: Session | None = None
         self._stopped = threading.Event()
         #: When it last won back a lock that it had lost.
         self.returned_at = float("-inf")
-        self._take_lock()
+        try:
+            self._take_lock()
+            self._start_listening()
+        except BaseException:
+            self._end_sessions()
+            raise
         self._alarm, self._bell = socket.socketpair()
 
     @property
@@ -57,35 +68,47 @@ class SessionWorkerLock:
         return self._session is not None
 
     def _take_lock(self) -> None:
-        self._session = _lock(self._connect, self._worker, f"LISTEN {CHANNEL};")
+        self._session = _lock(self._connect, self._worker)
+
+    def _start_listening(self) -> None:
+        self._listener = _open(self._connect, f"LISTEN {CHANNEL}")
 
     def wait(self) -> bool:
         while not self._stopped.is_set():
             try:
-                if self._session is None:
-                    self._take_lock()
-                    self.returned_at = clock.awake()
-                elif not self._listen(self._session):
-                    continue
-            except (psycopg.Error, OSError):
-                if self._session is None:
-                    self._stopped.wait(_RETRY)
+                if self._session and self._listener:
+                    if not self._listen(self._session, self._listener):
+                        continue
                 else:
-                    _close(self._session)
-                    self._session = None
+                    self._reconnect()
+            except (psycopg.Error, OSError):
+                self._stopped.wait(_RETRY)
             else:
                 self._heard()  # Also after an outage, as whatever was said meanwhile is lost.
                 return True
         return False
 
-    def _listen(self, session: Session) -> bool:
+    def _reconnect(self) -> None:
+        if self._session and not _read(self._session):
+            self._session = None
+        if self._session is None:
+            self._take_lock()
+            self.returned_at = clock.awake()
+        if self._listener is None:
+            self._start_listening()
+
+    def _listen(self, session: Session, listener: Session) -> bool:
         """Waits for the server to say something, and returns whether it was another's news."""
-        raw = session.connection.pgconn
+        raw = listener.connection.pgconn
         with selectors.DefaultSelector() as selector:
-            selector.register(raw.socket, selectors.EVENT_READ)
-            selector.register(self._alarm, selectors.EVENT_READ)
+            for source in session.connection.pgconn.socket, raw.socket, self._alarm:
+                selector.register(source, selectors.EVENT_READ)
             selector.select()
-        raw.consume_input()
+        if not _read(session):
+            self._session = None
+        if not _read(listener):
+            self._listener = None
+            return False
         return bool({note.extra.decode() for note in iter(raw.notifies, None)} - {self._sender})
 
     def stop_waiting(self) -> None:
@@ -94,10 +117,15 @@ class SessionWorkerLock:
 
     def close(self) -> None:
         self._stopped.set()
-        if session := self._session:
-            _unlock(session)
+        self._end_sessions()
         self._alarm.close()
         self._bell.close()
+
+    def _end_sessions(self) -> None:
+        if session := self._session:
+            _unlock(session)
+        if listener := self._listener:
+            _close(listener)
 
     @property
     def ended(self) -> bool:
@@ -117,18 +145,31 @@ class SessionHold:
 _sessions: set[Session] = set()
 
 
-def _lock(connect: Callable[[], Session], worker: int, first: str = "") -> Session:
+def _lock(connect: Callable[[], Session], worker: int) -> Session:
+    # Shared with any holds, and with our last session, if the server has yet to miss that.
+    return _open(connect, f"SELECT pg_advisory_lock_shared({_FIRST_KEY + worker})")
+
+
+def _open(connect: Callable[[], Session], statement: str) -> Session:
     with connections.unpooled:
         session = connect()
         _sessions.add(session)
     try:
-        # Shared with any holds, and with our last session, if the server has yet to miss that.
-        lock = f"SELECT pg_advisory_lock_shared({_FIRST_KEY + worker})"
-        session.script(f"{_SETTINGS}; {first} {lock}")
+        session.script(f"{_SETTINGS}; {statement}")
     except BaseException:
         _close(session)
         raise
     return session
+
+
+def _read(session: Session) -> bool:
+    """Takes in what the server has sent, without waiting. Closes the session if it has ended."""
+    try:
+        session.connection.pgconn.consume_input()
+    except psycopg.Error:
+        _close(session)
+        return False
+    return True
 
 
 def _unlock(session: Session) -> None:
