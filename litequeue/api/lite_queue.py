@@ -275,9 +275,7 @@ class LiteQueue(Lifecycle):
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Writes a consistent copy to a new file, while jobs go on."""
-        if not isinstance(path, str | os.PathLike):
-            raise checks.wrong_type("path", "a path", path)
-        self._shared.db.backup(Path(path).expanduser())
+        self._shared.db.backup(Path(checks.path("path", path)).expanduser())
 
     def compact(self) -> int:
         """Gives the space of deleted jobs back to the disk, and returns how many bytes.

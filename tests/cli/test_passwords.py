@@ -76,6 +76,8 @@ def test_no_error_of_the_api_shows_it(lq, url, tmp_path, monkeypatch):
         lambda: task.using(connection=url).enqueue(),
         lambda: task_of(lq, "limited", rate_limit=url),
         lambda: lq.job(url),
+        lambda: lq.backup(url),
+        lambda: lq.backup(tmp_path / url),
         lambda: Cron(url),
         lambda: Cron("@daily", tz=url),
     ]:
