@@ -14,13 +14,11 @@ _SEAL = """
 SELECT (SELECT array_agg(xmin::text ORDER BY oid) FROM pg_class WHERE oid >= 16384),
     (SELECT count(*) FROM pg_trigger), (SELECT count(*) FROM pg_proc WHERE oid >= 16384),
     (SELECT count(*) FROM pg_constraint WHERE oid >= 16384),
-    (SELECT value FROM litequeue_meta WHERE name = 'format'),
-    (SELECT max(number) FROM litequeue_migrations)
+    (SELECT value FROM litequeue_meta WHERE name = 'format')
 """
-_KEPT = (tables.meta.name, tables.migrations.name)
 _EMPTY = ";".join(
     [
-        *(f"DELETE FROM {name}" for name in tables.metadata.tables if name not in _KEPT),
+        *(f"DELETE FROM {name}" for name in tables.metadata.tables if name != tables.meta.name),
         "UPDATE litequeue_meta SET value = 0 WHERE name = 'schedules'",
         "SELECT setval('litequeue_jobs_id_seq', 1, false)",
         "SELECT setval('litequeue_lanes_id_seq', 1, false)",

@@ -59,12 +59,6 @@ class Batch:
         self, task: Task[..., Any], note: str | None, new: list[_Stretch]
     ) -> list[str]:
         """The list of arguments that a job joins: the last stretch's, or a new one's."""
-        if note is not None and task._options.key is not None:
-            # Its note will be tied to its arguments, so no other job may join it.
-            alone: list[str] = []
-            new.append((task, note, alone))
-            self._last = _NO_STRETCH
-            return alone
         # Each call of `using` gives a new object, though often with the same options.
         if not new or (stretch := new[-1])[0]._options != task._options or stretch[1] != note:
             new.append(stretch := (task, note, []))

@@ -1,7 +1,7 @@
 """A handle on one job."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -9,11 +9,19 @@ from litequeue.api import deferred
 from litequeue.model import checks, clock
 from litequeue.model.codec import calls, messages
 from litequeue.model.codec.job_handles import JobHandle
-from litequeue.model.errors import Closed, JobNotFound, ResultTimeout, job_failed
+from litequeue.model.errors import (
+    Closed,
+    InvalidValue,
+    JobNotFound,
+    ResultTimeout,
+    job_failed,
+    result_not_stored,
+)
 from litequeue.model.jobs.backoff import Duration
 from litequeue.model.jobs.transitions import Stage
-from litequeue.model.values import JobInfo, LogLine
+from litequeue.model.values import ErrorInfo, JobInfo, LogLine
 from litequeue.system.threads import in_thread
+from litequeue.worker.running.channel import current_channel
 
 if TYPE_CHECKING:
     from litequeue.api.shared_state import SharedState
@@ -111,7 +119,8 @@ class Job(JobHandle, Generic[R]):
     def result(self, timeout: Duration | None = None) -> R:
         """Waits for the job, from any process, and returns what its handler returned.
 
-        Raises `JobFailed` if it is dead or cancelled, and a `TimeoutError` after `timeout`.
+        Raises `JobFailed` if it is dead or cancelled, a `LiteQueueError` if its result could not be
+        stored, and a `TimeoutError` after `timeout`.
         """
         naps = self._naps(checks.wait_limit("timeout", timeout))
         while (brief := self._read(self._succeeded)) is None:
@@ -147,8 +156,10 @@ class Job(JobHandle, Generic[R]):
         return brief if brief.stage == Stage.SUCCEEDED else None
 
     def _decode(self, brief: "Brief") -> R:
+        if note := deferred.listing.decode(brief.error, ErrorInfo):
+            raise result_not_stored(self.id, note.message)
         handler = self._shared.registry.handlers.get(brief.task)
-        decode = handler.codec.decode_result if handler else calls.plain
+        decode = handler.codec.decode_result if handler else calls.unhinted
         return decode(brief.result or "null")  # type: ignore[no-any-return]
 
     def send(self, name: str, value: object = None, *, connection: object = None) -> None:
@@ -173,8 +184,16 @@ class Job(JobHandle, Generic[R]):
         name, shared = checks.name("A message's name", name), self._shared
         if connection is not None:
             deferred.borrowed.check(connection)
-        text = messages.encode(name, value, shared.registry.max_payload, shared.job_handle)
-        return lambda on: self._write(lambda db: deferred.suspend.send(db, self.id, name, text, on))
+        most, channel = shared.registry.max_payload, current_channel.get()
+        text = messages.encode(f"The message {name!r}", value, most, shared.job_handle)
+
+        def store(on: object, db: "Database") -> None:
+            if channel:
+                channel.workflow().send(db, self.id, name, value, text, on)
+            else:
+                deferred.suspend.send(db, self.id, name, text, on)
+
+        return lambda on: self._write(partial(store, on))
 
     def cancel(self) -> bool:
         """Returns False if the job has already finished.
@@ -184,15 +203,18 @@ class Job(JobHandle, Generic[R]):
         """
         return self._write(lambda db: deferred.cancel.cancel_job(db, self.id))
 
-    def retry(self, *, restart: bool = False) -> None:
+    def retry(self, *, restart: bool = False, forget: Collection[str] = ()) -> None:
         """Gives a dead or cancelled job fresh retries, or makes a scheduled one due now.
 
         Its dead and cancelled children are retried too, unless it handled their failure. `restart`
-        cancels its descendants instead, and drops its steps, waits and progress. Raises
-        `DuplicateJob` if its key has been taken.
+        cancels its descendants instead, and drops its journal and its progress. `forget` drops the
+        records of these steps alone. A job that has cleaned up, or died of a handled error, needs
+        one of the two. Raises `DuplicateJob` if its key has been taken.
         """
-        checks.flag("restart", restart)
-        self._write(lambda db: deferred.retry.retry_job(db, self.id, restart))
+        names = checks.names("forget", forget)
+        if checks.flag("restart", restart) and names:
+            raise InvalidValue("restart forgets every step, so it cannot go with forget. Give one.")
+        self._write(lambda db: deferred.retry.retry_job(db, self.id, restart, names))
 
     def delete(self) -> None:
         """Deletes the job, and cancels its descendants and dependents. A held job is refused."""

@@ -24,17 +24,17 @@ from litequeue.api.job import Job
 from litequeue.api.process.in_child import in_child
 from litequeue.api.shared_state import SharedState
 from litequeue.model import celery, checks
-from litequeue.model.codec.note import tie
 from litequeue.model.errors import InvalidType, InvalidValue
 from litequeue.model.jobs import meta
 from litequeue.model.jobs.backoff import Duration
 from litequeue.model.jobs.options import NewJob, NewJobs, OnDuplicate, Options
 from litequeue.model.jobs.transitions import Claim
 from litequeue.worker.registry import Handler
+from litequeue.worker.running.channel import current_channel
 from litequeue.worker.workflows.calls import Call
 
 if TYPE_CHECKING:
-    from litequeue.worker.workflows.run import Commit
+    from litequeue.worker.workflows.step import Commit
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -188,16 +188,13 @@ class Task(Generic[P, R]):
         return _with_options(self, sending.with_context(registry, self._options))
 
     def _new_jobs(self, arguments: list[str], note: str | None) -> NewJobs:
-        options = self._options if note is None else self._options_with(note, arguments[0])
+        options = self._options if note is None else self._options_with(note)
         if options.unique_for is None or options.key is not None:
             return NewJobs(options, arguments)
         fingerprint = self._handler.codec.fingerprint
         return NewJobs(options, arguments, [fingerprint(each, note) for each in arguments])
 
-    def _options_with(self, note: str | None, arguments: str) -> Options:
-        # Only a job with a key can be replaced. Others share their note, and so a batch's insert.
-        if note is not None and self._options.key is not None:
-            note = tie(note, arguments)
+    def _options_with(self, note: str | None) -> Options:
         return msgspec.structs.replace(self._options, call_note=note)
 
     def _submit(self, arguments: str, note: str | None, connection: object) -> Job[Any]:
@@ -206,7 +203,8 @@ class Task(Generic[P, R]):
         shared, options = self._shared, self._options
         db, registry = shared.db, shared.registry
         # A short way for the commonest enqueue, with the same effect as the general one below.
-        if options.plain and note is None and connection is None and not registry.around_send:
+        hooked = registry.around_send or current_channel.get()
+        if options.plain and note is None and connection is None and not hooked:
             return Job(shared, db.location, deferred.inserts.submit_one(db, options, arguments))
         [job_id] = sending.submit(registry, db, [self._new_jobs([arguments], note)], connection)
         return Job(shared, db.location, job_id, options.unique_for is not None)
@@ -249,7 +247,7 @@ class Task(Generic[P, R]):
     def _job_for_schedule(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:
         """The job that a schedule stores, and enqueues for each slot."""
         arguments, note = self._encode(args, kwargs)
-        return NewJob(self._options_with(note, arguments), arguments)
+        return NewJob(self._options_with(note), arguments)
 
 
 def _with_options(task: Task[P, R], options: Options) -> Task[P, R]:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from litequeue.model.jobs.journal import Key
     from litequeue.model.values import JobInfo
 
 
@@ -46,11 +47,19 @@ class ResultTimeout(LiteQueueError, TimeoutError):
     """The job did not finish in the time given."""
 
 
-class WaitTimeout(LiteQueueError, TimeoutError):
+class WaitError(LiteQueueError):
+    """An error that a wait can give as its answer, and then gives to every later run."""
+
+    #: The job and the key of the wait that raised it, if one did.
+    _wait: "tuple[int, Key] | None" = None
+
+
+class WaitTimeout(WaitError, TimeoutError):
     """A `gather` or a `receive` did not end in the time given."""
 
-    #: The job and the key of the wait that raised it.
-    _wait: tuple[int, str] | None = None
+
+class ResultNotStored(WaitError):
+    """The job has succeeded, but what it returned could not be stored."""
 
 
 class ClaimLost(LiteQueueError):
@@ -68,11 +77,8 @@ class DuplicateJob(LiteQueueError):
         return type(self), (str(self), self.job_id)
 
 
-class JobFailed(LiteQueueError):
+class JobFailed(WaitError):
     """The job is dead or cancelled. `info` tells why."""
-
-    #: The job and the key of the wait that raised it, if one did.
-    _wait: tuple[int, str] | None = None
 
     def __init__(self, message: str, info: "JobInfo") -> None:
         super().__init__(message)
@@ -86,6 +92,10 @@ def job_failed(info: "JobInfo") -> JobFailed:
     reason = f": {info.error.type}: {info.error.message[:500]}" if info.error else "."
     task = f" ({info.task})" if info.task else ""
     return JobFailed(f"Job {info.id}{task} is {info.state}{reason}", info)
+
+
+def result_not_stored(job_id: int, cause: str) -> ResultNotStored:
+    return ResultNotStored(f"Job {job_id} has succeeded, but its result was not stored. {cause}")
 
 
 class Suspended(BaseException):

@@ -14,7 +14,7 @@ _ARGUMENTS = Statement(
 )
 # A role also has the rights of those that it may switch to, and a schema's owner can replace its
 # tables. The server's administrators stand for root. On a hosted server they only have CREATEROLE.
-_OTHER_WRITERS = SqlText("""
+_OTHER_WRITERS_IN_POSTGRES = SqlText("""
     SELECT login.rolname FROM pg_roles AS login
     WHERE login.rolcanlogin AND NOT (login.rolsuper OR login.rolcreaterole)
     AND NOT pg_has_role(login.oid, current_user, 'MEMBER')
@@ -41,4 +41,4 @@ def whole_arguments(tx: Transaction, job_id: int) -> str:
 
 def other_writers(tx: Transaction) -> list[str]:
     """On PostgreSQL, the roles that can log in and change jobs, but for ours and administrators."""
-    return tx.column(_OTHER_WRITERS)
+    return tx.column(_OTHER_WRITERS_IN_POSTGRES)

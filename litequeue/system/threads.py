@@ -1,9 +1,14 @@
 """Lets a coroutine make a blocking call, whatever state the process's threads are in."""
 
 import contextvars
+import sys
 import threading
 from collections.abc import Callable
-from typing import TypeVar, TypeVarTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
+
+if TYPE_CHECKING:
+    import asyncio
 
 Args = TypeVarTuple("Args")
 T = TypeVar("T")
@@ -39,3 +44,31 @@ async def in_thread(fn: Callable[[*Args], T], /, *args: *Args) -> T:
         except RuntimeError:
             call()
     return outcome.result() if outcome.done() else await asyncio.wrap_future(outcome)
+
+
+async def in_thread_to_the_end(fn: Callable[[*Args], T], /, *args: *Args) -> T:
+    """`in_thread`, which passes a cancel on only once the call has been made and has ended."""
+    import asyncio
+
+    call = asyncio.ensure_future(in_thread(fn, *args))
+    try:
+        return await asyncio.shield(call)
+    except asyncio.CancelledError:
+        while not call.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([call])
+        if not call.cancelled():
+            call.exception()  # Or asyncio would log that no one has looked at it.
+        raise
+
+
+def current_task() -> "asyncio.Task[Any] | None":
+    """The asyncio task that the caller runs in, if any. It does not import asyncio."""
+    # Another thread may be half way through that import.
+    running_loop = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+    return sys.modules["asyncio"].current_task() if running_loop and running_loop() else None
+
+
+def is_cancel(error: BaseException) -> bool:
+    """Whether it is asyncio's `CancelledError`. It does not import asyncio."""
+    return isinstance(error, getattr(sys.modules.get("asyncio"), "CancelledError", ()))

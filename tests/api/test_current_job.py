@@ -125,8 +125,6 @@ def test_retry_keeps_steps_and_progress_unless_it_restarts(lq, ran, restart, cal
         ("", int, ValueError, "step's name"),
         ("s", 5, TypeError, "step's fn"),
         ("s", lambda: asyncio.sleep(0), TypeError, "astep"),
-        ("s", lambda: object(), InvalidArguments, "result of 's'"),
-        ("s", lambda: "x" * 2**20, InvalidArguments, "max_payload"),
     ],
 )
 def test_a_bad_step_fails_the_attempt_and_is_not_stored(lq, name, fn, kind, match):
@@ -139,6 +137,16 @@ def test_a_bad_step_fails_the_attempt_and_is_not_stored(lq, name, fn, kind, matc
     with refused(kind, match):
         lq.run_due()
     assert job.info().steps == ("first",)
+
+
+@pytest.mark.parametrize(
+    ("fn", "match"), [(lambda: object(), "result of 's'"), (lambda: "x" * 2**20, "max_payload")]
+)
+def test_a_step_with_a_bad_result_is_done_and_its_job_dead(lq, fn, match):
+    job = lq.task(lambda: current_job().step("s", fn), name="work").enqueue()
+    with refused(InvalidArguments, match):
+        lq.run_due()
+    assert (job.info().state, job.info().steps) == ("dead", ("s",))
 
 
 def test_a_handlers_own_thread_can_use_its_job_until_the_attempt_is_over(lq, ran):

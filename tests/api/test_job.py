@@ -50,7 +50,9 @@ def test_a_deleted_job_is_gone_with_all_its_parts_and_its_id_is_not_reused(lq):
     for call in (job.info, job.result, job.cancel, job.retry, job.delete, lambda: lq.job(job.id)):
         with pytest.raises(JobNotFound, match=str(job.id)):
             call()
-    assert [count_rows(lq, f"litequeue_{t}") for t in ("payloads", "attempts", "steps")] == [0] * 3
+    assert [count_rows(lq, f"litequeue_{t}") for t in ("payloads", "attempts", "journal")] == [
+        0
+    ] * 3
     assert work.enqueue("").id > job.id
 
 

@@ -76,7 +76,11 @@ def test_every_row_arrives_and_the_queue_carries_on(lq, database, other):
     execute(lq, "INSERT INTO litequeue_cascades VALUES (999, 2, 0)")
     execute(lq, """INSERT INTO litequeue_logs VALUES (1, 32, 1, '[[0,1,"INFO","x"]]')""")
     # A real workflow is copied and finished in tests/release/test_format2.py.
-    execute(lq, "INSERT INTO litequeue_answers (job, key, enqueued_at) VALUES (1, 'wait', 5)")
+    execute(
+        lq,
+        "INSERT INTO litequeue_journal (job, kind, name, repeat, status) "
+        "VALUES (1, 'suspend', 'wait', 0, 'open')",
+    )
     execute(lq, "INSERT INTO litequeue_messages VALUES (1, 'approved', 1, 1, 5, 0, 'true')")
     execute(lq, "INSERT INTO litequeue_needs VALUES (1, 2)")
     before = contents(database)

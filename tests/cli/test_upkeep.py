@@ -107,7 +107,7 @@ def test_damage_is_found_and_the_other_checks_still_run(file, damage):
     [
         ("UPDATE litequeue_meta SET value = 99", "Format", "problem: Format 99, and this release"),
         ("DELETE FROM litequeue_meta", "Format", "problem: It lacks a valid format number"),
-        ("DROP TABLE litequeue_steps", "Format", "problem: It lacks litequeue_steps"),
+        ("DROP TABLE litequeue_journal", "Format", "problem: It lacks litequeue_journal"),
         ("PRAGMA journal_mode = DELETE", "Journal mode", "warning: DELETE"),
     ],
 )

@@ -54,11 +54,11 @@ def check_bookkeeping(tables):
             counted[row["lane"], row["counter"]] += row["n"]
     assert counted == Counter((job["lane"], job["stage"]) for job in jobs)
     known = {job["id"] for job in jobs} | {row["job"] for row in tables["litequeue_leftovers"]}
-    for name in ("payloads", "attempts", "steps", "waits", "answers", "messages", "needs"):
+    for name in ("payloads", "attempts", "journal", "waits", "messages", "needs"):
         assert {row["job"] for row in tables[f"litequeue_{name}"]} <= known
 
 
 def empty(connection):
     for name in _names(connection):
-        if name.startswith("litequeue_") and name not in ("litequeue_meta", "litequeue_migrations"):
+        if name.startswith("litequeue_") and name != "litequeue_meta":
             connection.execute(f"DELETE FROM {name}")

@@ -183,8 +183,9 @@ def _changed(before, after):
 
 
 def _without_tokens(dump):
-    """A claim's token is random, so all that counts is whether there is one."""
-    return {
-        name: sorted((row | {"token": bool(row.get("token"))} for row in rows), key=repr)
-        for name, rows in dump.items()
-    }
+    """A claim's token and a job's nonce are random, so all that counts is whether there is one."""
+
+    def plain(row):
+        return row | {column: bool(row.get(column)) for column in ("token", "nonce")}
+
+    return {name: sorted(map(plain, rows), key=repr) for name, rows in dump.items()}

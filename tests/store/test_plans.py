@@ -43,7 +43,7 @@ def test_no_statement_scans_the_jobs_or_their_details(plan):
     plans = {name: plan(statement) for name, statement in statements()}
     assert len(plans) > 60
     scan = r"SCAN (TABLE )?litequeue_"
-    scan += r"(jobs|payloads|attempts|steps|answers|messages|needs|waits|starts|uniques)\b"
+    scan += r"(jobs|payloads|attempts|journal|messages|needs|waits|starts|uniques)\b"
     assert {name: text for name, text in plans.items() if re.search(scan, text)} == {}
     # Whatever has a size in it must not be sorted, which would read every row's values.
     sized = [name for name, each in statements() if "AS BLOB" in each.render("qmark", 2).text]

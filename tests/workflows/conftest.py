@@ -24,3 +24,18 @@ def flow(lq):
 def run(lq):
     """`lq.run_due`, which leaves errors in their jobs."""
     return lambda: lq.run_due(raise_errors=False)
+
+
+@pytest.fixture
+def finish(lq, frozen):  # noqa: F811
+    """Runs a job through its waits and retries, and gives its snapshot."""
+
+    def finish(job):
+        for _ in range(40):
+            lq.run_due(raise_errors=False)
+            if (info := job.info()).finished_at:
+                return info
+            frozen.tick(400)
+        raise AssertionError("It never ends.")
+
+    return finish

@@ -246,7 +246,7 @@ def test_nothing_is_pruned_that_an_unfinished_or_dead_job_needs(lq, run, flow, e
     assert f"Job {gathered.id} was deleted" in job.info().error.message
     job.delete()
     prune_all(lq)
-    tables = ("jobs", "answers", "messages", "needs", "waits")
+    tables = ("jobs", "journal", "messages", "needs", "waits")
     assert [count_rows(lq, f"litequeue_{table}") for table in tables] == [0] * 5
 
 

@@ -109,6 +109,10 @@ class NewJob(Struct, frozen=True, gc=False):
     arguments: str
     fingerprint: str | None = None
 
+    def alone(self) -> "NewJobs":
+        fingerprints = () if self.fingerprint is None else [self.fingerprint]
+        return NewJobs(self.options, [self.arguments], fingerprints)
+
 
 class NewJobs(Struct, frozen=True, gc=False):
     """What one enqueue, or a stretch of a batch, stores: a job for each of `arguments`."""

@@ -1,13 +1,21 @@
-"""Says where a function was defined and declared, so that a child process can find it again."""
+"""Says where a function was defined, so that a child process can find it, and in which edit."""
 
+import hashlib
+import inspect
+import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
+from types import CodeType, FrameType
 from typing import Any
 
 from litequeue.model.errors import InvalidValue
 
 #: What a script's module is called: when it runs, and when a child process imports it.
 SCRIPT = ("__main__", "__mp_main__")
+
+_MOST_DIGESTS = 1000
+_digests: dict[tuple[int, int], tuple[str, object, CodeType]] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,3 +72,39 @@ def script() -> tuple[str | None, str] | None:
         if file is not None and not file.startswith("<"):
             return spec.name if spec and spec.name not in SCRIPT else None, file
     return None
+
+
+def code_digest(handler: object, caller: FrameType) -> str:
+    """Changes when the module of a handler is edited, or that of a function which it has called."""
+    key = id(handler), id(caller.f_code)  # To hash the code itself would take longer.
+    if (known := _digests.get(key)) is None:
+        file = getattr(sys.modules.get(getattr(handler, "__module__", "")), "__file__", None)
+        own_code = getattr(inspect.unwrap(handler), "__code__", None)  # type: ignore[arg-type]
+        # The code as well as the files: a notebook has none, and they may be newer than it is.
+        parts = (
+            *map(_file_digest, (file, caller.f_code.co_filename)),
+            *map(_instructions, (own_code, caller.f_code)),
+        )
+        if len(_digests) >= _MOST_DIGESTS:
+            _digests.clear()
+        digest = hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+        known = _digests[key] = digest, handler, caller.f_code  # So that their ids stay theirs.
+    return known[0]
+
+
+def _file_digest(path: str | None) -> str | None:
+    """A frozen application has no source files, and its one file changes with any of them."""
+    with suppress(OSError):
+        if getattr(sys, "frozen", False):
+            return str(os.stat(sys.executable).st_size)
+        if path:
+            with open(path, "rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
+def _instructions(code: object) -> object:
+    """What is the same in each process that compiles one function."""
+    if isinstance(code, CodeType):
+        return code.co_code, code.co_names, [*map(_instructions, code.co_consts)]
+    return sorted(map(repr, code)) if isinstance(code, frozenset) else code

@@ -9,13 +9,14 @@ A new job enters at the first of BLOCKED, SCHEDULED and READY that applies to it
 that waits goes back to BLOCKED, or for a `suspend` to SCHEDULED.
 """
 
+import dataclasses
 from enum import IntEnum, StrEnum
 
 from msgspec import Struct
 
 from litequeue.model.errors import ClaimLost
+from litequeue.model.jobs.journal import Key, RetryBlock, Suspension, Unsaved
 from litequeue.model.jobs.options import Lane
-from litequeue.model.jobs.suspension import Suspension
 from litequeue.model.raised import Raised
 from litequeue.model.values import ErrorInfo, State
 
@@ -73,6 +74,11 @@ class Ending(StrEnum):
         return self in (Ending.FAILED, Ending.TIMED_OUT)
 
     @property
+    def is_cut_short(self) -> bool:
+        """Whether the handler was kept from coming to an end of its own."""
+        return self in (Ending.TIMED_OUT, Ending.INTERRUPTED, Ending.CRASHED)
+
+    @property
     def kept_in_history(self) -> bool:
         return self.spends_retry or self in (Ending.INTERRUPTED, Ending.CRASHED)
 
@@ -90,6 +96,7 @@ class Claim(Struct, gc=False):
     arguments: str
     enqueued_at: int
     meta: str | None
+    nonce: int
     unusual: bool
     """Whether any of the following is set, as for most jobs none is."""
     payload_size: int | None = None
@@ -103,6 +110,10 @@ class Claim(Struct, gc=False):
     expires_at: int | None = None
     first_due_at: int | None = None
     call_note: str | None = None
+    is_workflow: int = 0
+    wait_kind: str | None = None
+    wait_name: str | None = None
+    """The wait that it was woken from, if this claim continues an attempt."""
     may_be_newer: bool = False
     """Whether it may come from newer code than the worker's. It is no column, so it comes last."""
 
@@ -122,10 +133,14 @@ class Outcome(Struct, frozen=True, gc=False):
     """The handler has not returned, so the job may not start again yet."""
     suspension: Suspension | None = None
     """The wait at which it stopped."""
-    failed_wait: str | None = None
+    failed_wait: Key | None = None
     """The key of the wait whose failure or timeout escaped the handler."""
     raised: Raised | None = None
     """The handler's exception, for the log."""
+    unsaved: tuple[Unsaved, ...] = ()
+    """What the run has yet to add to the journal."""
+    retry_block: RetryBlock | None = None
+    """Why it is dead at once, if that is for a handled error or a clean-up."""
 
 
 class Transition(Struct, frozen=True):
@@ -137,6 +152,7 @@ class Transition(Struct, frozen=True):
     failures: int
     crashes: int
     error: ErrorInfo | None
+    retry_block: RetryBlock | None
 
 
 def cancellation(reason: str = "On request.") -> ErrorInfo:
@@ -150,16 +166,21 @@ def claim_lost(claim: Claim) -> ClaimLost:
     )
 
 
-def decide(outcome: Outcome, cancel_requested: bool, now: int) -> Transition:
-    """Where an outcome takes a running job."""
+def decide(
+    outcome: Outcome, cancel_requested: bool, now: int, cleaned_up: RetryBlock | None = None
+) -> Transition:
+    """Where an outcome takes a running job. `cleaned_up` is what the attempt noted on its way."""
     claim, ending = outcome.claim, outcome.ending
     due_at, error = claim.due_at, outcome.error
     if ending is Ending.SUCCEEDED:
         stage = Stage.SUCCEEDED
     elif cancel_requested:
         stage, error = Stage.CANCELLED, cancellation()
+    elif cleaned_up and ending.is_cut_short:
+        stage, cause = Stage.DEAD, error or ErrorInfo("Interrupted", "It was cut short.")
+        error = dataclasses.replace(cause, message=f"{cause.message} {cleaned_up.explain()}")
     elif (wait := outcome.suspension) is not None:
-        timed = wait.kind == "time"
+        timed = wait.kind == "suspend"
         due_at = wait.deadline or now if timed else now
         stage = Stage.waiting(due_at, now) if timed else Stage.BLOCKED
     elif outcome.delay is not None:
@@ -174,8 +195,9 @@ def decide(outcome: Outcome, cancel_requested: bool, now: int) -> Transition:
         stage,
         due_at,
         # The next claim adds one, and so comes back to the same number.
-        claim.attempt - (ending in (Ending.UNSTARTED, Ending.WAITING)),
+        claim.attempt - (ending is Ending.UNSTARTED and claim.wait_kind is None),
         claim.failures + ending.spends_retry,
         claim.crashes + (ending is Ending.CRASHED),
         error,
+        outcome.retry_block or cleaned_up if stage in (Stage.DEAD, Stage.CANCELLED) else None,
     )

@@ -19,13 +19,11 @@ from litequeue.store.schema import format, tables
 OnProgress = Callable[[int, int], None]
 
 # The register of workers stays behind. The first new worker takes over whatever they held.
-# So does the record of migrations: the destination has the newest format, whatever the source's.
-_TABLES = [t for t in tables.metadata.sorted_tables if t not in (tables.workers, tables.migrations)]
+_TABLES = [t for t in tables.metadata.sorted_tables if t is not tables.workers]
 # Rows in memory at once. Fewer of those that can hold a large argument, result or traceback.
 _PAGE = {
     tables.payloads: 16,
-    tables.steps: 16,
-    tables.answers: 16,
+    tables.journal: 16,
     tables.messages: 16,
     tables.jobs: 128,
     tables.attempts: 128,

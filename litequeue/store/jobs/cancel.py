@@ -60,6 +60,6 @@ def _cancel(tx: Transaction, job_id: int) -> bool:
     if Stage(row.stage).finished:
         return False
     gates.cancel_unfinished(tx, [row], cancellation())
-    if row.waited_in is not None:
+    if row.is_workflow:
         gates.cancel_descendants(tx)  # The first of them at once, so that none starts meanwhile.
     return True

@@ -20,6 +20,8 @@ _CLAIMABLE = (READY, jobs.c.holder.is_(None))
 _OF_ROW = Claim.__struct_fields__[3:-1]
 _RARE = _OF_ROW[_OF_ROW.index("unusual") + 1 :]
 _ANY_RARE = or_(*(each.is_not(None) if each.nullable else each != 0 for each in jobs.c[_RARE]))
+# A job that was woken from a wait continues its attempt.
+_NEXT_ATTEMPT = jobs.c.attempt + case((jobs.c.wait_kind.is_(None), 1), else_=0)
 
 
 def claim_columns(attempt: Any) -> list[Any]:
@@ -29,7 +31,7 @@ def claim_columns(attempt: Any) -> list[Any]:
 
 
 # To fetch a column takes time even if it is empty, so the rare ones are read only where needed.
-_USUAL = claim_columns(jobs.c.attempt + 1)[: -len(_RARE)]
+_USUAL = claim_columns(_NEXT_ATTEMPT)[: -len(_RARE)]
 _RARE_OF = Statement(select(jobs.c.id, *jobs.c[_RARE]).where(among(jobs.c.id)))
 
 
@@ -87,9 +89,11 @@ _GRANT = Statement(
         stage=Stage.RUNNING,
         holder=p.worker,
         token=p.token,
-        attempt=jobs.c.attempt + 1,
+        attempt=_NEXT_ATTEMPT,
         started_at=p.now,
         expires_at=None,
+        wait_kind=None,
+        wait_name=None,
     )
 )
 _PAYLOADS = Statement(select(payloads.c.job, payloads.c.arguments).where(among(payloads.c.job)))

@@ -11,11 +11,11 @@ from sqlalchemy import Table, delete, select, tuple_
 from litequeue.model.jobs.transitions import Stage
 from litequeue.store.engine.counters import Total
 from litequeue.store.engine.sql import Statement, among, given, p, to_json
+from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import cascade, chunks, gates
 from litequeue.store.jobs.chunks import Budget
 from litequeue.store.jobs.job_rows import Row
-from litequeue.store.schema import strays
 from litequeue.store.schema.tables import SIDE_TABLES, jobs, leftovers
 
 
@@ -28,6 +28,7 @@ def _find_and_delete(table: Table) -> tuple[Statement, Statement]:
 
 _SIDE_ROWS = [_find_and_delete(table) for table in SIDE_TABLES]
 _DELETE = Statement(delete(jobs).where(among(jobs.c.id)))
+_LEAVE_OVER = InsertRows(leftovers.name, ["job"], "ON CONFLICT DO NOTHING")
 _LEFTOVERS = Statement(select(leftovers.c.job).order_by(leftovers.c.job).limit(p.limit))
 _SWEPT = Statement(delete(leftovers).where(among(leftovers.c.job)))
 
@@ -38,7 +39,7 @@ def discard(tx: Transaction, rows: Collection[Row]) -> int:
         ids = [row.id for row in rows]
         gates.step_out(tx, rows)
         tx.run(_DELETE, ids=to_json(ids))
-        strays.hand_to_sweep(tx, _delete_side_rows(tx, ids))
+        tx.many(_LEAVE_OVER, [(job,) for job in _delete_side_rows(tx, ids)])
         for row in rows:
             tx.count(row.lane, row.stage, Total.REMOVED)
         cascade.begin(tx, ids, {row.id for row in rows if row.stage == Stage.SUCCEEDED})

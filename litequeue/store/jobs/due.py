@@ -11,7 +11,6 @@ from litequeue.store.jobs import gates, job_rows
 from litequeue.store.jobs.job_rows import SIZED_ROW
 from litequeue.store.schema.tables import (
     SCHEDULED,
-    answers,
     cancelled_families,
     cascades,
     jobs,
@@ -26,7 +25,7 @@ CHUNK = 2000
 
 _UPCOMING = Statement(
     select(
-        select(func.min(answers.c.wake_at)).where(answers.c.wake_at.is_not(None)).scalar_subquery(),
+        select(func.min(jobs.c.wake_at)).where(jobs.c.wake_at.is_not(None)).scalar_subquery(),
         select(func.min(jobs.c.due_at)).where(SCHEDULED).scalar_subquery(),
         select(func.min(jobs.c.expires_at)).where(jobs.c.expires_at.is_not(None)).scalar_subquery(),
         exists().where(waits.c.unchecked == 1)

@@ -24,7 +24,7 @@ _STAGES = Statement(kept(select(jobs.c.id, jobs.c.stage)).where(among(jobs.c.id)
 _LOCK_WAITING = Statement(
     locked(ROW)
     .where(jobs.c.id == p.id, jobs.c.holder.is_(None), jobs.c.stage < Stage.DEAD)
-    .where(jobs.c.waited_in.is_(None))  # A workflow that has begun counts as running.
+    .where(jobs.c.is_workflow == 0)  # A workflow that has begun counts as running.
 )
 _BLANK = {
     column.name: 0 if column.server_default else None
@@ -167,7 +167,7 @@ def _replace(tx: Transaction, row: Row, job: NewJob, leader: int | None) -> int:
         tx.run(statement, job=row.id)
     blocked = bool(after or ahead or moves or waits.blockers(tx, row.id))
     columns = inserts.columns(tx, job.options, blocked)
-    columns["place"] = place
+    columns["place"], columns["nonce"] = place, job_rows.new_nonce()
     columns["arguments"], columns["payload_size"] = inserts.inline(job.arguments)
     tx.run(_REWRITE, id=row.id, **_BLANK | columns)
     inserts.add_payloads(tx, [row.id], [job.arguments])

@@ -10,6 +10,7 @@ from msgspec import Struct
 from sqlalchemy import delete, func, insert, select, update
 
 from litequeue.model.errors import ClaimLost
+from litequeue.model.jobs.journal import RetryBlock
 from litequeue.model.jobs.options import OnDead
 from litequeue.model.jobs.transitions import Claim, Ending, Outcome, Stage, claim_lost, decide
 from litequeue.model.values import ErrorInfo
@@ -19,13 +20,12 @@ from litequeue.store.engine.sql import Statement, given, locked, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import gates
 from litequeue.store.jobs.enqueue import enqueue
+from litequeue.store.jobs.job_rows import OURS
 from litequeue.store.reads.worker_address import worker_address
 from litequeue.store.schema.tables import attempts, jobs
-from litequeue.store.workflows import answers, suspend
+from litequeue.store.workflows import journal, messages, suspend
 
 HISTORY = 50
-
-OURS = (jobs.c.id == p.id, jobs.c.token == p.token)
 
 _id, _token, _started_at, _finished_at, _result = given(5).c
 _SUCCEED = Statement(
@@ -36,6 +36,7 @@ _SUCCEED = Statement(
         holder=None,
         token=None,
         error=None,
+        retry_block=None,
         started_at=_started_at,
         finished_at=_finished_at,
         result=_result,
@@ -51,6 +52,7 @@ _LOCK = Statement(
             jobs.c.holder,
             jobs.c.failures,
             jobs.c.crashes,
+            jobs.c.retry_block,
         )
     ).where(*OURS)
 )
@@ -69,6 +71,9 @@ _APPLY = Statement(
         finished_at=p.finished_at,
         error=func.coalesce(p.error, jobs.c.error),
         result=p.result,
+        wait_kind=p.wait_kind,
+        wait_name=p.wait_name,
+        retry_block=p.retry_block,
     )
 )
 _LET_GO = Statement(update(jobs).where(*OURS).values(holder=None, token=None))
@@ -80,6 +85,7 @@ _COMPLETE = Statement(
     update(jobs)
     .where(*OURS, jobs.c.stage == Stage.RUNNING)
     .values(stage=Stage.SUCCEEDED, finished_at=p.now, result=p.result, error=p.error)
+    .values(retry_block=None)
 )
 
 
@@ -106,6 +112,8 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[Recorded]:
             ):
                 counted.append(one.outcome)
     activity.record(tx, counted)
+    if keyed := [each.claim.id for each in counted if each.claim.key is not None]:
+        messages.pass_to_follow_ups(tx, keyed)
     claims = [outcome.claim for outcome in outcomes]
     gates.release(tx, [claim.id for claim in claims], {claim.limit_key for claim in claims})
     return recorded
@@ -140,14 +148,16 @@ def _apply(tx: Transaction, outcome: Outcome) -> Recorded | None:
     row = tx.first(_LOCK, id=claim.id, token=claim.token)
     if row is None:
         return Recorded(outcome, None)
-    stage, cancel_requested, on_dead, holder, failures, crashes = row
+    stage, cancel_requested, on_dead, holder, failures, crashes, retry_block = row
     if (failures, crashes) != (claim.failures, claim.crashes):
-        # The handler has reached a new wait since, which resets them, in a process of its own.
+        # The handler has got somewhere since, which resets them, in a process of its own.
         claim = msgspec.structs.replace(claim, failures=failures, crashes=crashes)
         outcome = msgspec.structs.replace(outcome, claim=claim)
     recorded = None
     if stage == Stage.RUNNING:
-        recorded = Recorded(outcome, _transition(tx, outcome, bool(cancel_requested), on_dead))
+        cleaned_up = journal.retry_block_in(retry_block)
+        new_stage = _transition(tx, outcome, bool(cancel_requested), cleaned_up, on_dead)
+        recorded = Recorded(outcome, new_stage)
         if outcome.ending.kept_in_history:
             _remember(tx, outcome, worker_address(tx, holder))
     elif stage == Stage.SUCCEEDED and not outcome.held:
@@ -161,10 +171,17 @@ def _apply(tx: Transaction, outcome: Outcome) -> Recorded | None:
     return recorded
 
 
-def _transition(tx: Transaction, outcome: Outcome, cancel: bool, on_dead: str | None) -> Stage:
+def _transition(
+    tx: Transaction,
+    outcome: Outcome,
+    cancel: bool,
+    cleaned_up: RetryBlock | None,
+    on_dead: str | None,
+) -> Stage:
     claim, ending = outcome.claim, outcome.ending
-    new = decide(outcome, cancel, tx.now)
-    unstarted = ending is Ending.UNSTARTED
+    new = decide(outcome, cancel, tx.now, cleaned_up)
+    # A job that is handed back gets again what its claim has cleared.
+    handed_back = ending is Ending.UNSTARTED and not new.stage.finished
     tx.run(
         _APPLY,
         id=claim.id,
@@ -174,8 +191,11 @@ def _transition(tx: Transaction, outcome: Outcome, cancel: bool, on_dead: str | 
         attempt=new.attempt,
         failures=new.failures,
         crashes=new.crashes,
-        expires_at=claim.expires_at if unstarted and not new.stage.finished else None,
-        started_at=outcome.started_at if new.attempt or outcome.suspension else None,
+        expires_at=claim.expires_at if handed_back else None,
+        wait_kind=claim.wait_kind if handed_back else None,
+        wait_name=claim.wait_name if handed_back else None,
+        retry_block=new.retry_block and to_json(new.retry_block),
+        started_at=outcome.started_at if new.attempt else None,
         finished_at=outcome.finished_at if new.stage.finished else None,
         error=new.error and to_json(new.error),
         result=outcome.result,
@@ -183,10 +203,12 @@ def _transition(tx: Transaction, outcome: Outcome, cancel: bool, on_dead: str | 
     tx.count(claim.lane_id, Stage.RUNNING, new.stage)
     if ending.spends_retry:
         tx.count(claim.lane_id, None, Total.FAILED)
+    if outcome.unsaved:
+        journal.save_with_outcome(tx, claim.id, outcome.unsaved)
     if outcome.suspension and not new.stage.finished:
         suspend.set_aside(tx, claim, outcome.suspension)
     if outcome.failed_wait:
-        answers.forget(tx, claim.id, outcome.failed_wait)
+        journal.forget(tx, claim.id, [outcome.failed_wait])
     if new.stage is Stage.DEAD and on_dead:
         with suppress(msgspec.DecodeError):  # A damaged row must still be able to die.
             sequel = msgspec.json.decode(on_dead, type=OnDead)

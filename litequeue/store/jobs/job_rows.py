@@ -1,5 +1,6 @@
 """Moves waiting jobs between stages, and keeps the counters in step."""
 
+import secrets
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -28,30 +29,36 @@ class Row(Struct, frozen=True, gc=False):
     schedule: str | None
     sequence_hash: int | None = None
     place: int | None = None
-    #: None if it has never reached a spawn or a wait.
-    waited_in: int | None = None
+    is_workflow: int = 0
+    retry_block: str | None = None
 
+
+#: Whether a job is still held under the claim with this `id` and `token`.
+OURS = (jobs.c.id == p.id, jobs.c.token == p.token)
 
 ROW: Select[Any] = select(*jobs.c[Row.__struct_fields__])
 #: For `take`.
 SIZED_ROW = ROW.add_columns(chunks.size_of(jobs))
 # To retry or delete a job with a key, a schedule, a sequence or children takes statements of its
 # own, which cost about as much as writing this many bytes.
-_SIMPLE = [column.is_(None) for column in jobs.c["key", "schedule", "sequence_hash", "waited_in"]]
-_ONE_BY_ONE = case((and_(*_SIMPLE), 0), else_=16_000)
+_SIMPLE = [column.is_(None) for column in jobs.c["key", "schedule", "sequence_hash"]]
+_ONE_BY_ONE = case((and_(*_SIMPLE, jobs.c.is_workflow == 0), 0), else_=16_000)
 #: For `take`, where such jobs are dealt with one by one.
 COSTED_ROW = ROW.add_columns(chunks.size_of(jobs) + _ONE_BY_ONE)
 
 _LOCK = Statement(locked(ROW).where(among(jobs.c.id)).order_by(jobs.c.id))
 _MOVE = Statement(update(jobs).where(among(jobs.c.id)).values(stage=p.stage))
-_WAKE = Statement(update(jobs).where(among(jobs.c.id)).values(stage=Stage.READY, due_at=p.now))
+_WAKE = Statement(
+    update(jobs).where(among(jobs.c.id)).values(stage=Stage.READY, due_at=p.now, wake_at=None)
+)
 _EXISTING = Statement(select(jobs.c.id).where(among(jobs.c.id)))
 _AT_HAND = Statement(locked(select(jobs.c.id), skip=True).where(among(jobs.c.id)))
 _id, _error = given(2).c
 _CANCEL = Statement(
     update(jobs)
     .where(jobs.c.id == _id)
-    .values(stage=Stage.CANCELLED, finished_at=p.now, error=_error, expires_at=None),
+    .values(stage=Stage.CANCELLED, finished_at=p.now, error=_error, expires_at=None)
+    .values(wait_kind=None, wait_name=None, wake_at=None),
     row=jobs.c["id", "error"],
 )
 
@@ -89,6 +96,11 @@ def take(
     """One chunk of a statement that was built on `SIZED_ROW`, and the first row left out."""
     rows, left_out = Budget(most).take(tx, statement, **values)
     return [Row(*row) for row in rows], left_out and Row(*left_out)
+
+
+def new_nonce() -> int:
+    """Gives a job that starts afresh another idempotency key."""
+    return secrets.randbits(63)
 
 
 def ids_of(rows: Iterable[Row]) -> str:

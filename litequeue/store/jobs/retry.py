@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from contextlib import suppress
 
-from sqlalchemy import case, delete, func, select, update
+from sqlalchemy import case, func, select, update
 
+from litequeue.model import text
 from litequeue.model.errors import DuplicateJob, InvalidValue
 from litequeue.model.jobs.options import Scope
 from litequeue.model.jobs.transitions import Stage
@@ -17,21 +18,19 @@ from litequeue.store.jobs import bulk, cascade, gates, job_rows, unique, waits
 from litequeue.store.jobs.job_rows import Row
 from litequeue.store.reads.search import Search
 from litequeue.store.reads.state_parts import PARTS
-from litequeue.store.schema.tables import SUSPENDED, jobs, lanes, steps
-from litequeue.store.workflows import answers, children, family, sequences, suspend
+from litequeue.store.schema.tables import jobs, lanes
+from litequeue.store.workflows import children, family, journal, sequences, suspend
 
 _NAMESPACE = Statement(select(lanes.c.namespace).where(lanes.c.id == p.id))
 _MAKE_DUE = Statement(update(jobs).where(jobs.c.id == p.id).values(due_at=p.now))
 _SEQUENCE = Statement(select(jobs.c.sequence).where(jobs.c.id == p.id))
 _SET_PLACE = Statement(update(jobs).where(jobs.c.id == p.id).values(place=p.place))
 _UNDO_CANCEL = Statement(update(jobs).where(jobs.c.id == p.id).values(cancel_requested=0))
-# A job that stopped at a wait has given its attempt's number back, and would take it again.
-_NEXT_ATTEMPT = case((SUSPENDED, jobs.c.waited_in), else_=jobs.c.attempt)
 _REVIVE = Statement(
     update(jobs)
     .where(among(jobs.c.id))
     .values(stage=p.stage, due_at=p.now, finished_at=None, error=None)
-    .values(failures=0, crashes=0, cancel_requested=0, attempt=_NEXT_ATTEMPT)
+    .values(failures=0, crashes=0, cancel_requested=0, retry_block=None)
     # A run that was cancelled before it started must not lose its slot.
     .values(
         first_due_at=func.coalesce(
@@ -39,15 +38,16 @@ _REVIVE = Statement(
         )
     )
 )
-_DROP_STEPS = Statement(delete(steps).where(steps.c.job == p.id))
 _START_OVER = Statement(
-    update(jobs).where(jobs.c.id == p.id).values(progress=None, attempt=_NEXT_ATTEMPT)
+    update(jobs)
+    .where(jobs.c.id == p.id)
+    .values(progress=None, wait_kind=None, wait_name=None, nonce=p.nonce)
 )
 
 
-def retry_job(db: Database, job_id: int, restart: bool) -> None:
+def retry_job(db: Database, job_id: int, restart: bool, forget: Collection[str] = ()) -> None:
     gates.finish_cancelling(db)
-    db.write(lambda tx: _retry(tx, job_id, restart))
+    db.write(lambda tx: _retry(tx, job_id, restart, forget))
     if restart:
         gates.finish_cancelling(db)
 
@@ -91,10 +91,11 @@ def _retry_chunk(tx: Transaction, rows: list[Row]) -> set[int]:
 def _is_plain(row: Row) -> bool:
     # A dead job has run, so only a key or a schedule can give it anything to wait for.
     # It has kept its place in a sequence. One that has spawned may have children to take along.
-    return row.stage == Stage.DEAD and (row.key, row.schedule, row.waited_in) == (None, None, None)
+    unusual = row.key or row.schedule or row.is_workflow or row.retry_block
+    return row.stage == Stage.DEAD and not unusual
 
 
-def _retry(tx: Transaction, job_id: int, restart: bool) -> list[int]:
+def _retry(tx: Transaction, job_id: int, restart: bool, forget: Collection[str] = ()) -> list[int]:
     """Returns the job, and the descendants that it took along."""
     row, retried = job_rows.lock_one(tx, job_id), [job_id]
     stage = Stage(row.stage)
@@ -103,6 +104,10 @@ def _retry(tx: Transaction, job_id: int, restart: bool) -> list[int]:
             f"Job {job_id} is {stage.state()}, and only a dead, cancelled or waiting job can be "
             "retried. Enqueue it again for another run."
         )
+    if forget:
+        _forget(tx, row, forget)
+    elif not restart:
+        _refuse_if_blocked(row)
     if stage.finished:
         _revive(tx, row)
         if not restart:
@@ -114,19 +119,38 @@ def _retry(tx: Transaction, job_id: int, restart: bool) -> list[int]:
         if stage is Stage.SCHEDULED:
             job_rows.move(tx, [row], Stage.READY)
     if restart:
-        tx.run(_DROP_STEPS, id=job_id)
-        tx.run(_START_OVER, id=job_id)
-        answers.forget_all(tx, job_id)
+        tx.run(_START_OVER, id=job_id, nonce=job_rows.new_nonce())
+        journal.forget_all(tx, job_id)
         family.note_cancel(tx, [row])
         gates.cancel_descendants(tx)
     return retried
+
+
+def _refuse_if_blocked(row: Row) -> None:
+    if block := journal.retry_block_in(row.retry_block):
+        raise InvalidValue(f"Job {row.id} cannot simply run again. {block.explain()}")
+
+
+def _forget(tx: Transaction, row: Row, names: Collection[str]) -> None:
+    keys = {key.name: key for key in journal.step_keys(tx, row.id)}
+    block = journal.retry_block_in(row.retry_block)
+    in_the_way = block.names if block else []
+    for name in names:
+        if name not in keys and name not in in_the_way:
+            has = f"It has {text.some([*map(repr, keys)], 10)}" if keys else "It has none"
+            raise InvalidValue(f"Job {row.id} has no step or spawn {name!r} to forget. {has}.")
+    forgotten = {keys[name] for name in names if name in keys}
+    if block and any(name in in_the_way for name in names):
+        # Or the new run would get the same error, clean up once more, and die once more.
+        forgotten.update(block.escaped)
+    journal.forget(tx, row.id, forgotten)
 
 
 def _revive_descendants(tx: Transaction, row: Row) -> list[int]:
     """In the parent's transaction, or it could run first and find them failed once more."""
     parents, revived = [row], []
     while parents:
-        if (parent := parents.pop()).waited_in is None:
+        if not (parent := parents.pop()).is_workflow:
             continue
         failed = children.to_retry(tx, parent.id)
         plain = [child for child in failed if _is_plain(child)]
@@ -134,6 +158,7 @@ def _revive_descendants(tx: Transaction, row: Row) -> list[int]:
         revived += [child.id for child in plain]
         for child in (child for child in failed if not _is_plain(child)):
             with suppress(DuplicateJob, InvalidValue):  # It stays as it is, and a gather says so.
+                _refuse_if_blocked(child)
                 if child.stage == Stage.RUNNING:
                     # It has been told to stop, and will now count as interrupted and run again.
                     tx.run(_UNDO_CANCEL, id=child.id)
@@ -153,7 +178,7 @@ def _revive(tx: Transaction, row: Row) -> None:
             f"The jobs that were to run after job {row.id} are still being cancelled. Retry it "
             "in a moment."
         )
-    if row.stage == Stage.CANCELLED and row.waited_in is not None and family.is_cancelling(tx):
+    if row.stage == Stage.CANCELLED and row.is_workflow and family.is_cancelling(tx):
         raise InvalidValue(
             f"Descendants of cancelled jobs are still being cancelled, and those of job {row.id} "
             "may be among them. Retry it in a moment."
@@ -165,7 +190,7 @@ def _revive(tx: Transaction, row: Row) -> None:
             "it then."
         )
     behind = _run_in_the_way(tx, row) if row.key is None else _take_key(tx, row, row.key)
-    if row.waited_in is not None:
+    if row.is_workflow:
         waits.stop_gathering(tx, [row])
     blockers = waits.blockers(tx, row.id)
     for blocker in job_rows.lock(tx, blockers) if blockers else ():

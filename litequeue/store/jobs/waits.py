@@ -5,9 +5,10 @@ that is *in line* (a follow-up, a catch-up run) only needs the one ahead to fini
 So does a job in a sequence, unless that one is dead. A `gather` needs its jobs to finish, no more.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from enum import IntEnum
+from typing import Any
 
 from sqlalchemy import delete, exists, insert, literal, or_, select, tuple_, update
 
@@ -22,7 +23,7 @@ from litequeue.store.workflows import progress, sequences
 
 
 class Kind(IntEnum):
-    """Of a wait without `needs_success`. The first release takes them all for `LINE`."""
+    """Of a wait without `needs_success`. The numbers are on disk."""
 
     LINE = 0
     GATHER = 1
@@ -71,10 +72,27 @@ _UNBLOCKED = Statement(
 )
 _let_go = jobs.c.holder.is_(None) & ((jobs.c.stage != Stage.DEAD) | ~_IN_SEQUENCE)
 _NEXT_IN_LINE = Statement(
-    select(*_KEY, waits.c.kind)
+    select(*_KEY, waits.c.kind, jobs.c.stage)
     .outerjoin(jobs, jobs.c.id == waits.c.blocker)
     .where(among(waits.c.blocker), _ANY_END)
     .where(or_(jobs.c.id.is_(None), (jobs.c.stage >= Stage.DEAD) & (_GATHERS | _let_go)))
+)
+_DEAD = Statement(select(jobs.c.id).where(among(jobs.c.id), jobs.c.stage + 0 == Stage.DEAD))
+_GATHERING_THESE = Statement(
+    select(*_KEY).where(waits.c.job == p.job, among(waits.c.blocker), _GATHERS)
+)
+
+
+def _held_behind() -> Statement:
+    holds = (waits.c.needs_success == 1) | _IN_SEQUENCE
+    held = select(waits.c.job).where(waits.c.blocker == p.dead, holds).cte("held", recursive=True)
+    held = held.union(select(waits.c.job).where(waits.c.blocker == held.c.job, holds))
+    return Statement(select(held.c.job))
+
+
+_HELD_BEHIND = _held_behind()
+_HOLDING_OTHERS = Statement(
+    select(waits.c.blocker).where(among(waits.c.blocker), ~_GATHERS).distinct()
 )
 _PASS_ON = Statement(update(waits).where(waits.c.blocker == p.job, _IN_LINE).values(blocker=p.to))
 _LEAVE_LINE = Statement(delete(waits).where(waits.c.job == p.job, _IN_LINE))
@@ -111,9 +129,21 @@ def gather(tx: Transaction, job: int, ids: Sequence[int]) -> bool:
     # On PostgreSQL: we see a job unfinished, while another worker's turn finishes it and finds no
     # wait. So the two turns may not overlap. See test_a_gather_races_its_last_child.
     tx.serialize()
-    unfinished = tx.run(_GATHER, job=job, ids=to_json(ids))
+    held = held_behind_dead(tx, ids)
+    unfinished = tx.run(_GATHER, job=job, ids=to_json([each for each in ids if each not in held]))
     progress.set_count(tx, job, len(ids) - unfinished, len(ids))
     return bool(unfinished)
+
+
+def held_behind_dead(tx: Transaction, ids: Collection[int]) -> dict[int, int]:
+    """The jobs that `after` or a sequence holds behind a dead one of `ids`, each with that one."""
+    dead = tx.column(_DEAD, ids=to_json(list(ids)))
+    holding = tx.column(_HOLDING_OTHERS, ids=to_json(dead)) if dead else []
+    return {
+        job: each
+        for each in sorted(holding, reverse=True)
+        for job in tx.column(_HELD_BEHIND, dead=each)
+    }
 
 
 def stop_gathering(tx: Transaction, rows: Collection[Row]) -> None:
@@ -162,16 +192,30 @@ def free(tx: Transaction, ids: Sequence[int]) -> None:
         else:
             rows.append(row)
     block_in_sequence(tx, still_behind)
-    job_rows.requeue(tx, [row for row in rows if row.waited_in is None])
-    job_rows.wake(tx, [row for row in rows if row.waited_in is not None])
+    job_rows.requeue(tx, [row for row in rows if not row.is_workflow])
+    job_rows.wake(tx, [row for row in rows if row.is_workflow])
 
 
 def advance_lines(tx: Transaction, ids: Collection[int]) -> None:
     """Ends the waits for these jobs that need no success, as far as those are gone or finished."""
     over, gather = tx.all(_NEXT_IN_LINE, ids=to_json(list(ids))), int(Kind.GATHER)
+    over += _gathers_of_held_jobs(tx, over)
     if gathered := Counter([wait[0] for wait in over if wait[3] == gather]):
         progress.advance(tx, gathered)
     end(tx, [wait[:3] for wait in over])
+
+
+def _gathers_of_held_jobs(tx: Transaction, over: list[Any]) -> list[Any]:
+    """A gather also stops waiting for the jobs that are held behind one of its dead ones."""
+    dead_by_gatherer = defaultdict(list)
+    for job, blocker, _, kind, stage in over:
+        if kind == Kind.GATHER and stage == Stage.DEAD:
+            dead_by_gatherer[job].append(blocker)
+    found: set[Wait] = set()
+    for job, dead in dead_by_gatherer.items():
+        if held := held_behind_dead(tx, dead):
+            found.update(map(tuple, tx.all(_GATHERING_THESE, job=job, ids=to_json(list(held)))))
+    return [(*wait, Kind.GATHER) for wait in found - {tuple(each[:3]) for each in over}]
 
 
 def line_up(tx: Transaction, job: int, behind: int) -> None:

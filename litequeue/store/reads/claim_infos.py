@@ -20,7 +20,7 @@ from litequeue.store.engine.sql import Statement, among, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.reads import listing
 from litequeue.store.reads.worker_address import worker_address
-from litequeue.store.schema.tables import jobs, steps
+from litequeue.store.schema.tables import jobs, journal
 
 # A job gets `first_due_at` when an attempt first ends without success, and so before any history.
 _BEYOND_THE_CLAIM = jobs.c["first_due_at", "progress", "error", "parent", "sequence"]
@@ -29,7 +29,7 @@ _WITH_MORE_TO_SAY = Statement(
         among(jobs.c.id),
         or_(
             *(column.is_not(None) for column in _BEYOND_THE_CLAIM),
-            exists().where(steps.c.job == jobs.c.id),
+            exists().where(journal.c.job == jobs.c.id),
         ),
     )
 )
@@ -89,7 +89,7 @@ def _info(
         finished_at,
         None,
         (),
-        result and listing.decode(result, object),
+        result and listing.plain_result(result),
         None,
         (),
         None,

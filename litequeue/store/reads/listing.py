@@ -7,9 +7,11 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import case, func, select
+from sqlalchemy import func, select
 
 from litequeue.model import clock
+from litequeue.model.codec import calls
+from litequeue.model.errors import InvalidValue
 from litequeue.model.jobs import meta
 from litequeue.model.jobs.transitions import Stage
 from litequeue.model.values import Attempt, ErrorInfo, JobInfo, Progress, State
@@ -17,7 +19,8 @@ from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.reads import waiting
 from litequeue.store.reads.worker_address import worker_address
-from litequeue.store.schema.tables import SUSPENDED, attempts, jobs, lanes, payloads, steps
+from litequeue.store.schema.tables import attempts, jobs, lanes, payloads
+from litequeue.store.workflows import journal
 
 T = TypeVar("T")
 
@@ -25,8 +28,7 @@ _SHOWN = (
     *jobs.c["id", "stage", "rank", "key", "schedule", "attempt", "enqueued_at", "due_at"],
     *jobs.c["started_at", "finished_at", "progress", "result", "error"],
     *jobs.c["parent", "sequence", "meta", "limit_key", "cancel_requested", "holder"],
-    *jobs.c["sequence_hash", "place", "waited_in"],
-    case((SUSPENDED, jobs.c.suspension)).label("suspension"),
+    *jobs.c["sequence_hash", "place", "wait_kind", "wait_name"],
     *lanes.c["task", "queue", "namespace"],
     func.coalesce(payloads.c.arguments, jobs.c.arguments).label("arguments"),
 )
@@ -39,11 +41,8 @@ _JOBS = Statement(
 _HISTORY = Statement(
     select(attempts).where(among(attempts.c.job)).order_by(attempts.c.job, attempts.c.number)
 )
-_STEPS = Statement(
-    select(steps.c.job, steps.c.name).where(among(steps.c.job)).order_by(steps.c.position)
-)
 _BRIEF = Statement(
-    select(jobs.c.stage, jobs.c.result, *lanes.c["task", "namespace"])
+    select(jobs.c.stage, jobs.c.result, jobs.c.error, *lanes.c["task", "namespace"])
     .join_from(jobs, lanes, lanes.c.id == jobs.c.lane)
     .where(jobs.c.id == p.id)
 )
@@ -55,6 +54,7 @@ class Brief(msgspec.Struct, frozen=True):
 
     stage: int
     result: str | None
+    error: str | None
     task: str
     namespace: str
 
@@ -72,12 +72,10 @@ def states(tx: Transaction, ids: Collection[int]) -> dict[int, State]:
 def infos(tx: Transaction, ids: Collection[int]) -> list[JobInfo]:
     """Those of the jobs that exist, in the order given."""
     packed = to_json(list(ids))
-    history, finished_steps = defaultdict(list), defaultdict(list)
+    history, finished_steps = defaultdict(list), journal.finished_steps(tx, ids)
     for job, number, started, finished, outcome, error, worker in tx.all(_HISTORY, ids=packed):
         times = clock.to_datetime(started), clock.to_datetime(finished)
         history[job].append(Attempt(number, *times, outcome, decode(error, ErrorInfo), worker))
-    for job, name in tx.all(_STEPS, ids=packed):
-        finished_steps[job].append(name)
     found, address_of = {}, cache(partial(worker_address, tx))
     for values in tx.all(_JOBS, ids=packed):
         row = dict(zip([column.name for column in _SHOWN], values, strict=True))
@@ -91,14 +89,14 @@ def infos(tx: Transaction, ids: Collection[int]) -> list[JobInfo]:
             key=row["key"],
             schedule=row["schedule"],
             arguments=decode(row["arguments"], dict[str, Any]) or {},
-            attempt=row["waited_in"] if row["suspension"] else row["attempt"],
+            attempt=row["attempt"],
             enqueued_at=clock.to_datetime(row["enqueued_at"]),
             due_at=clock.to_datetime(row["due_at"]),
             started_at=optional_time(row["started_at"]),
             finished_at=optional_time(row["finished_at"]),
             progress=_progress(row["progress"]),
             steps=tuple(finished_steps[row["id"]]),
-            result=decode(row["result"], object),
+            result=plain_result(row["result"]),
             error=decode(row["error"], ErrorInfo),
             history=tuple(history[row["id"]]),
             parent=row["parent"],
@@ -119,6 +117,13 @@ def _progress(text: str | None) -> Progress | None:
     # Not decoded by its hints, which would turn a count of 3 into 3.0.
     fields = decode(text, dict[str, Any])
     return Progress(**fields) if fields else None
+
+
+def plain_result(text: str | None) -> Any:
+    try:
+        return None if text is None else calls.plain(text)
+    except InvalidValue:
+        return None  # As in `decode`.
 
 
 def decode(text: str | None, kind: type[T]) -> T | None:

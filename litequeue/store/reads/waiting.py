@@ -5,7 +5,6 @@ from typing import Any
 
 from sqlalchemy import case, select
 
-from litequeue.model.jobs.suspension import Suspension
 from litequeue.model.jobs.transitions import Ending, Stage
 from litequeue.model.values import Attempt, Wait
 from litequeue.store.engine.sql import Statement, p
@@ -33,11 +32,10 @@ def wait_of(tx: Transaction, job: Mapping[str, Any], history: Sequence[Attempt])
     """`job` is its row, by column name."""
     if job["stage"] == Stage.PARKED:
         return Wait("limit", name=job["limit_key"])
-    stopped_at = job["suspension"] and Suspension.from_key(job["suspension"])
     if job["stage"] == Stage.BLOCKED:
-        if stopped_at and stopped_at.kind == "message":
-            return Wait("message", name=stopped_at.name)
-        if stopped_at:
+        if job["wait_kind"] == "receive":
+            return Wait("message", name=job["wait_name"])
+        if job["wait_kind"] == "gather":
             return Wait("jobs", tuple(tx.column(_GATHERED, job=job["id"])))
         if job["sequence_hash"] is not None:
             place = job["sequence_hash"], job["place"], job["id"]
@@ -46,8 +44,8 @@ def wait_of(tx: Transaction, job: Mapping[str, Any], history: Sequence[Attempt])
         return Wait("jobs", tuple(dict.fromkeys(tx.column(_BLOCKERS, job=job["id"]))))
     if job["stage"] != Stage.SCHEDULED or job["due_at"] <= tx.now:
         return None
-    if stopped_at:
-        return Wait("time", name=stopped_at.name)
+    if job["wait_kind"] == "suspend":
+        return Wait("time", name=job["wait_name"])
     last = history[-1] if history else None
     failed = last and last.number == job["attempt"] and Ending(last.outcome).spends_retry
     return Wait("retry" if failed else "time")

@@ -4,14 +4,10 @@ from litequeue.model.errors import UnusableDatabase
 from litequeue.store.engine.sql_text import SqlText
 from litequeue.store.engine.transaction import Transaction
 
-#: The number of the newest migration.
-FORMAT = 2
-#: The `format` row of `meta`. Every release refuses a number there that it does not know, so it
-#: changes only with a format that older releases must keep away from.
-BASE_FORMAT = 1
+FORMAT = 3
+BASE_FORMAT = FORMAT
 
 _FORMAT_ROW = SqlText("SELECT value FROM litequeue_meta WHERE name = 'format'")
-_LAST_MIGRATION = SqlText("SELECT max(number) FROM litequeue_migrations")
 _IN_SQLITE = SqlText("SELECT 1 FROM sqlite_master WHERE name = $table")
 # Through pg_class, as the function alone also finds a table that is newer than our snapshot.
 _IN_POSTGRES = SqlText("SELECT 1 FROM pg_class WHERE oid = to_regclass($table)")
@@ -25,15 +21,13 @@ def check(tx: Transaction, location: str) -> int:
     """The database's format, or 0 if it lacks our tables. Refuses one that we cannot work with."""
     if not _exists(tx, "litequeue_meta"):
         return 0
-    (base,) = tx.first(_FORMAT_ROW) or (None,)
-    if base != BASE_FORMAT:
+    (found,) = tx.first(_FORMAT_ROW) or (None,)
+    if found != FORMAT:
         raise UnusableDatabase(
-            f"{location} has format {base}, which this release cannot read. "
+            f"{location} has format {found}, which this release cannot read. "
             "A newer litequeue wrote it: upgrade to open it."
         )
-    if not _exists(tx, "litequeue_migrations"):
-        return BASE_FORMAT
-    return tx.first(_LAST_MIGRATION)[0] or BASE_FORMAT
+    return FORMAT
 
 
 def is_outdated(found: int) -> bool:

@@ -1,51 +1,54 @@
 """The tables and indexes of the newest format.
 
-To add to it, give the table, column or index `since=` the format's number, from which
-`migrations.py` does the rest. A new column comes last, and is nullable or a `_count`.
-
 Instants and durations are integer microseconds, flags are 0 or 1, and structures are JSON text.
 There are no foreign keys, because a caller's connection may have them off.
 """
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Column, ColumnElement, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    literal_column,
+)
 from sqlalchemy import text as sql_text
 
 from litequeue.model.jobs.transitions import Stage
+from litequeue.store.engine.sql import Either
 
 metadata = MetaData()
 # SQLite's integers are all 64-bit, and only one spelled INTEGER can be the row id.
 _Int = BigInteger().with_variant(Integer, "sqlite")
+_RANDOM = Either(literal_column("random()"), literal_column("CAST(random() * 9e18 AS BIGINT)"))
 
 
-def _int(name: str, since: int = 1, **options: Any) -> Column[int]:
-    return Column(name, _Int, info={"since": since}, **options)
+def _int(name: str, **options: Any) -> Column[int]:
+    return Column(name, _Int, **options)
 
 
-def _count(name: str, since: int = 1) -> Column[int]:
-    return _int(name, since, nullable=False, server_default=sql_text("0"))
+def _count(name: str) -> Column[int]:
+    return _int(name, nullable=False, server_default=sql_text("0"))
 
 
 def _key(name: str, kind: Any = _Int) -> Column[Any]:
     return Column(name, kind, primary_key=True, autoincrement=False)
 
 
-def _text(name: str, since: int = 1, **options: Any) -> Column[str]:
-    return Column(name, Text, info={"since": since}, **options)
+def _text(name: str, **options: Any) -> Column[str]:
+    return Column(name, Text, **options)
 
 
-def _table(name: str, *columns: Any, since: int = 1, **options: Any) -> Table:
-    options["info"] = {"since": since}
+def _table(name: str, *columns: Any, **options: Any) -> Table:
     return Table(f"litequeue_{name}", metadata, *columns, implicit_returning=False, **options)
 
 
 # Our own version, because the application may use the file's `user_version`.
 meta = _table("meta", _key("name", Text), _int("value", nullable=False), sqlite_with_rowid=False)
-
-# The formats that this database was made in or brought to. They are not in `meta`, because the
-# `copy` of a format-1 release would carry such a row into a database of its own format.
-migrations = _table("migrations", _key("number"), since=2)
 
 lanes = _table(
     "lanes",
@@ -86,14 +89,20 @@ jobs = _table(
     _text("progress"),
     _text("error"),
     _text("result"),
-    _text("call_note", since=2),  # What `arguments` cannot say about the call.
-    _int("parent", since=2),  # The job that spawned it.
-    _text("sequence", since=2),
-    _text("meta", since=2),
-    _int("sequence_hash", since=2),
-    _int("place", since=2),  # In its sequence.
-    _int("waited_in", since=2),  # The last attempt that reached a spawn or a wait.
-    _text("suspension", since=2),  # The key of the last wait that it stopped at.
+    _text("call_note"),  # What `arguments` cannot say about the call.
+    _int("parent"),  # The job that spawned it.
+    _text("sequence"),
+    _text("meta"),
+    _int("sequence_hash"),
+    _int("place"),  # In its sequence.
+    _count("is_workflow"),  # Whether it has ever reached a spawn or a wait.
+    # The wait at which it has stopped. The next claim clears these, and continues the attempt.
+    _text("wait_kind"),
+    _text("wait_name"),
+    _int("wake_at"),  # The timeout of a `gather` or a `receive`, while the job is blocked at it.
+    _text("retry_block"),  # A `RetryBlock`, if a plain retry would skip work that was undone.
+    # Makes its idempotency key unlike that of a job with the same id from before a restore.
+    _int("nonce", nullable=False, server_default=_RANDOM),
     sqlite_autoincrement=True,
 )
 
@@ -108,16 +117,25 @@ attempts = _table(
     _int("finished_at", nullable=False),
     _text("outcome", nullable=False),
     _text("error"),
-    _text("worker", since=2),
+    _text("worker"),
 )
 
-steps = _table(
-    "steps",
+# The columns after `at` are those of an `Entry`, which `model/jobs/journal.py` explains.
+journal = _table(
+    "journal",
     _key("job"),
+    _key("kind", Text),
     _key("name", Text),
-    _int("position", nullable=False),
-    _text("result", nullable=False),
-    _int("finished_at", since=2),
+    _key("repeat"),
+    _int("at"),  # When it was first written. Format 1 did not store that.
+    _count("position"),
+    _text("status", nullable=False),
+    _int("deadline"),
+    _text("arguments"),
+    _text("code"),
+    _count("cleans_up"),
+    _text("accepts"),
+    _text("value"),
 )
 
 # `job` waits until `blocker` has succeeded or, without `needs_success`, merely finished.
@@ -127,24 +145,8 @@ waits = _table(
     _key("blocker"),
     _key("needs_success"),
     _count("unchecked"),
-    _count("kind", since=2),  # See `store/jobs/waits.py`.
+    _count("kind"),  # See `store/jobs/waits.py`.
     sqlite_with_rowid=False,
-)
-
-# A `suspend`, `gather` or `receive` that a job has reached, and how it ended.
-answers = _table(
-    "answers",
-    _key("job"),
-    _key("key", Text),
-    _int("enqueued_at", nullable=False),
-    _int("deadline"),
-    _int("wake_at"),  # The deadline, while the job is blocked at this wait.
-    _count("status"),
-    _text("value"),
-    # For a timeline: when it was first reached, and the `position` that the next step then had.
-    _count("reached_at"),
-    _count("next_step"),
-    since=2,
 )
 
 # Concurrent senders can pick the same `number`, so each message also has a random `id`.
@@ -157,11 +159,10 @@ messages = _table(
     _int("sent_at", nullable=False),
     _count("unchecked"),
     _text("value", nullable=False),
-    since=2,
 )
 
 # `job` waits or waited for `needed`, which is not its child.
-needs = _table("needs", _key("job"), _key("needed"), since=2, sqlite_with_rowid=False)
+needs = _table("needs", _key("job"), _key("needed"), sqlite_with_rowid=False)
 
 # Several lines of a job's log, as JSON. See `store/logs.py`.
 logs = _table(
@@ -170,21 +171,20 @@ logs = _table(
     _key("end_byte"),
     _int("end_line", nullable=False),
     _text("lines", nullable=False),
-    since=2,
 )
 
 #: Their rows belong to the job in their `job` column, and are deleted with it, in this order.
-SIDE_TABLES = (waits, payloads, attempts, steps, logs, answers, messages, needs)
+SIDE_TABLES = (waits, payloads, attempts, journal, logs, messages, needs)
 
 # Deleted jobs that may still have rows in the side tables.
-leftovers = _table("leftovers", _key("job"), since=2)
+leftovers = _table("leftovers", _key("job"))
 
 # `blocker` has ended with `fate`, which its dependents from `next_job` on have yet to learn.
-cascades = _table("cascades", _key("blocker"), _count("fate"), _count("next_job"), since=2)
+cascades = _table("cascades", _key("blocker"), _count("fate"), _count("next_job"))
 
 # The children of `parent` from `next_job` to `last_job` are yet to be cancelled.
 cancelled_families = _table(
-    "cancelled_families", _key("parent"), _count("next_job"), _count("last_job"), since=2
+    "cancelled_families", _key("parent"), _count("next_job"), _count("last_job")
 )
 
 # A row for each `limit_key` with parked jobs. Without `opens_at`, it waits for a release.
@@ -199,7 +199,7 @@ starts = _table(
     _text("task", nullable=False),
     _text("limit_key", nullable=False),
     _int("at", nullable=False),
-    _int("kept_until", since=2),  # Set if its window is longer than a day.
+    _int("kept_until"),  # Set if its window is longer than a day.
     sqlite_with_rowid=False,
 )
 
@@ -248,9 +248,9 @@ schedules = _table(
     _int("last_job"),
     _count("missed_count"),
     _count("skipped_count"),
-    _count("jitter", since=2),
-    _int("skipped_at", since=2),  # The latest slot that was skipped, until there is another run.
-    _int("missed_at", since=2),  # When slots were last found to have been missed.
+    _count("jitter"),
+    _int("skipped_at"),  # The latest slot that was skipped, until there is another run.
+    _int("missed_at"),  # When slots were last found to have been missed.
 )
 
 # SQLite uses a partial index only for a query that repeats its condition word for word.
@@ -266,9 +266,6 @@ USES_KEY = (jobs.c.stage + 0 < Stage.DEAD) | (jobs.c.holder + 0).is_not(None)
 IN_SEQUENCE = jobs.c.sequence_hash.is_not(None) & (
     (jobs.c.stage + 0 <= Stage.DEAD) | (jobs.c.holder + 0).is_not(None)
 )
-#: Whether a job has not started since it stopped at the wait that its `suspension` names. That
-#: column is never cleared, because a worker of the first release would not do so.
-SUSPENDED = (jobs.c.attempt < jobs.c.waited_in) & jobs.c.started_at.is_not(None)
 
 
 class IndexOn(NamedTuple):
@@ -277,7 +274,6 @@ class IndexOn(NamedTuple):
     columns: str
     where: ColumnElement[bool] | None = None
     unique: bool = False
-    since: int = 1
 
 
 INDEXES = [
@@ -299,14 +295,14 @@ INDEXES = [
     IndexOn(starts, "age", "at"),
     IndexOn(uniques, "age", "until"),
     IndexOn(schedules, "revision", "revision"),
-    IndexOn(jobs, "key_users", "key lane", jobs.c.key.is_not(None) & USES_KEY, since=2),
-    IndexOn(waits, "dependents", "blocker needs_success job", since=2),
-    IndexOn(jobs, "children", "parent id", jobs.c.parent.is_not(None), since=2),
-    IndexOn(jobs, "sequence", "sequence id", jobs.c.sequence.is_not(None), since=2),
-    IndexOn(lanes, "task", "task keyed", since=2),
-    IndexOn(gates, "next", "opens_at", since=2),
-    IndexOn(jobs, "in_sequence", "sequence_hash place id", IN_SEQUENCE, since=2),
-    IndexOn(answers, "waking", "wake_at", answers.c.wake_at.is_not(None)),
+    IndexOn(jobs, "key_users", "key lane", jobs.c.key.is_not(None) & USES_KEY),
+    IndexOn(waits, "dependents", "blocker needs_success job"),
+    IndexOn(jobs, "children", "parent id", jobs.c.parent.is_not(None)),
+    IndexOn(jobs, "sequence", "sequence id", jobs.c.sequence.is_not(None)),
+    IndexOn(lanes, "task", "task keyed"),
+    IndexOn(gates, "next", "opens_at"),
+    IndexOn(jobs, "in_sequence", "sequence_hash place id", IN_SEQUENCE),
+    IndexOn(jobs, "waking", "wake_at", jobs.c.wake_at.is_not(None)),
     IndexOn(messages, "unchecked", "unchecked", messages.c.unchecked == 1),
     IndexOn(needs, "needed", "needed"),
 ]

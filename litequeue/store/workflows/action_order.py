@@ -22,7 +22,7 @@ _PAGE = 10_000
 
 _WORKFLOWS = Statement(
     select(jobs.c.id).where(
-        among(jobs.c.id), jobs.c.stage + 0 < Stage.DEAD, jobs.c.waited_in.is_not(None)
+        among(jobs.c.id), jobs.c.stage + 0 < Stage.DEAD, jobs.c.is_workflow == 1
     )
 )
 _CHILDREN = select(jobs.c.parent, jobs.c.id).where(jobs.c.parent.is_not(None), among(jobs.c.parent))

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import msgspec
-from msgspec import Struct
-from sqlalchemy import func, select, update
 
 from litequeue.model.errors import InvalidValue
+from litequeue.model.jobs.journal import Entry, Spawned
 from litequeue.model.jobs.options import NewJobs
 from litequeue.model.jobs.transitions import Claim, Stage
 from litequeue.store import inserts
@@ -14,23 +13,9 @@ from litequeue.store.engine.sql import Statement, locked, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import enqueue
 from litequeue.store.jobs.job_rows import ROW, Row
-from litequeue.store.schema import tables
 from litequeue.store.schema.tables import jobs
-from litequeue.store.workflows import answers, family, gather, needs, steps
+from litequeue.store.workflows import family, gather, journal, needs
 
-
-class _Spawned(Struct):
-    """The result of a spawn's step."""
-
-    spawned: list[int]
-
-
-_PREFIX = '{"spawned":'
-
-_MARK_WORKFLOW = Statement(update(jobs).where(jobs.c.id == p.id).values(waited_in=jobs.c.attempt))
-_result = tables.steps.c.result
-IS_SPAWN = func.substr(_result, 1, len(_PREFIX)) == _PREFIX
-_SPAWNS = Statement(select(_result).where(tables.steps.c.job == p.job, IS_SPAWN))
 _stage = jobs.c.stage + 0
 _FAILED = Statement(
     locked(ROW.add_columns(jobs.c.finished_at))
@@ -41,17 +26,16 @@ _FAILED = Statement(
 
 
 def spawn(
-    tx: Transaction, claim: Claim, name: str, position: int, new: Sequence[NewJobs]
+    tx: Transaction, claim: Claim, entry: Entry, new: Sequence[NewJobs], items: list[str]
 ) -> list[int]:
-    """Enqueues jobs, which all have the same options, and records that as the step `name`."""
-    answers.lock_running(tx, claim)
+    """Enqueues jobs, which all have the same options, and records them as the value of `entry`."""
+    journal.lock_workflow(tx, claim)
     if new and (sequence := new[0].options.sequence) is not None:
         _refuse_own_sequence(tx, claim.id, new[0].options.namespace, sequence)
     ids = enqueue.enqueue(tx, new)
     if new and new[0].options.unique:
         needs.add(tx, claim.id, set(ids))  # They may be existing jobs, which are no children.
-    steps.save_step(tx, claim, name, position, to_json(_Spawned(ids)))
-    tx.run(_MARK_WORKFLOW, id=claim.id)
+    journal.save(tx, claim, msgspec.structs.replace(entry, value=to_json(Spawned(ids, items))))
     return ids
 
 
@@ -66,12 +50,8 @@ def _refuse_own_sequence(tx: Transaction, job: int, namespace: str, sequence: st
             )
 
 
-def spawned_in(result: str) -> list[int] | None:
-    """The jobs in a step's result, or None if that step was no spawn."""
-    try:
-        return msgspec.json.decode(result, type=_Spawned).spawned
-    except msgspec.DecodeError:
-        return None
+def spawned_in(value: str) -> Spawned:
+    return msgspec.json.decode(value, type=Spawned)
 
 
 def to_retry(tx: Transaction, parent: int) -> list[Row]:
@@ -81,7 +61,8 @@ def to_retry(tx: Transaction, parent: int) -> list[Row]:
     """
     if not (failed := tx.all(_FAILED, parent=parent)):
         return []
-    current = {job for step in tx.column(_SPAWNS, job=parent) for job in spawned_in(step) or ()}
+    spawns = journal.values_of(tx, parent, "spawn")
+    current = {job for value in spawns for job in spawned_in(value).spawned}
     handled = gather.handled(tx, parent)
     return [
         Row(*row[:-1]) for row in failed if row[0] in current and (row[0], row[-1]) not in handled

@@ -58,7 +58,7 @@ def lineage(tx: Transaction, job: int | None) -> list[Row]:
 
 def note_cancel(tx: Transaction, rows: Collection[Row]) -> None:
     """Has the descendants of these locked jobs cancelled, by `gates.cancel_descendants`."""
-    if parents := [row.id for row in rows if row.waited_in is not None]:
+    if parents := [row.id for row in rows if row.is_workflow]:
         tx.wake_workers |= bool(tx.run(_NOTE, ids=to_json(parents)))
 
 

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import func, select
+from sqlalchemy import case, func, select
 
 from litequeue.model import clock, text
-from litequeue.model.errors import InvalidValue
+from litequeue.model.errors import InvalidValue, JobFailed, WaitError, job_failed, result_not_stored
 from litequeue.model.jobs.transitions import Stage
 from litequeue.model.values import ErrorInfo, JobInfo, State
 from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
+from litequeue.store.jobs.waits import held_behind_dead
 from litequeue.store.reads import listing
-from litequeue.store.schema.tables import answers, jobs, lanes, waits
-from litequeue.store.workflows import family
-from litequeue.store.workflows.answers import OF_JOB, Status
+from litequeue.store.schema.tables import jobs, lanes, waits
+from litequeue.store.workflows import family, journal
 
 # The additions keep the planners on the ids.
 _stage = jobs.c.stage + 0
@@ -31,35 +31,31 @@ _WAITERS = Statement(
     .join(jobs, jobs.c.id == waits.c.job)
     .where(waits.c.blocker == p.job, _stage == Stage.BLOCKED)
 )
-_ANY_UNFINISHED = Statement(select(jobs.c.id).where(_THESE, _stage < Stage.DEAD).limit(1))
+_ANY_ON_ITS_WAY = Statement(select(jobs.c.id).where(_THESE, _stage < Stage.BLOCKED).limit(1))
+# A job that has succeeded has an error only if its result was not stored.
+_HAS_RESULT = (_stage == Stage.SUCCEEDED) & jobs.c.error.is_(None)
 _SUMMARY = Statement(
-    select(func.count(), func.min(_stage), func.max(_stage), func.max(jobs.c.finished_at)).where(
-        _THESE
-    )
+    select(func.count(case((_HAS_RESULT, 1))), func.max(jobs.c.finished_at)).where(_THESE)
 )
-_SUCCEEDED = Statement(select(jobs.c.id).where(_THESE, _stage == Stage.SUCCEEDED))
+_BLOCKED = Statement(select(jobs.c.id).where(_THESE, _stage == Stage.BLOCKED))
+_WITH_RESULT = Statement(select(jobs.c.id).where(_THESE, _HAS_RESULT))
 _ENDS = Statement(select(*jobs.c["id", "stage", "finished_at", "error"]).where(_THESE))
 _RESULTS = Statement(
     select(jobs.c.id, lanes.c.task, jobs.c.result)
     .join_from(jobs, lanes, lanes.c.id == jobs.c.lane)
     .where(_THESE)
 )
-_GATHERED = Statement(
-    select(answers.c.value).where(
-        *OF_JOB,
-        answers.c.status == Status.ANSWERED,
-        func.substr(answers.c.key, 1, 5) == "jobs:",
-    )
-)
 _DELETED = ErrorInfo("Deleted", "It was deleted before it was gathered.")
 
 
 class Failure(Struct, frozen=True, array_like=True):
-    """How a job was when a gather found it dead or cancelled. A deleted one counts as cancelled."""
+    """How a job was when a gather found it without a result. A deleted one counts as cancelled."""
 
     stage: int = Stage.CANCELLED
     finished_at: int | None = None
     error: ErrorInfo | None = _DELETED
+    #: The dead job of the same gather that it was held behind.
+    behind: int | None = None
 
 
 def failures_in(answer: str) -> dict[int, Failure]:
@@ -92,16 +88,21 @@ def _deadlock(job: int, whom: str) -> InvalidValue:
 
 
 def look(tx: Transaction, ids: Sequence[int]) -> tuple[str, int] | None:
-    """If all of these distinct jobs have finished: the gather's answer, and when the last did."""
+    """If all of these distinct jobs have ended: the gather's answer, and when the last did."""
     packed = to_json(ids)
-    if tx.first(_ANY_UNFINISHED, ids=packed):
+    if tx.first(_ANY_ON_ITS_WAY, ids=packed):
         return None
-    count, lowest, highest, finished_at = tx.first(_SUMMARY, ids=packed)
+    count, finished_at = tx.first(_SUMMARY, ids=packed)
     failures: dict[int, Failure] = {}
-    if not (count == len(ids) and lowest == highest == Stage.SUCCEEDED):
-        failures = dict.fromkeys(set(ids) - set(tx.column(_SUCCEEDED, ids=packed)), Failure())
+    if count < len(ids):
+        blocked = tx.column(_BLOCKED, ids=packed)
+        held = held_behind_dead(tx, ids) if blocked else {}
+        if not all(job in held for job in blocked):
+            return None
+        failures = dict.fromkeys(set(ids) - set(tx.column(_WITH_RESULT, ids=packed)), Failure())
         for job, stage, at, error in tx.all(_ENDS, ids=to_json(list(failures))):
-            failures[job] = Failure(stage, at, _shortened(error))
+            behind = held[job] if stage == Stage.BLOCKED else None
+            failures[job] = Failure(stage, at, _shortened(error), behind)
     return to_json(failures), finished_at or 0
 
 
@@ -115,7 +116,28 @@ def results(tx: Transaction, ids: Collection[int]) -> dict[int, tuple[str, str |
     return {row[0]: row[1:] for row in tx.all(_RESULTS, ids=to_json(list(ids)))}
 
 
-def as_they_were(tx: Transaction, failures: dict[int, Failure]) -> dict[int, JobInfo]:
+def errors(
+    tx: Transaction, failures: dict[int, Failure], wanted: Collection[int]
+) -> dict[int, WaitError]:
+    """What a gather gives for each of the `wanted` jobs among its failures."""
+    culprits = {failures[job].behind or job for job in wanted}
+    infos = _as_they_were(tx, {job: failures[job] for job in culprits})
+    found: dict[int, WaitError] = {}
+    for job in wanted:
+        failure = failures[job]
+        if failure.stage == Stage.SUCCEEDED:
+            found[job] = result_not_stored(job, failure.error.message if failure.error else "")
+        elif failure.behind:
+            dead = job_failed(infos[failure.behind])
+            found[job] = JobFailed(
+                f"Job {job} is held behind job {dead.info.id}. {dead}", dead.info
+            )
+        else:
+            found[job] = job_failed(infos[job])
+    return found
+
+
+def _as_they_were(tx: Transaction, failures: dict[int, Failure]) -> dict[int, JobInfo]:
     """Snapshots of failed jobs. One that has been retried or deleted since shows as it was."""
     infos = {info.id: info for info in listing.infos(tx, failures)}
     for job, failure in failures.items():
@@ -137,6 +159,6 @@ def handled(tx: Transaction, job: int) -> set[tuple[int, int | None]]:
     """The failures that a job has gathered and lived through: each job, and when it ended."""
     return {
         (failed, failure.finished_at)
-        for answer in tx.column(_GATHERED, job=job)
+        for answer in journal.values_of(tx, job, "gather")
         for failed, failure in failures_in(answer).items()
     }

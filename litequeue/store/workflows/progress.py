@@ -1,4 +1,4 @@
-"""Keeps the `progress` of a job that is in a `gather`."""
+"""Keeps a job's `progress`: what its handler reports, or the count of its `gather`."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -6,10 +6,11 @@ from contextlib import suppress
 import msgspec
 from sqlalchemy import select, update
 
-from litequeue.model.jobs.transitions import Stage
+from litequeue.model.jobs.transitions import Claim, Stage
 from litequeue.model.values import Progress
-from litequeue.store.engine.sql import Statement, among, p, to_json
+from litequeue.store.engine.sql import Statement, among, locked, p, to_json
 from litequeue.store.engine.transaction import Transaction
+from litequeue.store.jobs.job_rows import OURS
 from litequeue.store.schema.tables import jobs
 
 # An event has the job's arguments, which tend to grow with the gather. So there are this many at
@@ -20,6 +21,16 @@ _SET = Statement(update(jobs).where(jobs.c.id == p.id).values(progress=p.progres
 _GATHERING = Statement(
     select(jobs.c.id, jobs.c.progress).where(among(jobs.c.id), jobs.c.stage + 0 == Stage.BLOCKED)
 )
+# A handler calls `complete`, which locks the row until its own commit, while the worker's turn is
+# writing its progress. That is not worth stalling the turn for, so a locked row is skipped.
+_FREE = locked(select(jobs.c.id), skip=True).where(*OURS).correlate(None)
+_REPORT = Statement(
+    update(jobs).where(jobs.c.id == _FREE.scalar_subquery()).values(progress=p.progress)
+)
+
+
+def report(tx: Transaction, claim: Claim, progress: Progress) -> bool:
+    return bool(tx.run(_REPORT, id=claim.id, token=claim.token, progress=to_json(progress)))
 
 
 def set_count(tx: Transaction, job: int, done: int, total: int, before: int = 0) -> None:

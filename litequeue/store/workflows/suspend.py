@@ -5,63 +5,53 @@ over. So all that matters here is that no wake-up is lost. What ends a wait can 
 handler has looked and before its outcome is written, so `set_aside` looks once more.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
-from sqlalchemy import select, tuple_, update
+from sqlalchemy import update
 
-from litequeue.model.jobs.suspension import Suspension
+from litequeue.model.jobs.journal import Suspension
 from litequeue.model.jobs.transitions import Claim, Stage
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.sql import Statement, among, given, locked, p, to_json
+from litequeue.store.engine.sql import Statement, among, locked, p, to_json
 from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.store.jobs import chunks, job_rows, waits
-from litequeue.store.jobs.job_rows import ROW, Row
-from litequeue.store.schema.tables import SUSPENDED, answers, jobs
+from litequeue.store.jobs.job_rows import ROW, SIZED_ROW, Row
+from litequeue.store.schema.tables import jobs
 from litequeue.store.workflows import messages
 
-_SET_SUSPENSION = Statement(
-    update(jobs).where(jobs.c.id == p.id).values(suspension=p.key, waited_in=p.attempt)
+_SET_WAIT = Statement(
+    update(jobs).where(jobs.c.id == p.id).values(wait_kind=p.kind, wait_name=p.name, wake_at=p.at)
 )
-_KEY = answers.c["job", "key"]
-_SET_ALARM = Statement(
-    update(answers).where(answers.c.job == p.job, answers.c.key == p.key).values(wake_at=p.at)
-)
-_ALARMS = Statement(
-    select(*_KEY, answers.c.wake_at, chunks.size_of(jobs))
-    .outerjoin(jobs, jobs.c.id == answers.c.job)
-    .where(answers.c.wake_at <= p.now)
-    .order_by(answers.c.wake_at)
+_OVERDUE = Statement(
+    locked(SIZED_ROW, skip=True)
+    .where(jobs.c.wake_at <= p.now)
+    .order_by(jobs.c.wake_at)
     .limit(p.limit)
 )
-_STOP_ALARMS = Statement(
-    update(answers).where(tuple_(*_KEY).in_(given(2).select())).values(wake_at=None), row=_KEY
-)
 _BLOCKED = Statement(
-    locked(ROW.add_columns(jobs.c.suspension)).where(
-        among(jobs.c.id), jobs.c.stage == Stage.BLOCKED, SUSPENDED
+    locked(ROW.add_columns(jobs.c.wait_kind, jobs.c.wait_name)).where(
+        among(jobs.c.id), jobs.c.stage == Stage.BLOCKED, jobs.c.wait_kind.is_not(None)
     )
 )
 
 
-def set_aside(tx: Transaction, claim: Claim, suspension: Suspension) -> None:
+def set_aside(tx: Transaction, claim: Claim, wait: Suspension) -> None:
     """Arranges the wake-up of a job whose outcome has just been written."""
-    tx.run(_SET_SUSPENSION, id=claim.id, key=suspension.key, attempt=claim.attempt)
-    if suspension.kind == "time":
-        return  # It is scheduled like any other job.
-    if suspension.kind == "jobs":
-        over = not waits.gather(tx, claim.id, suspension.ids)
+    # A `suspend` needs no alarm, as its job is scheduled like any other.
+    wake_at = None if wait.kind == "suspend" else wait.deadline
+    tx.run(_SET_WAIT, id=claim.id, kind=wait.kind, name=wait.name, at=wake_at)
+    if wait.kind == "gather":
+        over = not waits.gather(tx, claim.id, wait.job_ids)
     else:
-        over = messages.any_but(tx, claim.id, suspension.name, suspension.ids)
+        over = wait.kind == "receive" and messages.count(tx, claim.id, wait.name) > wait.skipped
     if over:
         job_rows.wake(tx, job_rows.lock(tx, [claim.id]))
-    elif suspension.deadline is not None:
-        tx.run(_SET_ALARM, job=claim.id, key=suspension.key, at=suspension.deadline)
 
 
 def blocked(tx: Transaction, ids: Collection[int]) -> list[tuple[Row, Suspension]]:
     """Locks those of the jobs that are in a `gather` or a `receive`."""
     rows = tx.all(_BLOCKED, ids=to_json(list(ids)))
-    return [(Row(*row[:-1]), Suspension.from_key(row[-1])) for row in rows]
+    return [(Row(*row[:-2]), Suspension(*row[-2:])) for row in rows]
 
 
 def wake(tx: Transaction, rows: Collection[Row]) -> None:
@@ -72,32 +62,43 @@ def wake(tx: Transaction, rows: Collection[Row]) -> None:
 def wake_for(tx: Transaction, sent: Collection[tuple[int, str]]) -> None:
     """Wakes each job that waits for the message with which it is paired."""
     waiting = blocked(tx, {job for job, _ in sent})
-    rows = [row for row, wait in waiting if wait.kind == "message" and (row.id, wait.name) in sent]
+    rows = [row for row, wait in waiting if wait.kind == "receive" and (row.id, wait.name) in sent]
     job_rows.wake(tx, rows)
 
 
 def wake_overdue(tx: Transaction) -> int:
-    """Wakes a chunk of the jobs whose waits have timed out, and returns how many it looked at."""
-    alarms, _ = chunks.Budget().take(tx, _ALARMS, now=tx.now)
-    if not alarms:
-        return 0
-    tx.serialize()
-    busy = job_rows.locked_by_others(tx, {job for job, _, _ in alarms})
-    ringing = {(job, key) for job, key, _ in alarms if job not in busy}
-    tx.many(_STOP_ALARMS, list(ringing))
-    waiting = blocked(tx, {job for job, _ in ringing})
-    wake(tx, [row for row, wait in waiting if (row.id, wait.key) in ringing])
-    return len(ringing)
+    """Wakes a chunk of the jobs whose waits have timed out, and returns how many."""
+    rows, _ = job_rows.take(tx, _OVERDUE, now=tx.now)
+    if rows:
+        tx.serialize()
+        wake(tx, rows)
+    return len(rows)
 
 
-def send(db: Database, job_id: int, name: str, value: str, connection: object) -> None:
-    """Stores a message in a commit of ours, or in the transaction of the caller's `connection`."""
+def send(
+    db: Database,
+    job_id: int,
+    name: str,
+    value: str,
+    connection: object,
+    also: Callable[[Transaction], object] | None = None,
+) -> None:
+    """Stores a message in a commit of ours, or in the transaction of the caller's `connection`.
+
+    `also` commits with it.
+    """
     if connection is None and db.open_transaction:
         connection = db.open_transaction()
+
+    def work(tx: Transaction) -> None:
+        _send(tx, job_id, name, value, ours=connection is None)
+        if also:
+            also(tx)
+
     if connection is None:
-        db.write(lambda tx: _send(tx, job_id, name, value, ours=True), Access.APPEND)
+        db.write(work, Access.APPEND)
     else:
-        db.write_with(connection, lambda tx: _send(tx, job_id, name, value, ours=False))
+        db.write_with(connection, work)
 
 
 def _send(tx: Transaction, job_id: int, name: str, value: str, *, ours: bool) -> None:

@@ -5,50 +5,44 @@ from datetime import datetime
 
 from sqlalchemy import case, func, select
 
-from litequeue.model.jobs.suspension import Suspension
+from litequeue.model.codec import errors
+from litequeue.model.jobs.journal import Kind, Status
 from litequeue.model.values import State
 from litequeue.store.engine.sql import Statement, p
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.reads import listing
 from litequeue.store.reads.listing import optional_time
-from litequeue.store.schema.tables import answers, steps
-from litequeue.store.workflows.answers import OF_JOB, Status
-from litequeue.store.workflows.children import IS_SPAWN, spawned_in
+from litequeue.store.schema.tables import journal
+from litequeue.store.workflows.children import spawned_in
 
 _MOST_ENTRIES, _MOST_CHILDREN = 100, 10
 
+_SHOWN = (
+    journal.c.job == p.job,
+    journal.c.kind.in_(["step", "spawn", "suspend", "gather", "receive"]),
+)
 # The result of a plain step may be large, and is not needed.
-_spawn = case((IS_SPAWN, steps.c.result))
-_STEPS = Statement(
-    select(steps.c.position, steps.c.finished_at, steps.c.name, _spawn)
-    .where(steps.c.job == p.job)
-    .order_by(steps.c.position.desc())
+_has_error = journal.c.status.in_(["failed", "timed_out"])
+_value = case(((journal.c.kind == "spawn") | _has_error, journal.c.value))
+_LATEST = Statement(
+    select(*journal.c["kind", "name", "at", "status", "deadline"], _value)
+    .where(*_SHOWN)
+    .order_by(journal.c.position.desc())
     .limit(_MOST_ENTRIES)
 )
-_WAITS = Statement(
-    select(*answers.c["next_step", "reached_at", "key", "status", "deadline"])
-    .where(*OF_JOB)
-    .order_by(answers.c.next_step.desc(), answers.c.reached_at.desc())
-    .limit(_MOST_ENTRIES)
-)
-_COUNTS = Statement(
-    select(
-        select(func.count()).where(steps.c.job == p.job).scalar_subquery(),
-        select(func.count()).where(*OF_JOB).scalar_subquery(),
-    )
-)
+_COUNT = Statement(select(func.count()).where(*_SHOWN))
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    #: "step", "spawn", or the kind of a `Suspension`.
-    kind: str
+    kind: Kind
     name: str
-    #: When a step finished, or a wait was reached. The first release did not store it.
+    #: When a step finished, or a wait was reached.
     at: datetime | None
-    #: The name of a `Status`, in lower case.
-    status: str = "answered"
-    deadline: datetime | None = None
+    status: Status
+    deadline: datetime | None
+    #: That of a step or spawn that failed.
+    error: str | None = None
     #: How many jobs a spawn made, and the first of them.
     size: int = 0
     job_ids: tuple[int, ...] = ()
@@ -64,16 +58,15 @@ class Timeline:
 
 
 def read(tx: Transaction, job: int) -> Timeline:
-    placed = []
-    for position, at, name, result in tx.all(_STEPS, job=job):
-        ids = spawned_in(result) if result else None
-        kind, first = "step" if ids is None else "spawn", tuple((ids or [])[:_MOST_CHILDREN])
-        entry = Entry(kind, name, optional_time(at), size=len(ids or []), job_ids=first)
-        placed.append(((position, 1, 0, False), entry))
-    for next_step, at, key, status, deadline in tx.all(_WAITS, job=job):
-        wait, ended = Suspension.from_key(key), Status(status).name.lower()
-        entry = Entry(wait.kind, wait.name, optional_time(at), ended, optional_time(deadline))
-        placed.append(((next_step, 0, at, status == Status.OPEN), entry))
-    entries = [entry for _, entry in sorted(placed, key=lambda pair: pair[0])][-_MOST_ENTRIES:]
+    entries = [_entry(*row) for row in reversed(tx.all(_LATEST, job=job))]
     states = listing.states(tx, [job_id for entry in entries for job_id in entry.job_ids])
-    return Timeline(entries, sum(tx.first(_COUNTS, job=job)) - len(entries), states)
+    return Timeline(entries, tx.first(_COUNT, job=job)[0] - len(entries), states)
+
+
+def _entry(
+    kind: Kind, name: str, at: int | None, status: Status, deadline: int | None, value: str | None
+) -> Entry:
+    error = errors.summary(value) if value and status != "done" else None
+    ids = spawned_in(value).spawned if value and status == "done" else []
+    times = optional_time(at), status, optional_time(deadline)
+    return Entry(kind, name, *times, error, len(ids), tuple(ids[:_MOST_CHILDREN]))

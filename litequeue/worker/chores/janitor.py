@@ -1,12 +1,9 @@
 """Prunes in small transactions, when a worker starts and from then on."""
 
-from functools import partial
-
 from litequeue.model import clock
 from litequeue.store import workers
 from litequeue.store.engine.database import Database
 from litequeue.store.jobs import prune
-from litequeue.store.schema import strays
 from litequeue.worker.chores.chore import NOW
 from litequeue.worker.dispatch.rest import Rest
 from litequeue.worker.registry import Registry
@@ -20,7 +17,6 @@ class Janitor:
         self._db, self._registry, self._rest, self._patience = db, registry, rest, patience
         self._gap = max(registry.retention / clock.SECOND / 4, _SHORTEST_GAP)
         self._next_at = NOW
-        self._strays_from: dict[str, int] = {}
         # Since when each worker has been without its lock, which it may yet win back.
         self._lockless: dict[int, float] = {}
 
@@ -37,17 +33,10 @@ class Janitor:
             self._rest.after(began)
             self._next_at = self._rest.until
         else:
-            self._find_strays()
             self._forget_dead_workers()
             self._db.maintain(patience)
             longest = _UNDECIDED_GAP if self._lockless else _LONGEST_GAP
             self._next_at = clock.awake() + min(self._gap, longest)
-
-    def _find_strays(self) -> None:
-        look = partial(strays.find, places=self._strays_from)
-        gone, self._strays_from = self._db.read(look, self._patience)
-        if gone:
-            self._db.write(lambda tx: strays.hand_to_sweep(tx, gone), patience=self._patience)
 
     def _forget_dead_workers(self) -> None:
         patience = self._patience

@@ -13,7 +13,7 @@ from litequeue.store.engine.database import Database, RowLocked
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import limits
 from litequeue.store.jobs.finish import Recorded, finish
-from litequeue.store.workflows import steps
+from litequeue.store.workflows import progress
 from litequeue.worker.chores.chore import NEVER, NOW
 from litequeue.worker.reporting.events import Events
 from litequeue.worker.reporting.log import log
@@ -96,8 +96,8 @@ class Outbox:
         logs.append(tx, self._log_buffer.batch)
         saved = [
             attempt.claim.id
-            for attempt, progress in self._progress.items()
-            if steps.save_progress(tx, attempt.claim, progress)
+            for attempt, reported in self._progress.items()
+            if progress.report(tx, attempt.claim, reported)
         ]
         events = self.events.of(tx, "progress", saved)
         recorded = finish(tx, self.outcomes)

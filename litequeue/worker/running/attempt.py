@@ -2,15 +2,18 @@
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 from msgspec import Struct
 
 from litequeue.model import clock
+from litequeue.model.errors import Interrupted
+from litequeue.model.jobs.journal import Suspension
 from litequeue.model.jobs.transitions import Claim, Outcome
 from litequeue.model.values import JobInfo, Progress
 from litequeue.system.forks import on_fork
 from litequeue.system.signals import LONGEST_WAIT
+from litequeue.system.threads import current_task
 from litequeue.worker.registry import Handler
 
 if TYPE_CHECKING:
@@ -51,6 +54,8 @@ class LiveAttempt(Struct, eq=False):
     detached: Outcome | None = None
     #: Is given what the handler raised, with its frames intact.
     on_error: Callable[[BaseException], object] | None = None
+    #: What the caller of `run_due` is handling, which is no error of the job's.
+    callers_error: BaseException | None = None
 
     # Written where the handler runs.
     thread: int | None = None
@@ -63,6 +68,8 @@ class LiveAttempt(Struct, eq=False):
     seconds: float = 0.0
     progress: Progress | None = None
     completed: bool = False
+    #: Whether the handler has learned that it is `interrupted`. A return is then no success.
+    saw_interruption: bool = False
     on_signal: Callable[[], object] | None = None
     outcome: Outcome | None = None
 
@@ -81,9 +88,9 @@ class LiveAttempt(Struct, eq=False):
         return self.run
 
     @property
-    def run_has_ended(self) -> bool:
-        """Whether a wait, or a misused one, has ended its handler's run. Nothing can undo that."""
-        return self.run is not None and self.run.end is not None
+    def has_stopped_at_wait(self) -> bool:
+        """If so, the job waits whatever its handler goes on to do."""
+        return self.run is not None and isinstance(self.run.end, Suspension)
 
     @property
     def timed_out(self) -> bool:
@@ -92,6 +99,27 @@ class LiveAttempt(Struct, eq=False):
     @property
     def interrupted(self) -> bool:
         return self.signalled or self.timed_out
+
+    @property
+    def is_last(self) -> bool:
+        """Whether a failure now would leave no retry."""
+        claim = self.claim
+        return claim.failures >= (self.handler.retries if claim.retries is None else claim.retries)
+
+    @property
+    def runs_again(self) -> bool:
+        """Whether the job of an `interrupted` attempt will have another."""
+        return self.reason != "cancel" and not (self.timed_out and self.is_last)
+
+    def raise_interrupted(self) -> NoReturn:
+        self.saw_interruption = True
+        raise Interrupted(self.interruption)
+
+    def is_in_handler(self) -> bool:
+        """Whether the caller is in the handler's own thread or, if it is async, its own task."""
+        if self.task_id is None:
+            return self.thread == threading.get_ident()
+        return self.task_id == id(current_task())
 
     @property
     def interruption(self) -> str:

@@ -1,29 +1,16 @@
 """All that `current_job()` needs from whatever runs the job."""
 
-from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from litequeue.model.values import ErrorInfo, Progress
 from litequeue.system.forks import on_fork
 
 if TYPE_CHECKING:  # Importing litequeue loads no other library.
     from litequeue.model.jobs.transitions import Claim
-    from litequeue.worker.workflows.calls import Workflow
-
-
-class Step(Protocol):
-    """One step of an attempt, whose result outlasts that attempt."""
-
-    result: Any
-    #: True if it is known, without a `load`, that no earlier attempt finished it.
-    is_new: bool
-
-    def load(self) -> bool:
-        """Whether an earlier attempt finished this step. If so, sets `result`."""
-
-    def save(self, value: object) -> None: ...
+    from litequeue.worker.workflows.step import Step
+    from litequeue.worker.workflows.workflow import Workflow
 
 
 class Channel(Protocol):
@@ -63,9 +50,6 @@ class Channel(Protocol):
     def log(self, level: str, message: str) -> None:
         """Adds a line to the job's log, without blocking. `level` is a name, such as "INFO"."""
 
-    def step(self, name: str, fn: Callable[..., Any]) -> Step:
-        """Raises if this attempt has used the name already."""
-
     def workflow(self) -> "Workflow": ...
 
     def complete(self, connection: object, value: object) -> None: ...
@@ -73,7 +57,7 @@ class Channel(Protocol):
 
 #: The channel of the job that this code runs in.
 current_channel: ContextVar[Channel | None] = ContextVar("litequeue_job", default=None)
-#: The job's id and the name of the step that this code runs in.
-current_step: ContextVar[tuple[int | None, str] | None] = ContextVar("litequeue_step", default=None)
+#: The step that this code runs in.
+current_step: "ContextVar[Step | None]" = ContextVar("litequeue_step", default=None)
 
 on_fork(after_in_child=partial(current_channel.set, None))  # It has no claims.

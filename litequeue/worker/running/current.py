@@ -1,19 +1,24 @@
 """What a handler can ask of, and tell, its own job."""
 
 import inspect
+import os
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from functools import cached_property
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from litequeue.model import checks, clock, text
-from litequeue.model.errors import Interrupted, InvalidType
+from litequeue.model.errors import Interrupted
 from litequeue.model.jobs.backoff import Duration
 from litequeue.model.values import Progress
-from litequeue.system.threads import in_thread
-from litequeue.worker.running.channel import Channel, Step, current_channel, current_step
-from litequeue.worker.workflows.calls import Workflow, WorkflowCalls
+from litequeue.system.threads import in_thread, in_thread_to_the_end
+from litequeue.worker.running.channel import Channel, current_channel
+from litequeue.worker.workflows.calls import WorkflowCalls, refuse_awaitable
+
+if TYPE_CHECKING:
+    from litequeue.worker.workflows.workflow import Workflow
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -92,26 +97,15 @@ class CurrentJob(WorkflowCalls):
         )
 
     def step(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Calls `fn` and commits its result. A later attempt gets that result without the call.
+        """Calls `fn`, commits its result and gives the stored copy. Later runs skip the call.
 
-        The result is typed by the return hint of `fn`, and raises `InvalidArguments` if it cannot
-        be stored. A name may be used once in a run of the handler.
+        The result is typed by the return hint of `fn`. If it cannot be stored, the job is dead. An
+        error is recorded once the handler goes on from it. A name may succeed once in a run.
         """
-        step = self._begin_step(name, fn)
-        if step and not step.is_new and step.load():
-            return step.result  # type: ignore[no-any-return]
-        outside = current_step.set((self.id, name))
-        try:
-            value = fn(*args, **kwargs)
-        finally:
-            current_step.reset(outside)
-        if inspect.isawaitable(value):
-            if inspect.iscoroutine(value):
-                value.close()
-            raise InvalidType(f"Step {name!r} is async. Use `await current_job().astep(...)`.")
-        if step:
-            step.save(value)
-        return value
+        name, fn = checks.name("A step's name", name), checks.function("A step's fn", fn)
+        if workflow := self._workflow():
+            return workflow.step(name, fn, args, kwargs, sys._getframe(1)).call()  # type: ignore[no-any-return]
+        return refuse_awaitable(name, fn(*args, **kwargs))
 
     @overload
     async def astep(
@@ -123,19 +117,56 @@ class CurrentJob(WorkflowCalls):
     ) -> T: ...
     async def astep(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """`step` for an async handler."""
-        step = self._begin_step(name, fn)
-        if step and not step.is_new and await in_thread(step.load):
-            return step.result
-        outside = current_step.set((self.id, name))
-        try:
-            value = fn(*args, **kwargs)
-            while inspect.isawaitable(value):
-                value = await value
-        finally:
-            current_step.reset(outside)
-        if step:
-            await in_thread(step.save, value)
+        name, fn = checks.name("A step's name", name), checks.function("A step's fn", fn)
+        if workflow := self._workflow():
+            return await workflow.step(name, fn, args, kwargs, sys._getframe(1)).acall()
+        value = fn(*args, **kwargs)
+        while inspect.isawaitable(value):
+            value = await value
         return value
+
+    def forget(self, name: str) -> None:
+        """Drops the record of a step or spawn, so that the next call under that name is made."""
+        checks.name("A step's name", name)
+        if workflow := self._workflow():
+            workflow.forget(name)
+
+    async def aforget(self, name: str) -> None:
+        """`forget` for an async handler."""
+        await in_thread_to_the_end(self.forget, name)
+
+    def checkpoint(self, value: object) -> None:
+        """Commits one value in place of the last, even if the job has been interrupted."""
+        if workflow := self._workflow():
+            workflow.checkpoint(value)()
+
+    async def acheckpoint(self, value: object) -> None:
+        """`checkpoint` for an async handler."""
+        if workflow := self._workflow():
+            await in_thread_to_the_end(workflow.checkpoint(value))
+
+    @overload
+    def last_checkpoint(self, type: type[T]) -> T | None: ...
+    @overload
+    def last_checkpoint(self, type: Any) -> Any: ...
+    def last_checkpoint(self, type: Any) -> Any:
+        """The value of the job's last `checkpoint`, as this type, or None."""
+        workflow = self._workflow()
+        return workflow.last_checkpoint(type) if workflow else None
+
+    @overload
+    async def alast_checkpoint(self, type: type[T]) -> T | None: ...
+    @overload
+    async def alast_checkpoint(self, type: Any) -> Any: ...
+    async def alast_checkpoint(self, type: Any) -> Any:
+        """`last_checkpoint` for an async handler."""
+        return await in_thread(self.last_checkpoint, type)
+
+    @property
+    def idempotency_key(self) -> str:
+        """Text that is the same in every attempt of this job, or of this step, and in no other."""
+        workflow = self._workflow()
+        return workflow.idempotency_key() if workflow else os.urandom(16).hex()
 
     def complete(self, connection: object, result: object = None) -> None:
         """Marks the job succeeded inside the open transaction of `connection`.
@@ -143,12 +174,6 @@ class CurrentJob(WorkflowCalls):
         Whatever else that transaction writes then happens exactly once. Raises if this attempt
         has lost the job. If the transaction is not committed, the attempt counts as failed.
         """
-
-    def _begin_step(self, name: str, fn: Callable[..., Any]) -> Step | None:
-        return self._step(checks.name("A step's name", name), checks.function("A step's fn", fn))
-
-    def _step(self, name: str, fn: Callable[..., Any]) -> Step | None:
-        return None
 
     def _meta(self) -> dict[str, Any]:
         return {}
@@ -195,10 +220,7 @@ class _RunningJob(CurrentJob):
     def complete(self, connection: object, result: object = None) -> None:
         self._channel.complete(connection, result)
 
-    def _step(self, name: str, fn: Callable[..., Any]) -> Step:
-        return self._channel.step(name, fn)
-
-    def _workflow(self, call: str) -> Workflow:
+    def _workflow(self) -> "Workflow":
         return self._channel.workflow()
 
     def _sleep(self, seconds: float) -> None:

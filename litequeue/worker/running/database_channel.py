@@ -1,9 +1,7 @@
 """A job's channel that writes steps, spawns, waits and `complete` straight to the database."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from typing import Any
 
 from msgspec import Struct
 
@@ -20,8 +18,7 @@ from litequeue.worker.running import outcomes
 from litequeue.worker.running.attempt import LiveAttempt
 from litequeue.worker.running.shared_loop import SharedLoop
 from litequeue.worker.workflows.run import Run
-from litequeue.worker.workflows.step import StoredStep
-from litequeue.worker.workflows.workflow import DatabaseWorkflow
+from litequeue.worker.workflows.workflow import Workflow
 
 _storable_level = lru_cache(partial(text.storable, longest=30))
 
@@ -63,7 +60,7 @@ class DatabaseChannel(Struct):
 
     @property
     def is_last_attempt(self) -> bool:
-        return outcomes.is_last(self._attempt)
+        return self._attempt.is_last
 
     @property
     def on_event_loop(self) -> bool:
@@ -98,11 +95,8 @@ class DatabaseChannel(Struct):
         line = Line(now, claim.attempt, _storable_level(level), text.storable(message, LINE_LENGTH))
         self._shared.log_buffer.add(claim.id, line)
 
-    def step(self, name: str, fn: Callable[..., Any]) -> StoredStep:
-        return StoredStep(self._run(), name, fn)
-
-    def workflow(self) -> DatabaseWorkflow:
-        return DatabaseWorkflow(self._attempt, self._run(), self.report)
+    def workflow(self) -> Workflow:
+        return Workflow(self._attempt, self._run(), self.report)
 
     def _run(self) -> Run:
         attempt, shared = self._attempt, self._shared

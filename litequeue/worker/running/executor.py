@@ -5,12 +5,15 @@ import os
 import threading
 import time
 import traceback
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from litequeue.model import clock, text
+from litequeue.model.errors import LiteQueueError
 from litequeue.store.engine.database import Database
+from litequeue.store.workflows import journal
 from litequeue.worker.registry import Registry
 from litequeue.worker.running import calling, outcomes
 from litequeue.worker.running.attempt import LiveAttempt
@@ -35,6 +38,13 @@ class Executor:
     def now(self) -> int:
         return self._db.now()
 
+    def refresh_counts(self, attempt: LiveAttempt) -> None:
+        """For a job in a child process, which resets its failures there when it gets somewhere."""
+        claim = attempt.claim
+        if claim.failures:
+            with suppress(LiteQueueError):
+                claim.failures, claim.crashes = self._db.read(lambda tx: journal.counts(tx, claim))
+
     def channel(self, attempt: LiveAttempt) -> DatabaseChannel:
         return DatabaseChannel(attempt, self._surroundings)
 
@@ -43,16 +53,23 @@ class Executor:
         if (began := self._begin(attempt)) is None:
             return
         try:
-            if attempt.info is not None:  # Only if there is an `around`.
-                value = self._call_wrapped(attempt)
-            elif (value := calling.call(attempt)) is not None:
-                value = self._resolve(attempt, value, [])
+            try:
+                if attempt.info is not None:  # Only if there is an `around`.
+                    value = self._call_wrapped(attempt)
+                elif (value := calling.call(attempt)) is not None:
+                    value = self._resolve(attempt, value, [])
+            finally:
+                if attempt.run is not None and os.getpid() == self._pid:
+                    for seconds in _naps_until_steps_end(attempt):
+                        time.sleep(seconds)
             attempt.outcome = outcomes.of_value(attempt, value, self._db.now())
         except BaseException as error:
             if os.getpid() != self._pid:
                 raise  # The handler forked, and this is its child on the way out.
             by_signal = not self._registry.only_runs_commands and stop_signal.explains_failure()
             self._record_error(attempt, error, by_signal)
+        if attempt.run is not None:
+            attempt.run.let_go()
         attempt.seconds = clock.awake() - began
 
     async def execute_async(self, attempt: LiveAttempt) -> None:
@@ -60,14 +77,20 @@ class Executor:
         if self._begin(attempt) is None:
             return
         try:
-            with self.event_loop.get().cancelling(attempt):
-                wrappers = (
-                    around(attempt.info) for around in self._registry.arounds if attempt.info
-                )
-                value = await calling.within(wrappers, partial(calling.call, attempt), attempt)
+            try:
+                with self.event_loop.get().cancelling(attempt):
+                    wrappers = (
+                        around(attempt.info) for around in self._registry.arounds if attempt.info
+                    )
+                    value = await calling.within(wrappers, partial(calling.call, attempt), attempt)
+            finally:
+                if attempt.run is not None:
+                    await _let_steps_end(attempt)
             attempt.outcome = outcomes.of_value(attempt, value, self._db.now())
         except BaseException as error:
             self._record_error(attempt, error, await stop_signal.aexplains_failure())
+        if attempt.run is not None:
+            attempt.run.let_go()
 
     def _begin(self, attempt: LiveAttempt) -> float | None:
         """Returns the awake time, or None if the job is to be handed back."""
@@ -82,7 +105,8 @@ class Executor:
         return began
 
     def _record_error(self, attempt: LiveAttempt, error: BaseException, by_signal: bool) -> None:
-        if attempt.on_error and (isinstance(error, KeyboardInterrupt) or not attempt.run_has_ended):
+        counts = isinstance(error, KeyboardInterrupt) or not attempt.has_stopped_at_wait
+        if attempt.on_error and counts:
             attempt.on_error(error)
         if isinstance(error, NoEventLoop):
             return  # The body has not begun, so the job is handed back.
@@ -131,3 +155,22 @@ class Executor:
 
     def close(self) -> None:
         self.event_loop.close()
+
+
+def _naps_until_steps_end(attempt: LiveAttempt) -> Iterator[float]:
+    """A step that outlasts its handler would otherwise run beside itself in the next attempt."""
+    assert attempt.run is not None
+    cancelled = False
+    for seconds in attempt.run.naps_until_steps_end():
+        if attempt.interrupted and not cancelled:
+            cancelled = True
+            for step in attempt.run.running.copy():
+                step.cancel()
+        yield seconds
+
+
+async def _let_steps_end(attempt: LiveAttempt) -> None:
+    import asyncio
+
+    for seconds in _naps_until_steps_end(attempt):
+        await asyncio.sleep(seconds)

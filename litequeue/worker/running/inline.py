@@ -1,9 +1,11 @@
 """Runs attempts in the thread that drives the loop, for `run_due`."""
 
+import sys
 from collections.abc import Callable
 from contextvars import copy_context
 from functools import partial
 
+from litequeue.model.errors import LiteQueueError
 from litequeue.model.jobs.signals import Abort, Snooze
 from litequeue.worker.chores.chore import NEVER, NOW
 from litequeue.worker.running import outcomes
@@ -41,11 +43,12 @@ class InlineRunner(Runner):
     def run(self) -> None:
         attempt = self._waiting.pop()
         attempt.on_error = partial(self._keep, attempt)
+        attempt.callers_error = sys.exception()
         # A copy, so that the job sees the caller's variables, and the caller none of the job's.
         try:
             copy_context().run(self._executor.execute, attempt)
         finally:
-            attempt.on_error = None
+            attempt.on_error = attempt.callers_error = None
             self.count += 1
             self._done.append(attempt)
             self._wake()
@@ -56,5 +59,9 @@ class InlineRunner(Runner):
             self.error = error
         elif self._raise_errors and isinstance(error, outcomes.CannotRun):
             self.error = error.__cause__ or error
-        elif self._raise_errors and not isinstance(outcomes.signal_in(error), Snooze | Abort):
+        elif self._raise_errors and not _is_deliberate(outcomes.signal_in(error)):
             self.error = error
+
+
+def _is_deliberate(error: BaseException) -> bool:
+    return isinstance(error, Snooze | Abort) and not isinstance(error, LiteQueueError)

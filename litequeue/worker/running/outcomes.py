@@ -5,18 +5,23 @@ which are users' code.
 """
 
 import dataclasses
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from litequeue.model import checks, clock, raised, text
-from litequeue.model.errors import JobFailed, Suspended, WaitTimeout
+from litequeue.model.errors import Interrupted, Suspended, WaitError
 from litequeue.model.jobs.backoff import Backoff, BackoffRule
+from litequeue.model.jobs.journal import Key, RetryBlock, Suspension
 from litequeue.model.jobs.signals import Abort, Snooze
-from litequeue.model.jobs.suspension import Suspension
 from litequeue.model.jobs.transitions import Ending, Outcome, Stage, decide
 from litequeue.model.values import ErrorInfo
+from litequeue.system.threads import is_cancel
 from litequeue.worker.reporting.log import log
 from litequeue.worker.running.attempt import LiveAttempt
+
+if TYPE_CHECKING:
+    from litequeue.worker.workflows.run import Run
 
 _ROLLED_BACK = ErrorInfo(
     "RolledBack", "The handler called complete(), but did not commit that transaction."
@@ -33,9 +38,11 @@ class NeedsNewerCode(CannotRun):
 
 def of_value(attempt: LiveAttempt, value: object, now: int) -> Outcome:
     if attempt.run is not None and attempt.run.end is not None:
-        return _of_ended_run(attempt, attempt.run.end, now)
+        return _of_ended_run(attempt, attempt.run, now)
     if attempt.deadline is not None and attempt.timed_out:
         return of_timeout(attempt, "", now)
+    if attempt.saw_interruption:
+        return of_interruption(attempt, now)
     if attempt.completed:
         # If the transaction did commit, the row says so and this is ignored.
         return of_failure(attempt, _ROLLED_BACK, now)
@@ -55,7 +62,9 @@ def of_error(
     attempt: LiveAttempt, error: BaseException, now: int, backoff: BackoffRule | None = None
 ) -> Outcome:
     if attempt.run is not None and attempt.run.end is not None:
-        return _of_ended_run(attempt, attempt.run.end, now)
+        return _of_ended_run(attempt, attempt.run, now, backoff)
+    if attempt.run is not None and (block := _retry_block(attempt, attempt.run, error)):
+        return _of_blocked_retry(attempt, signal_in(error), block, now)
     error = signal_in(error)
     if isinstance(error, NeedsNewerCode):
         return _ended(attempt, Ending.UNSTARTED, ErrorInfo("NeedsNewerCode", str(error)), now)
@@ -87,15 +96,42 @@ def fatal_error(attempt: LiveAttempt, error: BaseException, now: int) -> ErrorIn
     return outcome.error if dead else None
 
 
-def _of_ended_run(attempt: LiveAttempt, end: Suspension | Abort, now: int) -> Outcome:
-    if isinstance(end, Abort):
-        return _ended(attempt, Ending.FAILED, text.describe(end), now)
-    return Outcome(attempt.claim, Ending.WAITING, attempt.started_at or now, now, suspension=end)
+def _of_ended_run(
+    attempt: LiveAttempt, run: "Run", now: int, backoff: BackoffRule | None = None
+) -> Outcome:
+    assert run.end is not None
+    if isinstance(run.end, Suspension):
+        started_at = attempt.started_at or now
+        outcome = Outcome(attempt.claim, Ending.WAITING, started_at, now, suspension=run.end)
+    elif isinstance(run.end, Abort):
+        outcome = _ended(attempt, Ending.FAILED, text.describe(run.end), now)
+    else:  # The journal was out of reach.
+        outcome = of_failure(attempt, text.describe(run.end), now, backoff)
+    return msgspec.structs.replace(outcome, unsaved=run.unsaved())
+
+
+def _retry_block(attempt: LiveAttempt, run: "Run", error: BaseException) -> RetryBlock | None:
+    def is_not_the_handlers(each: BaseException) -> bool:
+        ours = isinstance(each, Suspended | Interrupted | KeyboardInterrupt)
+        return ours or each is attempt.callers_error or (attempt.interrupted and is_cancel(each))
+
+    with run.lock:
+        return run.errors.retry_block(error, attempt.claim.id, is_not_the_handlers)
+
+
+def _of_blocked_retry(
+    attempt: LiveAttempt, error: BaseException, block: RetryBlock, now: int
+) -> Outcome:
+    info = text.describe(error)
+    if not isinstance(error, Abort):  # That asks for no retry, so it needs no explaining.
+        message = "" if isinstance(error, Snooze) else f"{info.message}\n"
+        info = dataclasses.replace(info, message=f"{message}The job is dead. {block.explain()}")
+    return msgspec.structs.replace(_ended(attempt, Ending.FAILED, info, now), retry_block=block)
 
 
 def waits_despite(attempt: LiveAttempt, error: BaseException) -> bool:
     """Whether the job has stopped at a wait. If so, any error but that wait's own is logged."""
-    if attempt.run is None or not isinstance(attempt.run.end, Suspension):
+    if not attempt.has_stopped_at_wait:
         return False
     if not all(isinstance(each, Suspended) for each in _members(error)):
         log.warning(
@@ -112,10 +148,10 @@ def _members(error: BaseException) -> list[BaseException]:
     return [member for each in error.exceptions for member in _members(each)]
 
 
-def _failed_wait(attempt: LiveAttempt, error: BaseException) -> str | None:
+def _failed_wait(attempt: LiveAttempt, error: BaseException) -> Key | None:
     """The key of the wait of this job's that raised the error, if one did."""
     for each in _members(error):
-        if isinstance(each, JobFailed | WaitTimeout) and each._wait:
+        if isinstance(each, WaitError) and each._wait:
             job_id, key = each._wait
             if job_id == attempt.claim.id:
                 return key
@@ -180,11 +216,6 @@ def unstarted(attempt: LiveAttempt, now: int) -> Outcome:
     return Outcome(attempt.claim, Ending.UNSTARTED, now, now)
 
 
-def is_last(attempt: LiveAttempt) -> bool:
-    claim = attempt.claim
-    return claim.failures >= (attempt.handler.retries if claim.retries is None else claim.retries)
-
-
 def with_exception(outcome: Outcome, error: BaseException) -> Outcome:
     """Adds what a failed attempt raised, for the log's record of it."""
     if not outcome.ending.spends_retry:
@@ -199,7 +230,7 @@ def with_exception(outcome: Outcome, error: BaseException) -> Outcome:
 def _retry_delay(attempt: LiveAttempt, backoff: BackoffRule | None = None) -> int | None:
     """None if no retry is left. `backoff` stands in for the task's own."""
     claim, handler = attempt.claim, attempt.handler
-    if is_last(attempt):
+    if attempt.is_last:
         return None
     try:
         return checks.duration("backoff's result", (backoff or handler.backoff)(claim.failures + 1))

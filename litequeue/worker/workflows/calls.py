@@ -1,18 +1,20 @@
 """The calls with which a handler spawns children, and waits without holding a thread."""
 
-from collections.abc import Callable, Coroutine, Iterable
+import inspect
+import sys
+from collections.abc import Coroutine, Iterable
 from datetime import datetime
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 
 from litequeue.model import checks
-from litequeue.model.errors import InvalidValue, JobFailed
+from litequeue.model.errors import InvalidType, InvalidValue, JobFailed
 from litequeue.model.jobs.backoff import Duration
-from litequeue.system.threads import in_thread
 
 if TYPE_CHECKING:
     from litequeue.api.job import Job
     from litequeue.api.task import Task
+    from litequeue.worker.workflows.step import Spawn
+    from litequeue.worker.workflows.workflow import Find, Workflow
 
 P = ParamSpec("P")
 A = TypeVar("A")
@@ -22,25 +24,12 @@ T = TypeVar("T")
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-class Workflow(Protocol):
-    """What these calls need from whatever runs the job.
-
-    Each method but the last checks where it is called from, and returns the part that blocks,
-    which any thread may run. What a wait's part returns goes through `answer`.
-    """
-
-    def spawn(
-        self, name: str, task: object, calls: Iterable[Call], many: bool
-    ) -> Callable[[], list[Any]]: ...
-
-    def gather(self, jobs: Any, return_errors: bool, timeout: int | None) -> Callable[[], Any]: ...
-
-    def suspend(self, name: str, duration: int | None, at: int | None) -> Callable[[], Any]: ...
-
-    def receive(self, name: str, kind: object, timeout: int | None) -> Callable[[], Any]: ...
-
-    def answer(self, found: object) -> Any:
-        """Returns the wait's answer, or raises `Suspended`."""
+def refuse_awaitable(step: str, value: T) -> T:
+    if inspect.isawaitable(value):
+        if inspect.iscoroutine(value):
+            value.close()
+        raise InvalidType(f"Step {step!r} is async. Use `await current_job().astep(...)`.")
+    return value
 
 
 def _timeout(timeout: Duration | None) -> int | None:
@@ -50,39 +39,46 @@ def _timeout(timeout: Duration | None) -> int | None:
 class WorkflowCalls:
     """A part of `CurrentJob`. A wait raises `Suspended`, and the job later runs from the top."""
 
-    def _workflow(self, call: str) -> Workflow:
+    def _workflow(self) -> "Workflow | None":
+        return None
+
+    def _in_job(self, call: str) -> "Workflow":
+        if workflow := self._workflow():
+            return workflow
         raise InvalidValue(
             f"current_job().{call}() works only inside a job, and this function was called "
             "directly. Enqueue the task, and in a test call lq.run_due()."
         )
 
-    def _spawn(self, name: str, task: object, args: Any, kwargs: Any) -> Callable[[], list[Any]]:
-        workflow = self._workflow("spawn")
-        return workflow.spawn(checks.name("A spawn's name", name), task, [(args, kwargs)], False)
+    def _spawn(self, name: str, task: object, args: Any, kwargs: Any) -> "Spawn":
+        workflow, name = self._in_job("spawn"), checks.name("A spawn's name", name)
+        return workflow.spawn(name, task, args, kwargs, None, sys._getframe(2))
 
-    def _spawn_all(self, name: str, task: object, items: Iterable[Any]) -> Callable[[], list[Any]]:
-        workflow = self._workflow("spawn_all")
+    def _spawn_all(self, name: str, task: object, items: Iterable[Any]) -> "Spawn":
+        workflow, name = self._in_job("spawn_all"), checks.name("A spawn's name", name)
         if isinstance(items, str | bytes) or not isinstance(items, Iterable):
             raise checks.wrong_type("items", "a list with each child's argument", items)
-        calls: Iterable[Call] = (((item,), {}) for item in items)
-        return workflow.spawn(checks.name("A spawn's name", name), task, calls, True)
+        return workflow.spawn(name, task, (), {}, items, sys._getframe(2))
 
-    def _gather(self, jobs: Any, return_errors: bool, timeout: Duration | None) -> Any:
+    def _gather(self, jobs: Any, return_errors: bool, timeout: Duration | None) -> "Find":
         flag = checks.flag("return_errors", return_errors)
-        return self._workflow("gather").gather(jobs, flag, _timeout(timeout))
+        return self._in_job("gather").gather(jobs, flag, _timeout(timeout))
 
-    def _suspend(self, name: str, until: Duration | datetime) -> Callable[[], Any]:
-        suspend = partial(self._workflow("suspend").suspend, checks.name("A suspend's name", name))
+    def _suspend(self, name: str, until: Duration | datetime) -> "Find":
+        workflow, name = self._in_job("suspend"), checks.name("A suspend's name", name)
         if isinstance(until, datetime):
-            return suspend(None, checks.instant("until", until))
-        return suspend(checks.duration("until", until), None)
+            return workflow.suspend(name, None, checks.instant("until", until))
+        return workflow.suspend(name, checks.duration("until", until), None)
 
-    def _receive(self, name: str, kind: object, timeout: Duration | None) -> Callable[[], Any]:
-        workflow = self._workflow("receive")
+    def _receive(self, name: str, kind: object, timeout: Duration | None) -> "Find":
+        workflow = self._in_job("receive")
         return workflow.receive(checks.name("A message's name", name), kind, _timeout(timeout))
 
-    def _answer(self, found: object) -> Any:
-        return self._workflow("wait").answer(found)
+    def _wait(self, find: "Find") -> Any:
+        return self._in_job("wait").wait(find)
+
+    async def _await(self, find: "Find") -> Any:
+        return await self._in_job("wait").await_(find)
 
     @overload
     def spawn(
@@ -102,7 +98,7 @@ class WorkflowCalls:
 
         The child takes this job's namespace and `meta`. `task` may carry `using` options.
         """
-        return self._spawn(name, task, args, kwargs)()[0]
+        return self._spawn(name, task, args, kwargs).call()[0]
 
     @overload
     async def aspawn(
@@ -119,7 +115,7 @@ class WorkflowCalls:
     ) -> "Job[T]": ...
     async def aspawn(self, name: str, task: Any, /, *args: Any, **kwargs: Any) -> Any:
         """`spawn` for an async handler."""
-        return (await in_thread(self._spawn(name, task, args, kwargs)))[0]
+        return (await self._spawn(name, task, args, kwargs).acall())[0]
 
     @overload
     def spawn_all(
@@ -128,8 +124,11 @@ class WorkflowCalls:
     @overload
     def spawn_all(self, name: str, task: "Task[[A], T]", items: Iterable[A]) -> "list[Job[T]]": ...
     def spawn_all(self, name: str, task: Any, items: Iterable[Any]) -> Any:
-        """Spawns a child for each item, as its one argument, in one transaction."""
-        return self._spawn_all(name, task, items)()
+        """Spawns a child for each item, as its one argument, in one transaction.
+
+        A later run that has the same items in another order gets the children in its own order.
+        """
+        return self._spawn_all(name, task, items).call()
 
     @overload
     async def aspawn_all(
@@ -141,7 +140,7 @@ class WorkflowCalls:
     ) -> "list[Job[T]]": ...
     async def aspawn_all(self, name: str, task: Any, items: Iterable[Any]) -> Any:
         """`spawn_all` for an async handler."""
-        return await in_thread(self._spawn_all(name, task, items))
+        return await self._spawn_all(name, task, items).acall()
 
     @overload
     def gather(
@@ -172,10 +171,11 @@ class WorkflowCalls:
     ) -> Any:
         """Waits until the jobs have all finished, and gives their results in order.
 
-        One that is dead, cancelled or deleted raises `JobFailed`, or with `return_errors` has that
-        in its place. Raises a `TimeoutError` after `timeout`.
+        One that is dead, cancelled, deleted or held behind a dead one raises `JobFailed`, and one
+        whose result was not stored a `LiteQueueError`. With `return_errors`, that error is in its
+        place. Raises a `TimeoutError` after `timeout`.
         """
-        return self._answer(self._gather(jobs, return_errors, timeout)())
+        return self._wait(self._gather(jobs, return_errors, timeout))
 
     @overload
     async def agather(
@@ -205,15 +205,15 @@ class WorkflowCalls:
         self, jobs: Any, *, return_errors: bool = False, timeout: Duration | None = None
     ) -> Any:
         """`gather` for an async handler."""
-        return self._answer(await in_thread(self._gather(jobs, return_errors, timeout)))
+        return await self._await(self._gather(jobs, return_errors, timeout))
 
     def suspend(self, name: str, until: Duration | datetime) -> None:
         """Waits until an instant, or for a duration from when this call is first reached."""
-        self._answer(self._suspend(name, until)())
+        self._wait(self._suspend(name, until))
 
     async def asuspend(self, name: str, until: Duration | datetime) -> None:
         """`suspend` for an async handler."""
-        self._answer(await in_thread(self._suspend(name, until)))
+        await self._await(self._suspend(name, until))
 
     @overload
     def receive(self, name: str, type: type[T], *, timeout: Duration | None = None) -> T: ...
@@ -224,7 +224,7 @@ class WorkflowCalls:
 
         Raises a `TimeoutError` after `timeout`, and then takes no message.
         """
-        return self._answer(self._receive(name, type, timeout)())
+        return self._wait(self._receive(name, type, timeout))
 
     @overload
     async def areceive(self, name: str, type: type[T], *, timeout: Duration | None = None) -> T: ...
@@ -232,4 +232,4 @@ class WorkflowCalls:
     async def areceive(self, name: str, type: Any, *, timeout: Duration | None = None) -> Any: ...
     async def areceive(self, name: str, type: Any, *, timeout: Duration | None = None) -> Any:
         """`receive` for an async handler."""
-        return self._answer(await in_thread(self._receive(name, type, timeout)))
+        return await self._await(self._receive(name, type, timeout))

@@ -1,133 +1,292 @@
-"""What one run of a handler has done so far, from the top until it returns or waits."""
+"""One run of a handler, from the top until it returns or waits, and its view of the journal."""
 
+import itertools
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import NoReturn, TypeVar
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from litequeue.model.errors import InvalidValue, Suspended
-from litequeue.model.jobs.options import NewJobs
+from msgspec.structs import replace
+
+from litequeue.model.errors import (
+    ClaimLost,
+    DatabaseUnavailable,
+    InvalidArguments,
+    InvalidValue,
+    LiteQueueError,
+    Suspended,
+)
+from litequeue.model.jobs.journal import Entry, Key, RetryBlock, Suspension, Unsaved
 from litequeue.model.jobs.signals import Abort
-from litequeue.model.jobs.suspension import Suspension
-from litequeue.model.jobs.transitions import Claim
-from litequeue.store import inserts
+from litequeue.model.jobs.transitions import Claim, claim_lost
 from litequeue.store.engine.database import Database, Work
 from litequeue.store.engine.transaction import Access, Transaction
-from litequeue.store.workflows import children, steps
-from litequeue.store.workflows.answers import Answer
+from litequeue.store.workflows import journal
 from litequeue.worker.registry import Registry
+from litequeue.worker.workflows.effects import Effects
+from litequeue.worker.workflows.step_errors import StepErrors
+
+if TYPE_CHECKING:
+    from litequeue.worker.workflows.step import Step
 
 T = TypeVar("T")
-#: Stores a spawn's jobs, and returns their ids.
-Commit = Callable[[Sequence[NewJobs]], list[int]]
+
+_CHECKPOINT = Key("checkpoint")
+# Seconds between looks at the steps that outlast their handler.
+_NAP = 0.005
 
 
 class BrokenWorkflow(Abort):
     """No later run could get past this point, so the job is dead whatever its handler does."""
 
 
+class StepNotStored(BrokenWorkflow, InvalidArguments):
+    """A step's function has returned what cannot be stored."""
+
+
 class Run:
-    """Made at a handler's first step, spawn or wait. Any of the handler's threads may use it."""
+    """Made when a handler first needs its journal. Any of the handler's threads may use it."""
 
     def __init__(self, db: Database, registry: Registry, claim: Claim) -> None:
         self.db, self.registry, self.claim = db, registry, claim
         #: The wait at which it stopped, or why it cannot go on. The first of these stands.
-        self.end: Suspension | BrokenWorkflow | None = None
+        self.end: Suspension | BrokenWorkflow | LiteQueueError | None = None
+        #: Guards the fields below, and is never held during a read or a write.
+        self.lock = threading.Lock()
+        self.errors = StepErrors()
+        self.enqueues, self.sends = Effects("enqueue"), Effects("send")
         #: How often it has reached each wait, by kind and name.
         self.repeats: Counter[tuple[str, str]] = Counter()
-        #: What earlier runs recorded of their waits and steps, each read when first needed. A job's
-        #: very first run has nothing to read.
-        first = claim.attempt == 1 and claim.first_due_at is None
-        self.answers: dict[str, Answer] | None = {} if first else None
-        self._steps: dict[str, str | None] | None = {} if first else None
-        # Counted here, because an index to find it by would add a page to each step's commit.
-        self._next_position = 0
+        #: For each name and type that it has received, the messages that did not fit.
+        self.skipped_messages: dict[Any, Any] = {}
+        #: The steps and spawns that have begun and not ended.
+        self.running: set[Step] = set()
         self._names: set[str] = set()
-        self._lock = threading.Lock()
+        self._handler_has_ended = False
+
+        # A job's very first run has nothing to read.
+        first = claim.attempt == 1 and claim.first_due_at is None
+        self._entries: dict[Key, Entry] | None = {} if first else None
+        # Counted here, because an index to find it by would add a page to each step's commit.
+        self._positions = itertools.count()
+        # Entries that this run goes by already, and that must be committed before it does more.
+        self._unsaved: dict[Key, Entry] = {}
+        # Held through the writes whose order matters.
+        self._writing = threading.Lock()
+        self._clean_ups: tuple[str, ...] = ()
+        # The first checkpoint, and the counts of failures and crashes that go with it.
+        self._began_at: str | None = None
+        self._has_checkpointed = False
+        self._counts = claim.failures, claim.crashes
+
+    # Whether it may go on.
+
+    def raise_if_ended(self) -> None:
+        if isinstance(self.end, Suspension):
+            raise Suspended(f"Job {self.claim.id} waits, and will run again from the top.")
+        if self.end is not None:
+            raise self.end
+
+    def give_up(self, reason: str, kind: type[BrokenWorkflow] = BrokenWorkflow) -> NoReturn:
+        error = kind(reason)
+        self.end = self.end or error
+        raise error
+
+    def use_name(self, name: str, step: "Step | None" = None) -> None:
+        """Begins a step, a spawn or a suspend. A step or a spawn then counts as `running`."""
+        with self.lock:
+            if self._handler_has_ended and not (step and step.outer):
+                raise claim_lost(self.claim)
+            if name in self._names:
+                raise InvalidValue(
+                    f"Step {name!r} was already used in this run. Give each step, spawn and "
+                    "suspend its own name. In a loop, name it after what it works on."
+                )
+            self._names.add(name)
+            if step:
+                self.running.add(step)
+
+    def free_names(self, names: list[str]) -> None:
+        with self.lock:
+            self._names.difference_update(names)
+
+    def naps_until_steps_end(self) -> Iterator[float]:
+        """Call once the handler has ended. Its other threads and tasks may still be in steps."""
+        with self.lock:
+            self._handler_has_ended = True
+        while any(step.can_end for step in self.running.copy()):
+            yield _NAP
+
+    def let_go(self) -> None:
+        """Call once the outcome is known. Errors hold frames, which lead back to this run."""
+        self.errors = StepErrors()
+
+    # Reading the journal.
 
     def read(self, work: Work[T]) -> T:
         """Reads what the job has stored or needs, or raises `ClaimLost`."""
 
         # This worker may have been frozen while another finished the job, which was then pruned.
-        # Its steps, answers and children would seem never to have been there.
+        # Its entries and its children would seem never to have been there.
         def while_ours(tx: Transaction) -> T:
-            steps.check_claim(tx, self.claim)
+            journal.check_claim(tx, self.claim)
             return work(tx)
 
-        return self.db.read(while_ours)
+        try:
+            return self.db.read(while_ours)
+        except (DatabaseUnavailable, ClaimLost) as error:
+            self._end_by(error)
 
-    def raise_if_ended(self) -> None:
-        if isinstance(self.end, Suspension):
-            raise suspended(self.claim)
-        if self.end is not None:
-            raise self.end
-
-    def give_up(self, reason: str) -> NoReturn:
-        error = BrokenWorkflow(reason)
+    def _end_by(self, error: LiteQueueError) -> NoReturn:
+        # A handler that caught this as the step's own error would take a path that no later run
+        # takes. So the attempt fails, whatever the handler does.
         self.end = self.end or error
         raise error
 
-    def use_name(self, name: str) -> None:
-        self.raise_if_ended()
-        with self._lock:
-            if name in self._names:
-                raise InvalidValue(
-                    f"Step {name!r} was already used in this run. Give each step, spawn and "
-                    "suspend its own name, with the loop's index if it is in a loop."
-                )
-            self._names.add(name)
+    @property
+    def entries(self) -> dict[Key, Entry]:
+        """The journal, which a run reads once."""
+        if self._entries is None:
+            found = self.read(lambda tx: journal.load(tx, self.claim.id))
+            last = max((entry.position for entry in found), default=-1)
+            with self.lock:
+                if self._entries is None:  # Or another thread was first, and may have saved since.
+                    self._positions = itertools.count(last + 1)
+                    self._entries = {entry.key: entry for entry in found}
+        return self._entries
 
-    def may_have_recorded(self, name: str) -> bool:
-        """False only if that is known without a read."""
-        return self._steps is None or name in self._steps
+    @property
+    def is_up_to_date(self) -> bool:
+        """Whether `entries` and `flush` would do without the database."""
+        return self._entries is not None and not self._unsaved
 
-    def recorded(self, name: str) -> str | None:
-        """The stored result of a step or spawn that an earlier run finished."""
-        job, earlier = self.claim.id, self._earlier_steps()
-        if name not in earlier:
-            return None
-        return earlier[name] or self.read(lambda tx: steps.step_result(tx, job, name))
+    def step_entry(self, name: str) -> Entry | None:
+        """Steps and spawns share their names."""
+        entries: dict[Any, Entry] = self.entries  # A plain tuple is quicker to make than a `Key`.
+        return entries.get(("step", name, 0)) or entries.get(("spawn", name, 0))
 
-    def _earlier_steps(self) -> dict[str, str | None]:
-        if self._steps is None:
-            found, position = self.read(lambda tx: steps.finished(tx, self.claim.id))
-            with self._lock:
-                if self._steps is None:  # Or another thread was first, and may have saved since.
-                    self._next_position, self._steps = position, found
-        return self._steps
+    def value_of(self, entry: Entry) -> str:
+        if entry.value == journal.NOT_LOADED:
+            return self.read(lambda tx: journal.value_of(tx, self.claim.id, entry.key)) or "null"
+        return entry.value or "null"
 
     def next_position(self) -> int:
-        """Where the next step to finish will stand among the job's steps."""
-        self._earlier_steps()
-        return self._next_position
+        """Call after `entries`."""
+        return next(self._positions)
 
-    def _take_position(self) -> int:
-        """Call after `recorded`, or once `may_have_recorded` has said no."""
-        with self._lock:
-            self._next_position += 1
-            return self._next_position - 1
+    # Writing to it.
 
-    def save_step(self, name: str, result: str) -> None:
-        claim, position = self.claim, self._take_position()
-        self.db.write(lambda tx: steps.save_step(tx, claim, name, position, result), Access.APPEND)
+    def write(self, work: Work[T]) -> T:
+        try:
+            return self.db.write(work, Access.APPEND)
+        except (DatabaseUnavailable, ClaimLost) as error:
+            self._end_by(error)
 
-    def spawn(self, name: str, make: Callable[[Commit], list[int]]) -> list[int]:
-        """Call `use_name` first. `make` is called only if no earlier run has spawned these."""
-        if (stored := self.recorded(name)) is not None:
-            if (ids := children.spawned_in(stored)) is None:
-                self.give_up(
-                    f"{name!r} is now a spawn, but an earlier run recorded it as a step. Give the "
-                    "spawn another name, and retry the job."
-                )
-            return ids
-        return make(partial(self._commit_spawn, name))
+    def write_step(self, entry: Entry, work: Work[T]) -> T:
+        """`write`, for a new step or spawn. That shows the job not to be stuck at a crash."""
+        if self._counts[1]:
+            with self._writing:
+                done = self._write_with_counts(work, self.claim.failures, 0)
+                self._counts = self._counts[0], 0
+        else:
+            done = self.write(work)
+        # This run reaches it again if it is inside a step that fails and is called once more.
+        self.entries[entry.key] = replace(entry, value=journal.NOT_LOADED)
+        return done
 
-    def _commit_spawn(self, name: str, new: Sequence[NewJobs]) -> list[int]:
-        inserts.make_lanes(self.db, new)
-        claim, at = self.claim, self._take_position()
-        return self.db.write(lambda tx: children.spawn(tx, claim, name, at, new), Access.APPEND)
+    def write_new_wait(self, work: Work[T]) -> T:
+        """`write`, for a wait that no earlier run has reached."""
+        with self._writing:
+            done = self._write_with_counts(work, 0, 0)
+            self._counts = 0, 0
+            return done
 
+    def _write_with_counts(self, work: Work[T], failures: int, crashes: int) -> T:
+        claim = self.claim
 
-def suspended(claim: Claim) -> Suspended:
-    return Suspended(f"Job {claim.id} waits, and will run again from the top.")
+        def both(tx: Transaction) -> T:
+            if (failures, crashes) != (claim.failures, claim.crashes):
+                journal.set_counts(tx, claim, failures, crashes)
+            return work(tx)
+
+        done = self.write(both)
+        claim.failures, claim.crashes = failures, crashes
+        return done
+
+    def save_step(self, entry: Entry) -> None:
+        """Its function has been called, so if this commit fails, the outcome takes the entry."""
+        claim = self.claim
+        try:
+            self.write_step(entry, lambda tx: journal.save(tx, claim, entry))
+        except DatabaseUnavailable:
+            self._unsaved[entry.key] = entry
+            raise
+
+    def add_handled(self, entry: Entry) -> None:
+        """Call with `lock` held. From now on its step gives this error, and `flush` commits it."""
+        assert self._entries is not None  # The step that failed has read them.
+        self._entries[entry.key] = self._unsaved[entry.key] = entry
+
+    def flush(self) -> None:
+        """Call before anything that rests on the errors which the handler has gone on from."""
+        if not self._unsaved:
+            return
+        with self._writing:
+            entries = list(self._unsaved.copy().values())
+
+            def save_all(tx: Transaction) -> None:
+                for each in entries:
+                    journal.save(tx, self.claim, each)
+
+            self.write(save_all)
+            for each in entries:
+                del self._unsaved[each.key]  # Only now, so that other threads wait for it too.
+
+    def note_clean_up(self, name: str) -> None:
+        """Commits, before a step is called, that the job must not simply run again after it."""
+        with self._writing:
+            block = RetryBlock((*self._clean_ups, name), self.errors.recorded_in_flight(name))
+            self.write(lambda tx: journal.set_retry_block(tx, self.claim, block))
+            self._clean_ups = block.clean_ups
+
+    def forget(self, name: str) -> None:
+        self.raise_if_ended()
+        self.flush()
+        entries, claim = self.entries, self.claim
+        with self._writing:
+            with self.lock:
+                if any(step.name == name for step in self.running):
+                    raise InvalidValue(f"Step {name!r} is still running, and cannot be forgotten.")
+                self._names.discard(name)
+                keys = {Key("step", name), Key("spawn", name), *self.errors.forget(name)}
+                for key in keys:
+                    entries.pop(key, None)
+            clean_ups = tuple(each for each in self._clean_ups if each != name)
+
+            def work(tx: Transaction) -> None:
+                journal.set_retry_block(tx, claim, RetryBlock(clean_ups) if clean_ups else None)
+                journal.forget(tx, claim.id, keys)
+
+            self.write(work)
+            self._clean_ups = clean_ups
+
+    def last_checkpoint(self) -> str | None:
+        entry = self.entries.get(_CHECKPOINT)
+        return None if entry is None else self.value_of(entry)
+
+    def checkpoint(self, value: str) -> None:
+        entry = Entry("checkpoint", value=value)
+        with self._writing:
+            if not self._has_checkpointed:
+                self._began_at = self.last_checkpoint() if any(self._counts) else None
+                self._has_checkpointed = True
+            counts = self._counts if value == self._began_at else (0, 0)
+            self._write_with_counts(lambda tx: journal.save(tx, self.claim, entry), *counts)
+            self.entries[_CHECKPOINT] = entry
+
+    def unsaved(self) -> tuple[Unsaved, ...]:
+        """What is to be written with the outcome of a run that has an `end`."""
+        found = [*map(Unsaved, self._unsaved.copy().values())]
+        if isinstance(self.end, Suspension):
+            found += [*self.enqueues.to_record(), *self.sends.to_record()]
+        return tuple(found)

@@ -1,43 +1,391 @@
-"""One step of a run: its result is loaded from an earlier run, or else stored."""
+"""One call of `step` or `spawn`: it gives what an earlier run recorded, or is made and recorded."""
 
 import functools
-from collections.abc import Callable
-from types import FunctionType
-from typing import Any, TypeVar
+import inspect
+import itertools
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from types import FrameType, FunctionType
+from typing import Any, ClassVar, Literal, NoReturn
 
+from litequeue.model.codec import errors, identity
 from litequeue.model.codec.calls import Codec
 from litequeue.model.codec.job_handles import MakeHandle
-from litequeue.model.errors import InvalidArguments
-from litequeue.worker.workflows.run import Run
+from litequeue.model.codec.typed_json import Misfit
+from litequeue.model.errors import (
+    Interrupted,
+    InvalidArguments,
+    InvalidValue,
+    Suspended,
+)
+from litequeue.model.jobs import origin
+from litequeue.model.jobs.journal import Entry, Status
+from litequeue.model.jobs.options import NewJobs
+from litequeue.model.jobs.signals import Abort, Snooze
+from litequeue.store import inserts
+from litequeue.store.workflows import children, journal
+from litequeue.system.threads import current_task, in_thread_to_the_end, is_cancel
+from litequeue.worker.running.attempt import LiveAttempt
+from litequeue.worker.running.channel import current_step
+from litequeue.worker.workflows.calls import refuse_awaitable
+from litequeue.worker.workflows.run import Run, StepNotStored
+from litequeue.worker.workflows.step_errors import Failure, chain
 
-T = TypeVar("T")
+#: Stores a spawn's jobs, and returns their ids.
+Commit = Callable[[Sequence[NewJobs]], list[int]]
+
+MOST_ITEMS = 1_000_000
+
+_SIGNALS = (Suspended, Interrupted, Snooze, Abort, KeyboardInterrupt, GeneratorExit)
+_has_digit = re.compile(r"\d").search
 
 
-class StoredStep:
-    result: Any = None
+def errors_in_flight(attempt: LiveAttempt) -> list[BaseException]:
+    """Those whose `except`, `finally` or `__exit__` the caller is in."""
+    if (error := sys.exception()) is None:
+        return []
+    return list(chain(error, lambda each: each is attempt.callers_error))
 
-    def __init__(self, run: Run, name: str, fn: Callable[..., Any]) -> None:
-        run.use_name(name)
-        self._run, self._name, self._fn = run, name, fn
-        self.is_new = not run.may_have_recorded(name)
 
-    def load(self) -> bool:
-        stored = self._run.recorded(self._name)
-        if stored is not None:
-            self.result = self._convert(Codec.decode_result, stored)
-        return stored is not None
+def go_on(
+    attempt: LiveAttempt, run: Run, in_flight: list[BaseException], name: str | None = None
+) -> None:
+    """Notes that the handler begins a wait, or a step or spawn of this name. Then call `flush`."""
+    if run.errors.pending:
+        task, in_handler = current_task(), attempt.is_in_handler()
+        with run.lock:
+            run.errors.pending.pop(name or "", None)  # A second try, as by a retry decorator.
+            for entry in run.errors.take_handled(in_flight, task, in_handler):
+                run.add_handled(entry)
 
-    def save(self, value: object) -> None:
-        self._run.save_step(self._name, self._convert(Codec.encode_result, value))
 
-    def _convert(self, convert: Callable[[Codec, Any], T], value: object) -> T:
+class Step:
+    """Make it where the handler calls, and then use one of `call` and `acall`."""
+
+    kind: ClassVar[Literal["step", "spawn"]] = "step"
+    #: An earlier run's record of it.
+    _recorded: Entry | None = None
+    _stored = ""
+    _arguments: str | None = None
+    _code: str | None = None
+    _is_called = False
+
+    def __init__(
+        self,
+        attempt: LiveAttempt,
+        run: Run,
+        name: str,
+        fn: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        caller: FrameType,
+    ) -> None:
+        self.name, self._attempt, self._run = name, attempt, run
+        self._fn, self._args, self._kwargs = fn, args, kwargs
+        self._in_flight = errors_in_flight(attempt)
+        run.raise_if_ended()
+        self._raise_if_cut_short()
+        self._is_after_cancel = attempt.reason == "cancel"
+        #: The step that it is inside, and the names of those inside it.
+        self.outer, self._inner = enclosing_step(run), list[str]()
+        self._task = current_task()
+        if _has_digit(name):
+            self._code = origin.code_digest(attempt.handler.function, caller)
+        run.use_name(name, self)
+        if self.outer:
+            self.outer._inner.append(name)
+        go_on(attempt, run, self._in_flight, name)
+
+    def _raise_if_cut_short(self) -> None:
+        """A job that will run again must not clean up on its way out, as that run would go on."""
+        for error in self._in_flight:
+            if isinstance(error, KeyboardInterrupt):  # Under `run_due`.
+                raise error
+        if self._attempt.interrupted and self._attempt.runs_again:
+            self._attempt.raise_interrupted()
+
+    @property
+    def run(self) -> Run:
+        return self._run
+
+    @property
+    def can_end(self) -> bool:
+        """False if the handler has left it behind on an event loop that no longer runs."""
+        return self._task is None or self._task.get_loop().is_running()
+
+    def cancel(self) -> None:
+        """Any thread may call it. Only a step that awaits can be cancelled."""
+        if self._task is not None:
+            with suppress(RuntimeError):  # Its loop has closed.
+                self._task.get_loop().call_soon_threadsafe(self._task.cancel)
+
+    def call(self) -> Any:
+        try:
+            self._prepare()
+            if self._recorded:
+                return self._replay(self._recorded)
+            outside = current_step.set(self)
+            try:
+                value = self._fn(*self._args, **self._kwargs)
+            finally:
+                current_step.reset(outside)
+            return self._save(value if value is None else refuse_awaitable(self.name, value))
+        except BaseException as error:
+            self._fail(error)
+            raise
+        finally:
+            self._run.running.discard(self)
+
+    async def acall(self) -> Any:
+        try:
+            await self._aprepare()
+            if self._recorded:
+                return self._replay(self._recorded)
+            outside = current_step.set(self)
+            try:
+                value = self._fn(*self._args, **self._kwargs)
+                while inspect.isawaitable(value):
+                    value = await value
+            finally:
+                current_step.reset(outside)
+            return await in_thread_to_the_end(self._save, value)
+        except BaseException as error:
+            self._fail(error)
+            raise
+        finally:
+            self._run.running.discard(self)
+
+    async def _aprepare(self) -> None:
+        import asyncio
+
+        at_hand = self._run.is_up_to_date and not self._blocks_retry()
+        entry = self._run.step_entry(self.name) if at_hand else None
+        if at_hand and not (entry and entry.value == journal.NOT_LOADED):
+            self._prepare()
+        else:
+            await in_thread_to_the_end(self._prepare)
+        if self._recorded and self._recorded.status == "timed_out":
+            # A task group cancelled it, when another step failed. That one is being replayed just
+            # now, and the group gets the time to do as before.
+            while any(each._is_preparing for each in self._run.running.copy()):
+                await asyncio.sleep(0.001)
+            for _ in range(5):
+                await asyncio.sleep(0)
+
+    @property
+    def _is_preparing(self) -> bool:
+        return self._task is not None and not (self._is_called or self._recorded)
+
+    def _prepare(self) -> None:
+        """All that needs the database, before the step is called or replayed."""
+        run = self._run
+        run.flush()
+        entry = run.step_entry(self.name)
+        if self._code:
+            self._arguments = self._digest_arguments()
+        if self._in_flight and (entry is None or entry.cleans_up):
+            with run.lock:
+                run.errors.add_clean_up(self.name, self._in_flight)
+        if entry is None:
+            if self._blocks_retry():
+                run.note_clean_up(self.name)
+            self._is_called = True
+        else:
+            self._check(entry)
+            self._stored, self._recorded = run.value_of(entry), entry
+
+    def _blocks_retry(self) -> bool:
+        """Whether it may clean up for something that the journal does not hold.
+
+        If the attempt were cut short after it, the next would not come this way again.
+        """
+        if self._is_after_cancel or not self._in_flight:
+            return self._is_after_cancel
+        signals = any(isinstance(each, Snooze | Abort) for each in self._in_flight)
+        return signals or self._attempt.timed_out
+
+    def _digest_arguments(self) -> str:
+        if type(fn := self._fn) is functools.partial:
+            return identity.of_call((*fn.args, *self._args), fn.keywords | self._kwargs)
+        return identity.of_call(self._args, self._kwargs)
+
+    def _check(self, entry: Entry) -> None:
+        if entry.kind != self.kind:
+            self._run.give_up(
+                f"{self.name!r} is now a {self.kind}, but an earlier run recorded it as a "
+                f"{entry.kind}. Give the {self.kind} another name, and retry the job."
+            )
+        if self._code and entry.code == self._code and entry.arguments != self._arguments:
+            self._run.give_up(
+                f"The {self.kind} {self.name!r} has other arguments than an earlier run recorded "
+                "it with, so its number may now stand for other work. Name it after what it works "
+                "on, or compute what varies inside a step. Then retry the job."
+            )
+
+    def _replay(self, entry: Entry) -> Any:
+        if entry.status == "done":
+            return self._codec(Codec.decode_result, self._stored)
+        if entry.status != "not_stored":
+            self._raise_recorded(entry)
+        if not self._codec(lambda codec, _: codec.allows_none_result(), None):
+            self._give_up_on_result(self._stored)
+        return None
+
+    def _raise_recorded(self, entry: Entry) -> NoReturn:
+        run, name = self._run, self.name  # The error outlives the step, and must not keep it.
+
+        def give_up(cause: str) -> NoReturn:
+            run.give_up(
+                f"Step {name!r} failed in an earlier run, and {cause}. Catch the error inside the "
+                f"step, and return what you need of it. Then retry with forget=[{name!r}]."
+            )
+
+        try:
+            error = errors.decode(
+                self._stored, lambda lost: give_up(f"its error's {lost!r} could not be stored")
+            )
+        except Misfit as misfit:
+            give_up(f"its error cannot be raised again: {misfit}")
+        with run.lock:
+            run.errors.add_replayed(Failure(error, entry, self._task))
+        raise error
+
+    def _save(self, value: object) -> Any:
+        try:
+            stored, copy = self._codec(Codec.store_result, value)
+        except InvalidArguments as refusal:
+            self._run.save_step(self._entry("not_stored", str(refusal)))
+            self._give_up_on_result(str(refusal))
+        self._run.save_step(self._entry("done", stored))
+        return copy
+
+    def _give_up_on_result(self, refusal: str) -> NoReturn:
+        self._run.give_up(
+            f"{refusal} Step {self.name!r} is done all the same, and no retry calls it again. A "
+            "retry gets None from it, if its function's return hint allows that.",
+            StepNotStored,
+        )
+
+    def _entry(self, status: Status, value: str | None) -> Entry:
+        position, cleans_up = self._run.next_position(), int(bool(self._in_flight))
+        return Entry(
+            self.kind,
+            self.name,
+            0,
+            position,
+            status,
+            value,
+            None,
+            self._arguments,
+            self._code,
+            cleans_up,
+        )
+
+    def _fail(self, error: BaseException) -> None:
+        """Lets the name be used again, and keeps the error in case the handler goes on."""
+        run, entry = self._run, None
+        if run.end is None and self._is_called and not _is_signal(error):
+            if not is_cancel(error):
+                entry = self._entry("failed", errors.encode(error))
+            elif not self._attempt.interrupted:  # So it was the handler that cancelled it.
+                timeout = TimeoutError(f"Step {self.name!r} was cancelled by its handler.")
+                entry = self._entry("timed_out", errors.encode(timeout))
+        with run.lock:
+            for name in self._inner:  # The handler does not go on from these, but from this one.
+                run.errors.pending.pop(name, None)
+            if entry:
+                run.errors.add_pending(Failure(error, entry, self._task))
+        run.free_names([self.name, *self._inner])
+
+    def _codec(self, convert: Callable[[Codec, Any], Any], value: object) -> Any:
         most, make_handle = self._run.registry.max_payload, self._run.registry.job_handle
         if lasting := _with_same_hint(self._fn):
             try:
                 return convert(_shared_codec(lasting, most, make_handle), value)
             except InvalidArguments:
                 pass  # It is raised again below, with this step's name.
-        return convert(Codec(self._fn, self._name, most, make_handle=make_handle), value)
+        return convert(Codec(self._fn, self.name, most, make_handle=make_handle), value)
+
+
+class Spawn(Step):
+    """A step whose commit also enqueues. Its `fn` is a `Task`, and it gives a list of jobs."""
+
+    kind = "spawn"
+    #: Set for `spawn_all`.
+    items: Iterable[Any] | None = None
+
+    def call(self) -> Any:
+        try:
+            self._prepare()
+            return self._fn._handles(self._job_ids())
+        except BaseException as error:
+            self._fail(error)
+            raise
+        finally:
+            self._run.running.discard(self)
+
+    async def acall(self) -> Any:
+        return await in_thread_to_the_end(self.call)
+
+    def _prepare(self) -> None:
+        if self.items is not None:
+            self.items = list(itertools.islice(self.items, MOST_ITEMS + 1))
+            if len(self.items) > MOST_ITEMS:
+                raise InvalidValue(
+                    f"spawn_all {self.name!r} has over {MOST_ITEMS:,} items. Give each child a "
+                    "share of them."
+                )
+        super()._prepare()
+
+    def _digest_arguments(self) -> str:
+        if self.items is None:
+            return identity.of_call(self._args, self._kwargs)
+        return identity.of_items(list(self.items))
+
+    def _job_ids(self) -> list[int]:
+        if self._recorded and self._recorded.status != "done":
+            self._raise_recorded(self._recorded)
+        items = [identity.of_value(item) for item in self.items or ()]
+        if self._recorded:
+            spawned = children.spawned_in(self._stored)
+            return _in_order_of(items, spawned.items, spawned.spawned)
+        calls = (
+            [(self._args, self._kwargs)]
+            if self.items is None
+            else (((item,), {}) for item in self.items)
+        )
+        commit = functools.partial(self._commit, items)
+        return list(self._fn._spawn(self._run.claim, calls, commit))
+
+    def _commit(self, items: list[str], new: Sequence[NewJobs]) -> list[int]:
+        run, entry = self._run, self._entry("done", None)
+        inserts.make_lanes(run.db, new)
+        return run.write_step(entry, lambda tx: children.spawn(tx, run.claim, entry, new, items))
+
+
+def _in_order_of(items: list[str], recorded: list[str], ids: list[int]) -> list[int]:
+    """The children of the `recorded` items, in the order of `items` if those are the same ones."""
+    if items == recorded or sorted(items) != sorted(recorded) or not items:
+        return ids
+    ordered = [0] * len(ids)
+    places = sorted(range(len(items)), key=items.__getitem__)
+    for place, (_, job) in zip(places, sorted(zip(recorded, ids, strict=True)), strict=True):
+        ordered[place] = job
+    return ordered
+
+
+def enclosing_step(run: Run) -> Step | None:
+    """The step of this run that the caller is inside."""
+    step = current_step.get()
+    return step if step and step.run is run else None
+
+
+def _is_signal(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_is_signal, error.exceptions))
+    return isinstance(error, _SIGNALS)
 
 
 def _unhinted():  # type: ignore[no-untyped-def]

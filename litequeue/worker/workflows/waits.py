@@ -5,42 +5,43 @@ Each function returns the answer, or the `Suspension` at which the run must stop
 
 import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from litequeue.model import clock
 from litequeue.model.codec import calls
 from litequeue.model.codec.messages import MessageType
 from litequeue.model.codec.typed_json import Misfit
-from litequeue.model.errors import InvalidArguments, JobFailed, WaitTimeout, job_failed
-from litequeue.model.jobs.suspension import Kind, Suspension
+from litequeue.model.errors import InvalidArguments, WaitError, WaitTimeout
+from litequeue.model.jobs.journal import Entry, Key, Suspension, WaitKind
 from litequeue.store.engine.sql import to_json
-from litequeue.store.engine.transaction import Access, Transaction
-from litequeue.store.workflows import answers, gather, messages, needs
-from litequeue.store.workflows.answers import Answer, Status
+from litequeue.store.engine.transaction import Transaction
+from litequeue.store.workflows import gather, journal, messages, needs
 from litequeue.worker.reporting.log import log
 from litequeue.worker.workflows.run import Run
 
 Write = Callable[[Transaction], object]
+E = TypeVar("E", bound=WaitError)
 
 
 class _Wait:
     """One call of `suspend`, `gather` or `receive`."""
 
-    def __init__(self, run: Run, kind: Kind, name: str) -> None:
-        self._run, job = run, run.claim.id
-        self.suspension = Suspension(kind, name, run.repeats[kind, name])
-        self.key = self.suspension.key
+    def __init__(self, run: Run, kind: WaitKind, name: str) -> None:
+        run.flush()
+        self._run, self._kind = run, kind
+        key = Key(kind, name, run.repeats[kind, name])
         run.repeats[kind, name] += 1
-        if run.answers is None:
-            run.answers = run.read(lambda tx: answers.load(tx, job))
-        self.answer = run.answers.get(self.key)
-        self.is_new = self.answer is None
+        recorded = run.entries.get(key)
+        self.is_new = recorded is None
+        self._entry = recorded or Entry(*key, run.next_position(), "open")
 
     @property
     def is_over(self) -> bool:
-        return self.answer is not None and self.answer.status != Status.OPEN
+        return self._entry.status != "open"
 
     def decide(
         self,
@@ -48,6 +49,7 @@ class _Wait:
         deadline: int | None,
         found: tuple[str, int] | None,
         *,
+        accepts: Callable[[], str | None] = lambda: None,
         on_answer: Write | None = None,
         on_first_reach: Write | None = None,
     ) -> None:
@@ -56,78 +58,92 @@ class _Wait:
         `found` is the answer that the database had at `now`, with the time at which it came.
         `deadline` counts only when the wait is first reached. The callbacks commit with the record.
         """
-        if self.answer is not None:
-            deadline = self.answer.deadline
+        if not self.is_new:
+            deadline = self._entry.deadline
+        entry, claim = replace(self._entry, deadline=deadline, accepts=None), self._run.claim
         # An answer that came in time counts, even if no worker was up until after the deadline.
         if found and (self.is_new or deadline is None or found[1] <= deadline):
-            answer = Answer(deadline, Status.ANSWERED, found[0])
+            entry = replace(entry, status="done", value=found[0])
         elif deadline is not None and (found or deadline <= now):
-            answer = Answer(deadline, Status.TIMED_OUT)
+            entry = replace(entry, status="done" if self._kind == "suspend" else "timed_out")
         else:
-            answer = Answer(deadline, Status.OPEN)
+            entry = replace(entry, accepts=accepts())
 
         def write(tx: Transaction) -> None:
-            answers.save(tx, claim, self.key, answer, self.is_new, next_step)
-            if on_answer and answer.status == Status.ANSWERED:
+            journal.lock_workflow(tx, claim)
+            journal.save(tx, claim, entry)
+            if on_answer and entry.status == "done":
                 on_answer(tx)
             if on_first_reach and self.is_new:
                 on_first_reach(tx)
 
-        claim, next_step = self._run.claim, self._run.next_position()
-        if answer != self.answer:
-            self._run.db.write(write, Access.APPEND)
         if self.is_new:
-            claim.failures = claim.crashes = 0  # As in its row.
-        self.answer = answer
+            self._run.write_new_wait(write)
+        elif entry != self._entry:
+            self._run.write(write)
+        self._entry = entry
 
-    def stop(self, ids: Sequence[int] = ()) -> Suspension:
-        assert self.answer is not None
-        return replace(self.suspension, deadline=self.answer.deadline, ids=tuple(ids))
+    def stop(self, **details: Any) -> Suspension:
+        return Suspension(self._kind, self._entry.name, self._entry.deadline, **details)
 
     def value(self, timeout_message: str) -> str:
-        assert self.answer is not None
-        job = self._run.claim.id
-        if self.answer.status == Status.TIMED_OUT:
+        if self._entry.status == "timed_out":
             raise self.tag(WaitTimeout(timeout_message))
-        value = self.answer.value
-        return value or self._run.read(lambda tx: answers.value_of(tx, job, self.key)) or "null"
+        return self._run.value_of(self._entry)
 
-    def tag(self, error: JobFailed | WaitTimeout) -> JobFailed | WaitTimeout:
+    def tag(self, error: E) -> E:
         """Marks an error as this wait's, in case it escapes the handler."""
-        error._wait = self._run.claim.id, self.key
+        error._wait = self._run.claim.id, self._entry.key
         return error
 
 
-def _after(now: int, duration: int | None) -> int | None:
-    return None if duration is None else now + duration
+def _after(now: int, *timeouts: int | None) -> int | None:
+    return min((now + each for each in timeouts if each is not None), default=None)
 
 
-def suspend(run: Run, name: str, duration: int | None, instant: int | None) -> Suspension | None:
+def suspend(
+    run: Run, name: str, duration: int | None, instant: int | None, outer_timeout: int | None
+) -> Suspension | None:
     run.use_name(name)
-    wait = _Wait(run, "time", name)
+    wait = _Wait(run, "suspend", name)
     if not wait.is_over:
         now = run.db.now()
-        wait.decide(now, instant if duration is None else now + duration, found=None)
+        until = instant or 0 if duration is None else now + duration
+        if wait.is_new and outer_timeout is not None and now + outer_timeout < until:
+            run.give_up(
+                f"asuspend({name!r}) is inside an asyncio.timeout that ends before it, in "
+                f"{outer_timeout / clock.SECOND:.1f} s. Move it out of that block."
+            )
+        wait.decide(now, until, found=None)
     return None if wait.is_over else wait.stop()
 
 
-def receive(run: Run, name: str, kind: object, timeout: int | None) -> Any:
+@dataclass(slots=True)
+class _Skipped:
+    """The messages that a run has stepped over. Its next such `receive` goes on behind them."""
+
+    count: int = 0
+    last: messages.Message | None = None
+
+
+def receive(
+    run: Run, name: str, kind: object, timeout: int | None, outer_timeout: int | None
+) -> Any:
     typed = MessageType(kind, run.registry.job_handle)
-    wait, job = _Wait(run, "message", name), run.claim.id
-    skipped: list[int] = []
-    while not wait.is_over:
-        now, message = run.read(lambda tx: (tx.now, messages.oldest_but(tx, job, name, skipped)))
+    wait, job = _Wait(run, "receive", name), run.claim.id
+    # Only one type at a time, as a `receive` of another may take what this one has stepped over.
+    if (skipped := run.skipped_messages.get(name)) is None or skipped[0] != kind:
+        skipped = run.skipped_messages[name] = kind, _Skipped()
+    if not wait.is_over:
+        now, message = _next_that_fits(run, name, typed, skipped[1])
+        deadline = _after(now, timeout, outer_timeout)
         if message is None:
-            wait.decide(now, _after(now, timeout), found=None)
-            if not wait.is_over:
-                return wait.stop(skipped)
-        elif misfit := typed.misfit(message.value):
-            skipped.append(message.id)
-            log.warning("Job %d skips a message %r that does not fit: %s.", job, name, misfit)
+            wait.decide(now, deadline, found=None, accepts=typed.json_schema)
         else:
-            found = message.value, message.sent_at
             take = partial(messages.take, job=job, name=name, message=message)
-            wait.decide(now, _after(now, timeout), found, on_answer=take)
+            wait.decide(now, deadline, (message.value, message.sent_at), on_answer=take)
+        if not wait.is_over:
+            return wait.stop(skipped=skipped[1].count)
     try:
         return typed.decode(wait.value(f"No message {name!r} came within the timeout."))
     except Misfit as misfit:
@@ -137,16 +153,39 @@ def receive(run: Run, name: str, kind: object, timeout: int | None) -> Any:
         ) from None
 
 
+def _next_that_fits(
+    run: Run, name: str, typed: MessageType, skipped: _Skipped
+) -> tuple[int, messages.Message | None]:
+    """The oldest message that fits, and when the database was looked at."""
+    job, count_before, first_misfit = run.claim.id, skipped.count, None
+    while True:
+        now, message = run.read(
+            lambda tx: (tx.now, messages.next_after(tx, job, name, skipped.last))
+        )
+        if message is None or (misfit := typed.misfit(message.value)) is None:
+            break
+        first_misfit = first_misfit or misfit
+        skipped.count, skipped.last = skipped.count + 1, message
+    if first_misfit:
+        more = skipped.count - count_before - 1
+        log.warning(
+            "Job %d skips a message %r that does not fit: %s.%s",
+            *(job, name, first_misfit, f" It skips {more:,} more too." if more else ""),
+        )
+    return now, message
+
+
 def gather_jobs(
     run: Run,
     ids: Sequence[int],
     return_errors: bool,
     timeout: int | None,
+    outer_timeout: int | None,
     on_all_finished: Callable[[int], object],
 ) -> Suspension | list[Any]:
     """`on_all_finished` is told the count if there is nothing to wait for the first time."""
     distinct, job = sorted(set(ids)), run.claim.id
-    wait = _Wait(run, "jobs", hashlib.sha256(to_json(distinct).encode()).hexdigest()[:32])
+    wait = _Wait(run, "gather", hashlib.sha256(to_json(distinct).encode()).hexdigest()[:32])
 
     def look(tx: Transaction) -> tuple[int, list[int], tuple[str, int] | None]:
         others = gather.check(tx, job, distinct) if wait.is_new else []
@@ -155,23 +194,22 @@ def gather_jobs(
     if not wait.is_over:
         now, others, found = run.read(look)
         keep_results = partial(needs.add, job=job, needed=others)
-        wait.decide(now, _after(now, timeout), found, on_first_reach=keep_results)
+        wait.decide(now, _after(now, timeout, outer_timeout), found, on_first_reach=keep_results)
         if not wait.is_over:
-            return wait.stop(distinct)
+            return wait.stop(job_ids=tuple(distinct))
         if wait.is_new and found and distinct:
             on_all_finished(len(distinct))
     failures = gather.failures_in(
         wait.value("The gathered jobs did not finish within the timeout.")
     )
-    if failures and not return_errors:
-        first = next(each for each in ids if each in failures)
-        failures = {first: failures[first]}
-    infos = run.read(lambda tx: gather.as_they_were(tx, failures)) if failures else {}
-    errors = {each: wait.tag(job_failed(info)) for each, info in infos.items()}
+    failed = [each for each in ids if each in failures][: None if return_errors else 1]
+    errors = run.read(lambda tx: gather.errors(tx, failures, failed)) if failed else {}
     if errors and not return_errors:
-        raise errors.popitem()[1]
+        raise wait.tag(errors[failed[0]])
     stored = run.read(lambda tx: gather.results(tx, distinct))
-    return [errors[each] if each in errors else _result(run, each, stored) for each in ids]
+    return [
+        wait.tag(errors[each]) if each in errors else _result(run, each, stored) for each in ids
+    ]
 
 
 def _result(run: Run, job: int, stored: dict[int, tuple[str, str | None]]) -> Any:
@@ -182,4 +220,4 @@ def _result(run: Run, job: int, stored: dict[int, tuple[str, str | None]]) -> An
         )
     task, result = stored[job]
     handler = run.registry.handlers.get(task)
-    return (handler.codec.decode_result if handler else calls.plain)(result or "null")
+    return (handler.codec.decode_result if handler else calls.unhinted)(result or "null")

@@ -1,71 +1,130 @@
-"""Checks a handler's spawns and waits where they are called, and passes them on to its `Run`."""
+"""What a handler does with its journal. Each call is checked here, where it is made."""
 
-import threading
-from collections.abc import Callable, Iterable
+import gc
+import hashlib
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, Protocol, runtime_checkable
+from types import FrameType, MethodType
+from typing import TYPE_CHECKING, Any
 
-from litequeue.model import checks
+from litequeue.model import checks, clock
+from litequeue.model.codec import identity, messages
 from litequeue.model.codec.job_handles import JobHandle
-from litequeue.model.errors import InvalidValue
-from litequeue.model.jobs.suspension import Suspension
+from litequeue.model.codec.typed_json import Misfit
+from litequeue.model.errors import InvalidArguments, InvalidValue
+from litequeue.model.jobs.journal import Entry, Suspension
+from litequeue.model.jobs.options import NewJob, NewJobs
 from litequeue.model.jobs.transitions import Claim
 from litequeue.model.values import Progress
+from litequeue.store.engine.database import Database
+from litequeue.store.engine.transaction import Transaction
+from litequeue.store.workflows import journal, suspend
+from litequeue.system.threads import in_thread_to_the_end
+from litequeue.worker.registry import Registry
 from litequeue.worker.running.attempt import LiveAttempt
-from litequeue.worker.running.channel import current_step
-from litequeue.worker.workflows import waits
-from litequeue.worker.workflows.calls import Call
-from litequeue.worker.workflows.run import Commit, Run
+from litequeue.worker.workflows import effects, waits
+from litequeue.worker.workflows.run import Run
+from litequeue.worker.workflows.step import Spawn, Step, enclosing_step, errors_in_flight, go_on
+
+if TYPE_CHECKING:
+    import asyncio
+
+#: The part of a wait that blocks. It is given the time left to any `asyncio.timeout` around it.
+Find = Callable[[int | None], Any]
+#: Is called in the transaction of an enqueue, with the new jobs' ids.
+AfterEnqueue = Callable[[Transaction, list[int]], object]
 
 
-@runtime_checkable
-class _Task(Protocol):
-    """What a spawn needs of a `Task`, which is a layer above."""
-
-    def _check_spawn(self, location: str, many: bool) -> None: ...
-
-    def _spawn(self, parent: Claim, calls: Iterable[Call], commit: Commit) -> list[int]: ...
-
-    def _handles(self, ids: list[int]) -> list[Any]: ...
-
-
-class DatabaseWorkflow:
+class Workflow:
     def __init__(self, attempt: LiveAttempt, run: Run, report: Callable[[Progress], None]) -> None:
         self._attempt, self._run, self._report = attempt, run, report
 
-    def spawn(
-        self, name: str, task: object, calls: Iterable[Call], many: bool
-    ) -> Callable[[], list[Any]]:
-        run = self._run
-        self._check_going_on("spawn")
-        if not isinstance(task, _Task):
-            raise checks.wrong_type("A spawn's task", "a function decorated with @lq.task", task)
-        task._check_spawn(run.db.location, many)
-        run.use_name(name)
-        return lambda: task._handles(run.spawn(name, partial(task._spawn, run.claim, calls)))
+    # Steps and spawns.
 
-    def gather(self, jobs: Any, return_errors: bool, timeout: int | None) -> Callable[[], Any]:
+    def step(self, name: str, fn: Any, args: Any, kwargs: Any, caller: FrameType) -> Step:
+        return Step(self._attempt, self._run, name, fn, args, kwargs, caller)
+
+    def spawn(
+        self,
+        name: str,
+        task: Any,
+        args: Any,
+        kwargs: Any,
+        items: Iterable[Any] | None,
+        caller: FrameType,
+    ) -> Spawn:
+        self._check_going_on("spawn")
+        if not hasattr(task, "_check_spawn"):  # `Task` is in a layer above.
+            raise checks.wrong_type("A spawn's task", "a function decorated with @lq.task", task)
+        task._check_spawn(self._run.db.location, many=items is not None)
+        spawn = Spawn(self._attempt, self._run, name, task, args, kwargs, caller)
+        spawn.items = items
+        return spawn
+
+    def forget(self, name: str) -> None:
+        self._run.forget(name)
+
+    def checkpoint(self, value: object) -> Callable[[], None]:
+        """Encodes the value as it is now, and returns the part that blocks."""
+        registry = self._run.registry
+        assert registry.job_handle is not None
+        stored = messages.encode("The checkpoint", value, registry.max_payload, registry.job_handle)
+        return partial(self._run.checkpoint, stored)
+
+    def last_checkpoint(self, kind: object) -> Any:
+        typed = messages.MessageType(kind, self._run.registry.job_handle, "last_checkpoint")
+        if (stored := self._run.last_checkpoint()) in (None, "null"):
+            return None
+        try:
+            return typed.decode(stored)
+        except Misfit as misfit:
+            raise InvalidArguments(
+                f"The last checkpoint does not fit this type: {misfit}. Ask for the type that it "
+                "was stored as, or retry the job with restart=True."
+            ) from None
+
+    def idempotency_key(self) -> str:
+        claim, step = self._run.claim, enclosing_step(self._run)
+        parts = f"{claim.id} {claim.enqueued_at} {claim.nonce} {step.name if step else ''}"
+        return hashlib.sha256(parts.encode()).hexdigest()[:32]
+
+    # Waits.
+
+    def gather(self, jobs: Any, return_errors: bool, timeout: int | None) -> Find:
         one = not isinstance(jobs, Iterable) or isinstance(jobs, str)
         ids = [self._id_of(job) for job in ([jobs] if one else jobs)]
-        self._check_wait("gather")
+        self._begin_wait("gather")
 
-        def find() -> Any:
+        def find(outer_timeout: int | None) -> Any:
             found = waits.gather_jobs(
-                self._run, ids, return_errors, timeout, lambda n: self._report(Progress(n, n))
+                self._run, ids, return_errors, timeout, outer_timeout, self._report_all_done
             )
             return found[0] if one and isinstance(found, list) else found
 
         return find
 
-    def suspend(self, name: str, duration: int | None, at: int | None) -> Callable[[], Any]:
-        self._check_wait("suspend")
+    def _report_all_done(self, count: int) -> None:
+        self._report(Progress(count, count))
+
+    def suspend(self, name: str, duration: int | None, at: int | None) -> Find:
+        self._begin_wait("suspend")
         return partial(waits.suspend, self._run, name, duration, at)
 
-    def receive(self, name: str, kind: object, timeout: int | None) -> Callable[[], Any]:
-        self._check_wait("receive")
+    def receive(self, name: str, kind: object, timeout: int | None) -> Find:
+        self._begin_wait("receive")
         return partial(waits.receive, self._run, name, kind, timeout)
 
-    def answer(self, found: object) -> Any:
+    def wait(self, find: Find) -> Any:
+        """Returns the wait's answer, or raises `Suspended`."""
+        return self._answer(find(None))
+
+    async def await_(self, find: Find) -> Any:
+        with _taken_over(await _timeouts_around_caller()) as outer_timeout:
+            return self._answer(await in_thread_to_the_end(find, outer_timeout))
+
+    def _answer(self, found: object) -> Any:
         if isinstance(found, Suspension):
             self._run.end = self._run.end or found
             self._run.raise_if_ended()
@@ -85,25 +144,148 @@ class DatabaseWorkflow:
                 f"{call}() was called after complete(), which ends the job. Call complete() last."
             )
 
-    def _check_wait(self, call: str) -> None:
+    def _begin_wait(self, call: str) -> None:
+        attempt, run = self._attempt, self._run
         self._check_going_on(call)
-        if (step := current_step.get()) and step[0] == self._run.claim.id:
-            self._run.give_up(
-                f"{call}() was called inside step {step[1]!r}. A step runs to its end once, so it "
-                "cannot wait. Move the wait out of the step."
+        if step := enclosing_step(run):
+            run.give_up(
+                f"{call}() was called inside step {step.name!r}. A step runs to its end once, so "
+                "it cannot wait. Move the wait out of the step."
             )
-        if not self._is_in_handler():
-            self._run.give_up(
+        if not attempt.is_in_handler():
+            run.give_up(
                 f"{call}() was called outside the handler's own thread or asyncio task. To wait "
                 "for several things at once, spawn a child for each and gather those."
             )
+        if attempt.interrupted and (run.errors.pending or attempt.saw_interruption):
+            # It may be here only because it was cut short, which no later run would be.
+            attempt.raise_interrupted()
+        go_on(attempt, run, errors_in_flight(attempt))
 
-    def _is_in_handler(self) -> bool:
-        if self._attempt.task_id is None:
-            return self._attempt.thread == threading.get_ident()
-        import asyncio
+    # Plain enqueues and sends.
 
-        try:
-            return self._attempt.task_id == id(asyncio.current_task())
-        except RuntimeError:  # This thread has no event loop.
-            return False
+    def enqueue(
+        self,
+        registry: Registry,
+        db: Database,
+        new: list[NewJobs],
+        connection: object,
+        submit: Callable[[list[NewJobs], AfterEnqueue | None], list[int]],
+    ) -> list[int]:
+        """Has `submit` store those of the jobs that no run before a wait has enqueued."""
+        run, claim = self._run, self._run.claim
+        receipt = self._receipt(db, connection)
+        singles = [job for each in new for job in each.singly()]
+        plain = [at for at, job in enumerate(singles) if job.options.key is None]
+        digests = {} if receipt is None else {at: _digest(registry, singles[at]) for at in plain}
+        found = self._replay(run.enqueues, [*digests.values()])
+        ids = {at: job for at, job in zip(digests, found, strict=True) if job is not None}
+        todo = [at for at in range(len(singles)) if at not in ids]
+        noted = [at for at in todo if at in digests]
+        keyed = [] if claim.key is None or db.location != run.db.location else todo
+        own_key = [n for n, at in enumerate(keyed) if _has_key_of(claim, singles[at])]
+
+        def also(tx: Transaction, made: list[int]) -> None:
+            if receipt and noted:
+                self._leave_receipt(receipt, tx)
+            if own_key and (follow_up := made[own_key[-1]]) != claim.id:
+                journal.save(tx, claim, Entry("follow_up", value=str(follow_up)), lock=False)
+
+        if todo:
+            rest = [singles[at].alone() for at in todo] if ids else new
+            ids |= zip(todo, submit(rest, also if receipt or own_key else None), strict=True)
+            run.enqueues.add([digests[at] for at in noted], [ids[at] for at in noted], receipt or 0)
+        return [ids[at] for at in range(len(singles))]
+
+    def send(
+        self, db: Database, job: int, name: str, value: object, stored: str, connection: object
+    ) -> None:
+        """Sends a message, unless a run before a wait has."""
+        run, receipt = self._run, self._receipt(db, connection)
+        if receipt is None:
+            return suspend.send(db, job, name, stored, connection)
+        digests = [effects.digest(str(job), name, identity.of_value(value))]
+        if self._replay(run.sends, digests) == [None]:
+            also = partial(self._leave_receipt, receipt) if receipt else None
+            suspend.send(db, job, name, stored, connection, also)
+            run.sends.add(digests, [job], receipt)
+        return None
+
+    def _replay(self, made: effects.Effects, digests: list[int]) -> Sequence[int | None]:
+        if not (digests and self._run.claim.is_workflow):  # No earlier run has waited.
+            return [None] * len(digests)
+        return made.replay(self._run.entries, digests)
+
+    def _receipt(self, db: Database, connection: object) -> int | None:
+        """0 if an enqueue or send commits by itself, and None if it is not to be recorded."""
+        if enclosing_step(self._run):
+            return None  # The step's own record keeps it from being made again.
+        if self._attempt.outcome is not None:
+            return None  # The caller is a thread or a task that has outlived its handler.
+        if connection is None and not (db.open_transaction and db.open_transaction()):
+            return 0
+        # A transaction of another database cannot tell this one whether it has committed.
+        return secrets.randbits(62) + 1 if db.location == self._run.db.location else None
+
+    def _leave_receipt(self, receipt: int, tx: Transaction) -> None:
+        journal.save(tx, self._run.claim, Entry("receipt", str(receipt)), lock=False)
+
+
+def _has_key_of(claim: Claim, job: NewJob) -> bool:
+    return (job.options.key, job.options.namespace) == (claim.key, claim.lane.namespace)
+
+
+def _digest(registry: Registry, job: NewJob) -> int:
+    arguments, options = job.arguments, job.options
+    if "[" in arguments:  # It may have a set, which another process writes in another order.
+        with suppress(InvalidArguments):
+            codec = registry.handlers[options.task].codec
+            arguments = codec.fingerprint(arguments, options.call_note)
+    return effects.digest(options.namespace, options.task, arguments)
+
+
+async def _timeouts_around_caller() -> "list[asyncio.Timeout]":
+    """Those of the `async with asyncio.timeout(...)` blocks that the current task may be in.
+
+    asyncio has no call that lists them. But while a task is paused, the garbage collector can list
+    what each of its coroutines holds, and that includes the `__aexit__` of each open block.
+    """
+    import asyncio
+
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    found: asyncio.Future[list[asyncio.Timeout]] = loop.create_future()
+
+    def look() -> None:
+        held: list[object] = []
+        coroutine = task and task.get_coro()
+        while coroutine is not None:
+            held += gc.get_referents(coroutine)
+            coroutine = getattr(coroutine, "cr_await", None)
+        owners = [each.__self__ if type(each) is MethodType else each for each in held]
+        if not found.done():
+            found.set_result([each for each in owners if type(each) is asyncio.Timeout])
+
+    loop.call_soon(look)
+    return await found
+
+
+@contextmanager
+def _taken_over(timeouts: "Sequence[asyncio.Timeout]") -> Iterator[int | None]:
+    """Stops these timers for a moment, and gives the microseconds that the first of them has left.
+
+    A timer ends with the run, and so could never fire during a wait. The wait times out for it.
+    """
+    import asyncio
+
+    stopped = {}
+    for timeout in timeouts:
+        with suppress(RuntimeError):  # Its block has ended, and only a variable holds it.
+            if (when := timeout.when()) is not None:
+                timeout.reschedule(None)
+                stopped[timeout] = when
+    left = min(stopped.values()) - asyncio.get_running_loop().time() if stopped else None
+    try:
+        yield None if left is None else max(round(left * clock.SECOND), 0)
+    finally:
+        for timeout, when in stopped.items():
+            timeout.reschedule(when)

@@ -96,8 +96,6 @@ def _format(connection: sqlite3.Connection, present: set[str]) -> Finding:
     if isinstance(base, int) and base > format.BASE_FORMAT:
         message = f"Format {base}, and this release reads format {format.FORMAT}."
         return Finding("Format", "problem", message, "A newer litequeue wrote it. Upgrade.")
-    if tables.migrations.name in present:
-        [(found,)] = connection.execute("SELECT max(number) FROM litequeue_migrations").fetchall()
     missing = sorted(migrations.table_names(found if isinstance(found, int) else 1) - present)
     if missing or not found or base != format.BASE_FORMAT:
         message = f"It lacks {', '.join(missing) or 'a valid format number'}."

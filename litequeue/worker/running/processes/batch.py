@@ -109,6 +109,8 @@ class Batch:
             # With jobs behind it, the child may be in one of those already, and must go on.
             if cut_short and len(self._waiting) == 1 and len(self._child.process.family()) > 1:
                 self._child.kill()
+            if outcome.ending.spends_retry:
+                self._executor.refresh_counts(attempt)
             attempt.outcome = outcomes.with_own_backoff(attempt, outcome)
         self._number += 1
         self._move_on([self._waiting.popleft()])
@@ -159,7 +161,9 @@ class Batch:
         interrupted_at = max(self._signalled.get(self._number, math.inf), self._began_at)
         if clock.awake() > min(deadline, interrupted_at) + child.KILL_AFTER:
             if deadline <= interrupted_at:
-                attempt.outcome = outcomes.of_timeout(attempt, self._child.kill_for_stack(), now)
+                where = self._child.kill_for_stack()
+                self._executor.refresh_counts(attempt)
+                attempt.outcome = outcomes.of_timeout(attempt, where, now)
             else:
                 self._child.kill()
                 attempt.outcome = outcomes.of_interruption(attempt, now)
@@ -186,4 +190,5 @@ class Batch:
 
     def _fail(self, kind: str, message: str) -> None:
         attempt, error = self._waiting[0], ErrorInfo(kind, message, self._child.kill_for_stack())
+        self._executor.refresh_counts(attempt)
         attempt.outcome = outcomes.of_kill(attempt, error, self._executor.now())
