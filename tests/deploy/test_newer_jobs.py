@@ -76,17 +76,24 @@ def test_such_jobs_wait_for_a_newer_worker_and_hold_no_other_job_up(
     assert (with_field.info().attempt, with_field.info().error) == (1, None)
 
 
-def test_a_job_from_before_the_worker_started_runs_or_dies_at_once(old, ship):
-    with_field, with_parameter = ship.enqueue(NewOrder("a")), ship.enqueue(NewOrder("b"), True)
+def test_a_job_from_before_the_worker_started_is_dead_until_its_code_is_there(
+    old, new, ship, make_lq
+):
+    with_field = ship.enqueue(NewOrder("a", gift=True))
+    with_parameter = make_lq().task(lambda express: None, name="ship").enqueue(True)
     old.start()
-    assert with_field.result(WAIT) == "old"
+    assert "the field 'gift'" in reaches(with_field, "dead").error.message
     assert "no such parameter" in reaches(with_parameter, "dead").error.message
+    old.stop()
+    new.start()
+    with_field.retry()
+    assert with_field.result(WAIT) == "new True False"
 
 
-def test_so_does_a_schedules_run(old, new, ship):
+def test_so_is_a_schedules_run(old, new, ship):
     old.start()
     new.schedules.add("nightly", ship, timedelta(days=1), args=(NewOrder("a"),))
-    assert new.schedules.run_now("nightly").result(WAIT) == "old"
+    assert "the field 'gift'" in reaches(new.schedules.run_now("nightly"), "dead").error.message
 
 
 def test_the_wait_ends_by_itself(old, ship, monkeypatch):
@@ -94,7 +101,7 @@ def test_the_wait_ends_by_itself(old, ship, monkeypatch):
     monkeypatch.setattr(newer_jobs, "WAIT", clock.SECOND)
     old.start()
     job = ship.enqueue(NewOrder("a"))
-    assert job.result(WAIT) == "old"
+    assert "the field 'gift'" in reaches(job, "dead").error.message
     assert job.info().started_at - job.info().enqueued_at >= timedelta(seconds=1)
 
 

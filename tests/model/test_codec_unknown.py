@@ -6,7 +6,9 @@ from typing import Annotated, Any, NamedTuple, TypedDict
 import msgspec
 import pydantic
 import pytest
+from pydantic.alias_generators import to_camel
 
+from litequeue import InvalidArguments
 from litequeue.model.codec.calls import Codec
 
 
@@ -52,12 +54,39 @@ class Reshaped(pydantic.BaseModel):
     def write(self):
         return {"code": self.sku}
 
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def read(cls, value):
+        return {"sku": value["code"]}
 
-def unknown_part(hint, stored):
+
+@dataclass
+class Box:
+    box_size: int
+
+
+class Camel(pydantic.BaseModel, alias_generator=to_camel):
+    boxes: Annotated[list[Box | Line], pydantic.AfterValidator(list)]
+
+
+class Renamed(pydantic.BaseModel):
+    code: str = pydantic.Field(validation_alias=pydantic.AliasChoices("code", "sku"))
+
+
+class Wider(Other):
+    gift: bool = False
+
+
+def codec_and_text(hint, stored):
     def function(value): ...
 
     function.__annotations__["value"] = hint
-    return Codec(function, "task").unknown_part(msgspec.json.encode({"value": stored}).decode())
+    return Codec(function, "task"), msgspec.json.encode({"value": stored}).decode()
+
+
+def unknown_part(hint, stored):
+    codec, text = codec_and_text(hint, stored)
+    return codec.unknown_part(text)
 
 
 @pytest.mark.parametrize(
@@ -73,12 +102,41 @@ def unknown_part(hint, stored):
         (list[Model], [{"SKU": "a", "line": {"sku": "a", "gift": True}}]),
         (Model | Other, {"size": 1, "gift": True}),
         (pydantic.RootModel[list[Other]], [{"size": 1, "gift": True}]),
+        (list[Other] | Model, [{"size": 1, "gift": True}]),
+        (Reshaped, {"code": "a", "gift": True}),
+        (Camel, {"boxes": [{"boxSize": 1}, {"sku": "a", "gift": True}]}),
     ],
 )
-def test_a_field_that_the_class_lacks_is_found(hint, stored):
+def test_a_field_that_the_class_lacks_is_found_and_never_dropped(hint, stored):
+    codec, text = codec_and_text(hint, stored)
+    with pytest.raises(InvalidArguments, match=r"'value'.*(field 'gift'|missing required)"):
+        codec.decode_arguments(text)
     assert unknown_part(hint, stored).startswith("the field")
     if hint != Model | Other:
         assert unknown_part(hint, stored) == "the field 'gift' in 'value'"
+
+
+def test_a_field_is_not_dropped_for_being_that_of_another_member_of_the_union():
+    codec, text = codec_and_text(Other | Wider, {"size": 1, "gift": True})
+    assert codec.decode_arguments(text) == ((Wider(size=1, gift=True),), {})
+    with pytest.raises(InvalidArguments, match="field 'gift'"):
+        codec.decode_arguments(text, '{"details":{"value":{"model":"Other"}}}')
+
+
+@pytest.mark.parametrize(
+    ("hint", "stored"),
+    [
+        (Line, {"sku": "a"}),
+        (Open, {"sku": "a", "gift": True}),
+        (Reshaped, {"code": "a"}),
+        (Camel, {"boxes": [{"boxSize": 1}, {"sku": "a"}]}),
+        (Renamed | Other, {"sku": "a"}),
+    ],
+)
+def test_a_job_runs_if_every_stored_field_is_read(hint, stored):
+    codec, text = codec_and_text(hint, stored)
+    [value], _ = codec.decode_arguments(text.replace(":", ": "))
+    assert isinstance(value, hint)
 
 
 def test_a_named_tuple_that_has_grown_is_found():

@@ -259,7 +259,14 @@ class Codec:
             for name, data in named.items():
                 if name not in types:
                     raise Misfit("the function has no such parameter")
-                named[name] = types[name].decode(data, details.get(name) if details else None)
+                named[name] = value = types[name].decode(
+                    data, details.get(name) if details else None
+                )
+                if (field := types[name].dropped_field(data, value)) is not None:
+                    raise Misfit(
+                        f"it has the field {quote([field])}, which this code's type lacks, and "
+                        "the job must not run without it"
+                    )
             for name in signature.required:
                 if name not in named:
                     raise Misfit("it is missing, and the parameter has no default")

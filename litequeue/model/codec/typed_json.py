@@ -149,11 +149,27 @@ class TypedJson:
             raise Misfit(_explain(error)) from None
 
     def unknown_field(self, data: msgspec.Raw) -> str | None:
-        """A field in `data` that the hint lacks, if there is one. Raises `BadHint`."""
+        """A field in `data` that the hint lacks, even if `data` does not fit. Raises `BadHint`."""
         if self._decoder is None:
             self._prepare()
-        fields = self._unknown_fields
-        return None if fields is None else fields.find(msgspec.json.decode(data))
+        if self._unknown_fields is None:
+            return None
+        try:
+            return self.dropped_field(data, self.decode(data))
+        except Misfit:
+            return self._unknown_fields.find(msgspec.json.decode(data), None)
+
+    def dropped_field(self, data: msgspec.Raw, value: Any) -> str | None:
+        """A field that `data` has, and that was dropped when `value` was decoded from it."""
+        if self._unknown_fields is None:
+            return None
+        try:
+            kept = hooks.to_json(value)
+        except Exception:  # Users' serializers may raise anything.
+            kept = b"null"
+        if kept == bytes(data):  # As it mostly is, unless the code has changed.
+            return None
+        return self._unknown_fields.find(msgspec.json.decode(data), msgspec.json.decode(kept))
 
     def plain_hint(self) -> Any:
         """The hint, if JSON alone rebuilds its values, or else None. Raises `BadHint`."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any
+from itertools import chain, repeat
+from typing import Any, get_args, get_origin
 
 from msgspec import inspect as shapes
 
@@ -11,12 +12,12 @@ from litequeue.model.codec import hints
 _RECORDS = (shapes.DataclassType, shapes.StructType, shapes.TypedDictType)
 _LEAVES = (str, int, float, bool, type(None))
 
-#: Takes plain JSON values, and gives the name of a field that is unknown, if there is one.
-_Finder = Callable[[Any], str | None]
+#: Takes what `UnknownFields.find` takes, and gives what it gives.
+_Finder = Callable[[Any, Any], str | None]
 
 
 class UnknownFields:
-    """For one hint, as msgspec needs it. In doubt, as with a custom serializer, it finds none."""
+    """For one hint, as msgspec needs it."""
 
     def __init__(self, hint: Any) -> None:
         self._hint = hint
@@ -26,27 +27,32 @@ class UnknownFields:
     def _shape(self) -> shapes.Type:
         return hints.shape_of(self._hint)
 
-    def find(self, stored: Any) -> str | None:
-        return self._find(self._shape, stored)
+    def find(self, stored: Any, kept: Any) -> str | None:
+        """The name of a field that is unknown, if there is one. Both values are plain JSON.
 
-    def _find(self, shape: shapes.Type, stored: Any) -> str | None:
+        `kept` is `stored` after it was decoded and encoded again, or None if that failed. A name in
+        it is never unknown, as a serializer may write names that no field has.
+        """
+        return self._find(self._shape, stored, kept)
+
+    def _find(self, shape: shapes.Type, stored: Any, kept: Any) -> str | None:
         if type(stored) in _LEAVES:
             return None
         if isinstance(shape, shapes.Metadata):
-            return self._find(shape.type, stored)
+            return self._find(shape.type, stored, kept)
         if isinstance(shape, shapes.UnionType):
-            return _first(self._find(member, stored) for member in shape.types)
+            return _first(self._find(member, stored, kept) for member in shape.types)
         if isinstance(shape, shapes.CustomType):
             if shape.cls not in self._custom:
                 self._custom[shape.cls] = self._finder_for(shape.cls)
-            return self._custom[shape.cls](stored)
+            return self._custom[shape.cls](stored, kept)
         if isinstance(stored, dict):
-            return self._in_object(shape, stored)
-        return self._in_array(shape, stored)
+            return self._in_object(shape, stored, kept)
+        return self._in_array(shape, stored, kept if isinstance(kept, list) else [])
 
-    def _in_object(self, shape: shapes.Type, stored: dict[str, Any]) -> str | None:
+    def _in_object(self, shape: shapes.Type, stored: dict[str, Any], kept: Any) -> str | None:
         if isinstance(shape, shapes.DictType):
-            return _first(self._find(shape.value_type, part) for part in stored.values())
+            return self._among(dict.fromkeys(stored, shape.value_type), stored, kept)
         if not isinstance(shape, _RECORDS) or getattr(shape, "array_like", False):
             return None
         fields = {field.encode_name: field.type for field in shape.fields}
@@ -54,79 +60,91 @@ class UnknownFields:
             if stored.get(shape.tag_field) != shape.tag:
                 return None  # It is another member of a union.
             fields[shape.tag_field] = shapes.AnyType()
-        return self._among(fields, stored)
+        return self._among(fields, stored, kept)
 
-    def _among(self, fields: dict[str, shapes.Type], stored: dict[str, Any]) -> str | None:
+    def _among(self, fields: dict[str, shapes.Type], stored: Any, kept: Any) -> str | None:
+        if not isinstance(stored, dict):
+            return None
+        kept = kept if isinstance(kept, dict) else {}
         return _first(
-            self._find(fields[name], part) if name in fields else name
+            self._find(fields[name], part, kept.get(name)) if name in fields else name
             for name, part in stored.items()
+            if name in fields or name not in kept
         )
 
-    def _in_array(self, shape: shapes.Type, stored: list[Any]) -> str | None:
+    def _in_array(self, shape: shapes.Type, stored: list[Any], kept: list[Any]) -> str | None:
+        items: Iterable[shapes.Type]
         if isinstance(shape, shapes.CollectionType):
-            return _first(self._find(shape.item_type, part) for part in stored)
-        if isinstance(shape, shapes.TupleType):
-            return _first(map(self._find, shape.item_types, stored))
-        if isinstance(shape, shapes.StructType) and shape.array_like:
-            if shape.tag_field and stored[:1] != [shape.tag]:
+            items = repeat(shape.item_type)
+        elif isinstance(shape, shapes.TupleType):
+            items = shape.item_types
+        elif isinstance(shape, shapes.NamedTupleType) or (
+            isinstance(shape, shapes.StructType) and shape.array_like
+        ):
+            tag = [shape.tag] if isinstance(shape, shapes.StructType) and shape.tag_field else []
+            if stored[: len(tag)] != tag:
                 return None
-            stored = stored[bool(shape.tag_field) :]
-        elif not isinstance(shape, shapes.NamedTupleType):
+            if len(stored) > len(tag) + len(shape.fields):
+                return f"{shape.cls.__name__}[{len(shape.fields)}]"
+            items = [*(shapes.AnyType() for _ in tag), *(field.type for field in shape.fields)]
+        else:
             return None
-        if len(stored) > len(shape.fields):
-            return f"{shape.cls.__name__}[{len(shape.fields)}]"
-        return _first(map(self._find, (field.type for field in shape.fields), stored))
+        return _first(map(self._find, items, stored, chain(kept, repeat(None))))
 
     def _finder_for(self, kind: type) -> _Finder:
         if isinstance(kind, hints.Recursion):
             shape = hints.shape_of(kind.hint)
-            return lambda stored: self._find(shape, stored)
+            return lambda stored, kept: self._find(shape, stored, kept)
         if isinstance(kind, hints.ModelUnion):
             return self._finder_for_union(kind.members)
-        if hints.is_model(kind) and not _has_own_shape(kind):
+        if hints.is_model(kind):
             return self._finder_for_model(kind)
-        return lambda stored: None
+        return lambda stored, kept: None
 
     def _finder_for_union(self, members: Iterable[Any]) -> _Finder:
-        containers = (*_RECORDS, shapes.CustomType, shapes.DictType, shapes.AnyType)
-        possible = [
-            shape for shape in map(hints.shape_of, members) if isinstance(shape, containers)
-        ]
+        every = [_shape_in_model(member) for member in members]
+        objects = (*_RECORDS, shapes.CustomType, shapes.DictType, shapes.AnyType)
 
-        def find(stored: Any) -> str | None:
-            found = [self._find(shape, stored) for shape in possible]
-            return found[0] if found and all(found) else None
+        def find(stored: Any, kept: Any) -> str | None:
+            if isinstance(stored, list):
+                possible = [each for each in every if isinstance(each, shapes.CollectionType)]
+            else:
+                possible = [each for each in every if isinstance(each, objects)]  # type: ignore[misc]
+            found = [self._find(shape, stored, kept) for shape in possible]
+            if all(found):
+                return _first(found)
+            # Another member has the field, which is of no use if the value became this one.
+            became = (kept and not self._find(shape, kept, None) for shape in possible)
+            return _first(name for name, fits in zip(found, became, strict=True) if fits)
 
         return find
 
     def _finder_for_model(self, model: Any) -> _Finder:
-        serializers = model.__pydantic_decorators__.field_serializers.values()
-        reshaped = {name for each in serializers for name in each.info.fields}
         fields: dict[str, shapes.Type] = {}
         for name, field in model.model_fields.items():
-            hooked = any(hasattr(each, "func") for each in field.metadata)
-            custom = hooked or not reshaped.isdisjoint((name, "*"))
-            shape = shapes.AnyType() if custom else hints.shape_of(field.annotation)
+            shape = _shape_in_model(field.annotation)
             for alias in (name, field.serialization_alias, field.validation_alias):
                 for choice in getattr(alias, "choices", [alias]):
                     path = getattr(choice, "path", [choice])
                     fields[path[0]] = shape if len(path) == 1 else shapes.AnyType()
         if model.__pydantic_root_model__:
-            return lambda stored: self._find(fields["root"], stored)
-        keeps_extras = model.model_config.get("extra") == "allow"
-
-        def find(stored: Any) -> str | None:
-            if not isinstance(stored, dict):
-                return None
-            kept = {k: v for k, v in stored.items() if k in fields} if keeps_extras else stored
-            return self._among(fields, kept)
-
-        return find
+            return lambda stored, kept: self._find(fields["root"], stored, kept)
+        if model.model_config.get("extra") == "allow":
+            return lambda stored, kept: self._among(fields, stored, kept or stored)
+        return lambda stored, kept: self._among(fields, stored, kept)
 
 
-def _has_own_shape(model: Any) -> bool:
-    decorators = model.__pydantic_decorators__
-    return bool(decorators.model_serializers)
+def _shape_in_model(hint: Any) -> shapes.Type:
+    """Pydantic also takes unions that msgspec refuses, such as one of two dataclasses."""
+    shape, origin, args = hints.shape_of(hint), get_origin(hint), get_args(hint)
+    if not (args and isinstance(shape, shapes.AnyType)):
+        return shape
+    if origin in hints.UNIONS:
+        return shapes.CustomType(hints.ModelUnion("ModelUnion", (), {"members": args}))
+    if origin is dict:
+        return shapes.DictType(shape, _shape_in_model(args[1]))
+    is_uniform = len(args) == 1 or args[-1] is ...
+    return shapes.ListType(_shape_in_model(args[0])) if is_uniform else shape
 
 
 def _first(found: Iterable[str | None]) -> str | None:
