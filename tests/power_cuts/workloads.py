@@ -47,7 +47,8 @@ def declare(lq, in_step, after_step=lambda job, name: None):
 
 
 def summary(info):
-    return [info.task, info.state, repr(info.arguments), repr(info.result), len(info.history)]
+    fields = ("task", "state", "arguments", "result", "history", "steps", "waiting_for")
+    return [repr(getattr(info, name)) for name in fields]
 
 
 class Program:
