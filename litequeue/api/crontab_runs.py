@@ -7,8 +7,7 @@ from typing import Any
 
 import msgspec
 
-from litequeue.model.crontabs import label_of as label_of
-from litequeue.model.crontabs import shown_arguments
+from litequeue.model.crontabs import label_of, shown_arguments
 from litequeue.model.errors import InvalidValue
 from litequeue.model.text import title
 from litequeue.model.values import ErrorInfo, JobInfo, State

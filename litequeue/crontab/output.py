@@ -77,6 +77,7 @@ class Output:
         See test_a_burst_of_short_lines_reaches_the_runners_log_whole.
         """
         self._lines_logged += 1
-        due = self._lines_logged % _LINES_PER_WAIT == 0
-        if due and self._log_answers and not current_job().interrupted:
+        # It does not look for an interruption. The command may have succeeded by now, and a job
+        # that has seen one would run again.
+        if self._lines_logged % _LINES_PER_WAIT == 0 and self._log_answers:
             self._log_answers = log.flush()

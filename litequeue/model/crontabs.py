@@ -52,6 +52,7 @@ def shown_arguments(task: str, arguments: dict[str, Any]) -> dict[str, Any]:
     """Any job's arguments, but for the values of a crontab's variables, such as passwords."""
     if label_of(task) is None or not isinstance(command := arguments.get("command"), dict):
         return arguments
-    hidden: dict[str, Any] = {"env": dict.fromkeys(command.get("env") or (), HIDDEN)}
+    names = env if isinstance(env := command.get("env"), dict) else {}
+    hidden: dict[str, Any] = {"env": dict.fromkeys(names, HIDDEN)}
     hidden |= {hook: HIDDEN for hook in ("on_dead", "on_success") if command.get(hook)}
     return arguments | {"command": command | hidden}

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
-from litequeue.api.crontab_runs import label_of
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.reports.wording import worker_name
+from litequeue.model.crontabs import label_of
 from litequeue.model.jobs.options import Lane
 from litequeue.model.jobs.transitions import ALONE_CRASHES
 from litequeue.model.text import some

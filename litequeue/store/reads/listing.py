@@ -11,6 +11,7 @@ from sqlalchemy import func, select
 
 from litequeue.model import clock
 from litequeue.model.codec import calls
+from litequeue.model.crontabs import shown_arguments
 from litequeue.model.errors import InvalidValue
 from litequeue.model.jobs import meta
 from litequeue.model.jobs.transitions import Stage
@@ -88,7 +89,7 @@ def infos(tx: Transaction, ids: Collection[int]) -> list[JobInfo]:
             priority=-row["rank"],
             key=row["key"],
             schedule=row["schedule"],
-            arguments=decode(row["arguments"], dict[str, Any]) or {},
+            arguments=shown_arguments(row["task"], decode(row["arguments"], dict[str, Any]) or {}),
             attempt=row["attempt"],
             enqueued_at=clock.to_datetime(row["enqueued_at"]),
             due_at=clock.to_datetime(row["due_at"]),
