@@ -61,7 +61,10 @@ class Selection:
         return error_groups.groups(self._shared.db, failing(self)._wanted)
 
     def retry(self) -> int:
-        """`Job.retry` for the dead, cancelled and scheduled ones. It skips any that is refused."""
+        """`Job.retry` for the dead, cancelled and scheduled ones.
+
+        It neither counts one that is refused, nor one that is due and only waits for other jobs.
+        """
         return self._act("retry")
 
     def cancel(self) -> int:

@@ -182,6 +182,15 @@ def test_retry_revives_a_chain_in_order_and_skips_a_job_whose_key_is_taken(lq, e
     assert (lq.stats().ready, lq.stats().scheduled, lq.stats().dead) == (3, 4, 1)
 
 
+def test_retry_counts_only_the_jobs_that_it_changed(lq, echo):
+    first = echo.using(sequence="s").enqueue()
+    echo.using(after=first).enqueue(), echo.using(sequence="s").enqueue()
+    before = lq.jobs()
+    assert (lq.select().retry(), lq.jobs()) == (0, before)
+    echo.using(after=first, delay=3600).enqueue()
+    assert [lq.select().retry(), lq.select().retry()] == [1, 0]
+
+
 @pytest.mark.parametrize("action", ["cancel", "delete"])
 def test_a_preview_says_how_many_other_jobs_would_be_cancelled(lq, echo, action):
     first = echo.enqueue("chosen")

@@ -57,6 +57,11 @@ def test_retry_with_filters_takes_dead_jobs_alone_unless_a_state_is_named(lq, da
     assert states(dead, cancelled, next_month) == ["ready", "cancelled", "scheduled"]
     ok("retry", database, "--task", "send", "--state", "cancelled")
     assert states(cancelled, next_month) == ["ready", "scheduled"]
+    task.using(after=cancelled).enqueue()
+    assert ok("retry", database, "--state", "scheduled").splitlines() == [
+        "Retried 1 scheduled job.",
+        "That leaves 1 job that only other jobs can let start.",
+    ]
 
 
 @pytest.mark.only("sqlite")

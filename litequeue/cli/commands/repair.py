@@ -105,7 +105,9 @@ def retry(db: str, ids: tuple[int, ...], dead: bool, yes: bool, **wanted: Any) -
     left = _act(selection, "retry", _jobs(state), yes, sys.stdin.isatty() and not dead)
     if wanted["state"] is None:
         say("For others, add --state cancelled or --state scheduled.", err=True)
-    if left:
+    if left and state == State.SCHEDULED:
+        say(f"That leaves {count(left, 'job')} that only other jobs can let start.")
+    elif left:
         raise click.ClickException(
             f"{count(left, 'job')} stayed {state}, as when another job has taken the key. "
             "Retry one by its id to see why."

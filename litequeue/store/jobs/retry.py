@@ -77,7 +77,7 @@ def retry_matches(db: Database, search: Search, ids: list[int]) -> int:
 
 
 def _retry_chunk(tx: Transaction, rows: list[Row]) -> set[int]:
-    """Returns the jobs that it did not refuse, and the descendants that they took along."""
+    """Returns the jobs that it changed, and the descendants that they took along."""
     plain = [row for row in rows if _is_plain(row)]
     _reset(tx, plain, Stage.READY)
     retried = {row.id for row in plain}
@@ -96,7 +96,7 @@ def _is_plain(row: Row) -> bool:
 
 
 def _retry(tx: Transaction, job_id: int, restart: bool, forget: Collection[str] = ()) -> list[int]:
-    """Returns the job, and the descendants that it took along."""
+    """Returns the job if it changed, and the descendants that it took along."""
     row, retried = job_rows.lock_one(tx, job_id), [job_id]
     stage = Stage(row.stage)
     if stage in (Stage.RUNNING, Stage.SUCCEEDED):
@@ -118,6 +118,8 @@ def _retry(tx: Transaction, job_id: int, restart: bool, forget: Collection[str] 
         tx.run(_MAKE_DUE, id=job_id, now=tx.now)
         if stage is Stage.SCHEDULED:
             job_rows.move(tx, [row], Stage.READY)
+    elif not (restart or forget):
+        return []  # It is due already, and may wait for other jobs, which no retry can change.
     if restart:
         tx.run(_START_OVER, id=job_id, nonce=job_rows.new_nonce())
         journal.forget_all(tx, job_id)
