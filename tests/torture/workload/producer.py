@@ -30,6 +30,7 @@ class Producer:
         value = self._ticket(1) if value is None else value
         job = self._tasks[name].using(**options).enqueue(value)
         self._note([job], value)
+        self._accepted -= "on_duplicate" in options  # That may have given an earlier job.
         return job
 
     def batch(self, name, size, **options):
