@@ -72,7 +72,7 @@ class WorkerParts:
             registry.namespace,
             setup.queues,
             fair=setup.fair,
-            frozen_after=frozen_after(registry.give_up_after) if setup.beats else None,
+            frozen_after=frozen_after(registry.stall_timeout) if setup.beats else None,
             processes=processes.slots if processes else 0,
             coroutines=coroutines.slots if coroutines else 0,
         )
@@ -84,7 +84,7 @@ class WorkerParts:
             self.in_flight,
             self._outbox,
             setup.failures,
-            registry.give_up_after if setup.beats else None,
+            registry.stall_timeout if setup.beats else None,
             setup.patience,
         )
         self.dispatcher = Dispatcher(

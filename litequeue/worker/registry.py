@@ -55,8 +55,7 @@ class Registry:
 
     namespace: str | None
     retention: int
-    #: The `stall_timeout` that was given, after which other workers may take this one's jobs.
-    give_up_after: int | None
+    stall_timeout: int | None
     max_payload: int
     #: The open database's path or whole URL, and whether it syncs, for a child to open it by.
     database: tuple[object, bool] = None, True
@@ -77,8 +76,3 @@ class Registry:
     job_handle: MakeHandle | None = None
     #: What is wrong with each crontab that this process could not load.
     bad_crontabs: tuple[str, ...] = ()
-    #: How long a child process may take to import a task.
-    stall_timeout: int = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.stall_timeout = self.give_up_after or 60_000_000

@@ -96,8 +96,8 @@ def test_a_death_reaches_standard_error_unless_logging_says_otherwise(app, set_u
 
     text = process.communicate(timeout=WAIT)[1]
     assert process.returncode == 0
-    endings = ["\nValueError: in a thread", "\nValueError: in a child"]
-    assert [text.count(each) for each in endings] == [times] * 2
+    endings = ["\nValueError: in a thread", "\nValueError: in a child", "ours from a child."]
+    assert [text.count(each) for each in endings] == [times] * 3
     assert (text.count("in fail\n"), "succeeds" in text) == (2 * times, False)
 
 

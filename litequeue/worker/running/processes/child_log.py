@@ -8,7 +8,7 @@ from typing import Any
 
 from litequeue.model import raised
 from litequeue.worker.reporting.job_log_handler import keep_now
-from litequeue.worker.reporting.log import log
+from litequeue.worker.reporting.log import handle, log
 from litequeue.worker.running.processes.messages import Logged
 
 _PLAIN = (str, int, float, bool, type(None))
@@ -75,7 +75,7 @@ def _emit(fields: dict[str, Any]) -> None:
     """In the parent. It calls log handlers."""
     logger = logging.getLogger(fields["name"])
     if logger.isEnabledFor(fields["levelno"]):
-        logger.handle(_record(fields))
+        handle(logger, _record(fields))
 
 
 def _record(fields: dict[str, Any]) -> logging.LogRecord:

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 #: Seconds without a job after which a child leaves.
 IDLE = 60.0
-#: Seconds that an import gets, unless `stall_timeout` is longer.
-IMPORT_TIMEOUT = 20.0
+#: Seconds that an import gets without a `stall_timeout`, and at least with one.
+USUAL_IMPORT_TIMEOUT, IMPORT_TIMEOUT = 60.0, 20.0
 # Seconds for which no child is started for a task that could not be loaded. It doubles each time.
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
 
@@ -174,7 +174,8 @@ class ProcessRunner(PooledRunner[list[LiveAttempt]]):
 
     @property
     def _import_timeout(self) -> float:
-        return max(self._registry.stall_timeout / clock.SECOND, IMPORT_TIMEOUT)
+        given = self._registry.stall_timeout
+        return max(given / clock.SECOND if given else USUAL_IMPORT_TIMEOUT, IMPORT_TIMEOUT)
 
     def _pause(self, handler: Handler, error: ErrorInfo) -> None:
         """Meanwhile that task's jobs fail with the same error, without a child each."""
