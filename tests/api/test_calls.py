@@ -7,8 +7,6 @@ from zoneinfo import ZoneInfo
 import pytest
 from pydantic import BaseModel
 
-from tests.api.helpers import execute
-
 BERLIN = ZoneInfo("Europe/Berlin")
 
 
@@ -43,13 +41,6 @@ def test_a_decorator_finds_a_keyword_however_the_job_was_enqueued(frozen, lq, bi
     lq.run_due()
     assert ran == ["single", "batch", "nobody", "batch", "key 6", "schedule"]
     assert job.info().arguments == {"order": 1, "tenant": "single"}
-
-
-def test_a_job_that_an_earlier_release_replaced_ignores_the_note_left_behind(lq, bill, ran):
-    bill.using(key="k").enqueue(1, tenant="acme")
-    execute(lq, """UPDATE litequeue_jobs SET arguments = '{"order":2,"tenant":"other"}'""")
-    lq.run_due()
-    assert ran == ["nobody"]
 
 
 class Patch(BaseModel):

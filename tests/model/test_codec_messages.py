@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypedDict
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypedDict, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -111,6 +111,13 @@ class Aliased(pydantic.BaseModel, populate_by_name=True):
     title: str = pydantic.Field(alias="name")
 
 
+T = TypeVar("T")
+
+
+class Page(pydantic.BaseModel, Generic[T]):
+    items: list[T]
+
+
 class Caseless(enum.Enum):
     YES = "yes"
 
@@ -153,6 +160,7 @@ def test_a_schema_takes_all_that_its_type_takes(hint):
         (tuple[int, str], "tuple[int, str]", [1], "Expected `tuple[int, str]`, got a list of 1"),
         (Row, "Row", {"age": -1}, "Expected `int` with the minimum 0 - at `$.age`"),
         (list[Tree], "list[Tree]", [{"name": 1}], "Expected `str`, got `int` - at `$[0].name`"),
+        (Page[int], "Page[int]", {}, "Expected `Page[int]`, which needs the field `items`"),
         (Cat | None, "Cat | None", {}, "Expected `Cat`, which needs the field `name`"),
         (Cat, "Cat", {"name": "a", "mood": 1}, 'Expected one of "calm", "wild" - at `$.mood`'),
     ],

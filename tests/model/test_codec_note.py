@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from litequeue.model.codec.calls import Codec, plain
-from litequeue.model.codec.note import tie
 from litequeue.model.errors import InvalidArguments
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -145,15 +144,6 @@ def test_a_zoned_time_is_rebuilt_exactly(value):
 def test_the_note_of_many_like_values_is_short():
     _, note = taking(list[Patch]).encode_arguments(([Patch(at=EVE)] * 1000,), {})
     assert len(note) < 200
-
-
-def test_a_note_that_was_tied_to_other_arguments_says_nothing():
-    codec = taking(Address)
-    text, note = codec.encode_arguments((Address(),), {})
-    tied = tie(note, text)
-    assert codec.decode_arguments(text, tied)[0][0].model_fields_set == set()
-    (other,), _ = codec.decode_arguments('{"x":{"city":"Ulm"}}', tied)
-    assert other.model_fields_set == {"city"}
 
 
 @pytest.mark.parametrize(

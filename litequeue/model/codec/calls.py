@@ -165,7 +165,7 @@ class Codec:
                 except Exception:
                     pass  # It is no usual call, or the slower way finds the argument at fault.
             return signature.unbind(self._decode_named(signature, text, None))
-        found = notes.read(note, text)
+        found = notes.read(note)
         args, kwargs = signature.unbind(self._decode_named(signature, text, found.details))
         return signature.with_keywords(args, kwargs, found.keywords)
 
@@ -186,7 +186,7 @@ class Codec:
     def fingerprint(self, text: str, note: str | None = None) -> str:
         """A hex digest of stored arguments, the same for equal values in any process."""
         signature = self._signature or self._inspect()
-        details = None if note is None else notes.read(note, text).details
+        details = None if note is None else notes.read(note).details
         named = self._decode_named(signature, text, details)
         digests = {name: digest(value) for name, value in named.items()}
         # Defaults are dropped and not filled in, so that a new parameter changes no digest.

@@ -125,12 +125,13 @@ def _of_class(kind: Any, within: tuple[Any, ...]) -> Schema:
 
 def _is_read_by_fields(model: Any) -> bool:
     validators = model.__pydantic_decorators__
+    own_bases = [base for base in model.__mro__ if base.__module__ != "pydantic.main"]
     return not (
         model.__pydantic_root_model__
         or model.__pydantic_custom_init__
         or validators.root_validators
         or any(each.info.mode != "after" for each in validators.model_validators.values())
-        or any("__get_pydantic_core_schema__" in vars(base) for base in model.__mro__[:-2])
+        or any("__get_pydantic_core_schema__" in vars(base) for base in own_bases)
     )
 
 
