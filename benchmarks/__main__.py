@@ -22,6 +22,7 @@ from benchmarks import (
     runners,
     size,
     throughput,
+    upgrade,
     viewing,
     workflows,
 )
@@ -52,6 +53,7 @@ MEASURES = {
     "backlog-1m": size.backlog_1m,
     "backlog-10m": size.backlog_10m,
     "growth": growth.growth,
+    "upgrade": upgrade.upgrade,
     "listings": viewing.listings,
     "search": investigating.search,
     "context": investigating.context,

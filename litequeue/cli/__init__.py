@@ -32,6 +32,7 @@ _COMMANDS = {
     "backup": "upkeep",
     "compact": "upkeep",
     "doctor": "upkeep",
+    "upgrade": "upkeep",
     "copy": "copy",
     "dashboard": "dashboard",
 }

@@ -26,9 +26,11 @@ RunnerName = Literal["threads", "processes", "coroutines"]
 _BEAT = Statement(
     insert(workers).values(id=p.id, stall_timeout=p.stall_timeout, profile=p.profile),
     tail="ON CONFLICT (id) DO UPDATE "
-    "SET beat = litequeue_workers.beat + 1, profile = excluded.profile",
+    "SET beats = litequeue_workers.beats + 1, profile = excluded.profile",
 )
-_SHOW_LIFE = Statement(update(workers).where(workers.c.id == p.id).values(beat=workers.c.beat + 1))
+_SHOW_LIFE = Statement(
+    update(workers).where(workers.c.id == p.id).values(beats=workers.c.beats + 1)
+)
 _LEAVE = Statement(delete(workers).where(among(workers.c.id)))
 _IDS = Statement(select(workers.c.id))
 _PROFILE = Statement(select(workers.c.profile).where(workers.c.id == p.id))
@@ -36,7 +38,7 @@ _SET_PROFILE = Statement(update(workers).where(workers.c.id == p.id).values(prof
 _ONE = Statement(select(workers.c.id).where(workers.c.id == p.id))
 _holders = select(jobs.c.holder).where(HELD).distinct().subquery()
 _PULSES = Statement(
-    select(_holders.c.holder, workers.c.beat, workers.c.stall_timeout).outerjoin(
+    select(_holders.c.holder, workers.c.beats, workers.c.stall_timeout).outerjoin(
         workers, workers.c.id == _holders.c.holder
     )
 )
@@ -79,8 +81,8 @@ class Profile:
     tasks: frozenset[str] = frozenset()
     #: For those of its tasks that have any.
     limits: dict[str, Limits] = field(default_factory=dict)
-    #: When it last beat. Workers of the first release do not say.
-    beat_at: int | None = None
+    #: When it last beat.
+    beat_at: int = 0
     #: How long it may go without a beat before it is reported as frozen.
     frozen_after: int | None = None
     report: Report = Report()
@@ -88,8 +90,8 @@ class Profile:
     taken_away: tuple[int, ...] = ()
     #: Whether namespaces take turns.
     fair: bool = False
-    #: The namespace and name of each that its code declares. The first release does not say.
-    schedules: frozenset[tuple[str, str]] | None = None
+    #: The namespace and name of each that its code declares.
+    schedules: frozenset[tuple[str, str]] = frozenset()
     #: The slots of its other runners, and the tasks that go to each. All the rest take `threads`.
     processes: int = 0
     coroutines: int = 0
@@ -123,7 +125,7 @@ class Profile:
         return self.coroutines if runner == "coroutines" else self.threads
 
     def fires(self, schedule: tuple[str, str], task: str, declared: bool) -> bool:
-        if declared and self.schedules is not None:
+        if declared:
             return schedule in self.schedules
         return task in self.tasks and self.namespace in (None, schedule[0])
 

@@ -59,7 +59,7 @@ def test_a_backup_replaces_nothing_and_needs_a_usable_path(file):
 
 
 def test_a_healthy_database_has_no_problem(lq, database):
-    assert verdict(database, "Format").startswith("ok: Format 2.")
+    assert verdict(database, "Format").startswith("ok: Format 3.")
     text = on_terminal("doctor", database)
     assert "problem" not in text
     assert max(map(len, text.splitlines())) <= 80

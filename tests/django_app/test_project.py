@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from litequeue import LiteQueue
+from tests.release import samples
 
 PYTEST = ("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-p", "no:hypothesispytest")
 
@@ -77,3 +78,9 @@ def test_a_start_as_the_apps_load_runs_no_jobs_in_migrate_or_in_a_shell(project)
 def test_django_stays_optional():
     code = "import sys, litequeue.cli, litequeue.api.lite_queue; sys.exit('django' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_command_that_looks_leaves_an_earlier_format_to_the_one_that_upgrades(project, database):
+    samples.restore("format2", database)
+    assert "`litequeue upgrade`" in project.manage("litequeue", "status", code=1)
+    assert "Upgraded from format 2" in project.manage("litequeue", "upgrade")

@@ -39,6 +39,7 @@ def test_it_opens_whole_and_its_workflows_finish(database):
 
 
 def test_so_does_a_copy(path, database):
+    LiteQueue(path).close()
     copy_queue(path, database, lambda done, total: None)
     finish(database)
 

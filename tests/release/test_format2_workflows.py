@@ -27,6 +27,7 @@ def test_each_says_what_it_waits_for(old):
     assert kinds == {"suspend": "time", "receive": "message", "gather": "jobs", "borrowed": "jobs"}
     assert (waits["suspend"].name, waits["receive"].name) == ("night: long", "word")
     assert waits["borrowed"].job_ids == (2,)
+    assert old.job["gather"].info().steps == ("first", "none", "rest")
     states = [old.job[key].info().state for key in ("woken", "dead", "cancelled", "succeeded")]
     assert states == ["ready", "dead", "cancelled", "succeeded"]
 

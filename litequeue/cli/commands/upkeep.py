@@ -1,8 +1,12 @@
-"""`litequeue backup`, `compact` and `doctor`: looking after the database itself."""
+"""`litequeue backup`, `compact`, `doctor` and `upgrade`: looking after the database itself."""
+
+from contextlib import closing
+from pathlib import Path
 
 import click
 
 from litequeue.cli import arguments, output
+from litequeue.model import checks
 from litequeue.model.text import file_size
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
@@ -14,11 +18,15 @@ _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
 def backup(db: str, dest: str) -> None:
     """Copy an SQLite database to a new file, while jobs go on.
 
-    The copy is consistent, which one made with cp is not. DEST must not exist.
+    The copy is consistent, which one made with cp is not. DEST must not exist. The
+    database may be from any release, and its copy has the same format.
     """
+    from litequeue.store.engine.opening import open_any_format
+
     if "://" in dest:
         raise click.UsageError("DEST is a file's path. For another database, use `litequeue copy`.")
-    arguments.opened(db).backup(dest)
+    with closing(open_any_format(db)) as source:
+        source.backup(Path(checks.path("DEST", dest)).expanduser())
     output.say(f"Backed up to {dest}.")
 
 
@@ -56,3 +64,23 @@ def doctor(db: str, as_json: bool) -> None:
         output.show(output.table(["Check", "Result", "Finding"], rows))
     if any(each.level == "problem" for each in findings):
         raise click.exceptions.Exit(1)
+
+
+@click.command(epilog=arguments.examples("upgrade jobs.db"))
+@arguments.database
+def upgrade(db: str) -> None:
+    """Convert a database from an earlier release.
+
+    Stop that release's workers, and take a backup first, as it cannot open the database afterwards.
+    This converts everything or nothing. An application does the same when it opens the database.
+    """
+    from litequeue.store.engine.opening import open_any_format
+    from litequeue.store.schema import migrations
+
+    with closing(open_any_format(db)) as database:
+        before = database.format
+        migrations.upgrade(database)
+    if database.format == before:
+        output.say(f"It has format {before} already.")
+    else:
+        output.say(f"Upgraded from format {before} to format {database.format}.")

@@ -142,12 +142,20 @@ class DateRule(_Stored, frozen=True, tag="date"):
         return self.at if self.at > after else None
 
     def __str__(self) -> str:
-        return "never" if self == NEVER else f"once at {_shown(self.at)}"
+        return f"once at {_shown(self.at)}"
 
 
-#: For a crontab's entry that is switched off, and can still be run by hand. It is an instant
-#: long past, because earlier releases could not read a new kind of rule.
-NEVER = DateRule(at=1)
+class NeverRule(_Stored, frozen=True, tag="never"):
+    """For a schedule that runs only when someone asks for a run."""
+
+    def next_after(self, after: int, search: Search) -> int | None:
+        return None
+
+    def __str__(self) -> str:
+        return "never"
+
+
+NEVER = NeverRule()
 
 
 class AndRule(_Stored, frozen=True, tag="and"):
@@ -178,7 +186,7 @@ class OrRule(_Stored, frozen=True, tag="or"):
         return " or ".join(f"({rule})" for rule in self.rules)
 
 
-Rule = CronRule | IntervalRule | FieldsRule | CalendarRule | DateRule | AndRule | OrRule
+Rule = CronRule | IntervalRule | FieldsRule | CalendarRule | DateRule | NeverRule | AndRule | OrRule
 
 
 def leaves(rule: Rule) -> list[Rule]:

@@ -8,7 +8,7 @@ from sqlalchemy import Table, delete, func, insert, select, tuple_
 
 from litequeue.model.errors import InvalidValue, UnusableDatabase
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.opening import locate, open_database
+from litequeue.store.engine.opening import locate, open_any_format, open_database
 from litequeue.store.engine.sql import Statement, given, p
 from litequeue.store.engine.sqlite import files
 from litequeue.store.engine.transaction import Transaction
@@ -37,14 +37,15 @@ def copy_queue(source: object, destination: object, report: OnProgress) -> int:
     """Returns the number of jobs. If it raises, the destination has gained none."""
     old = open_database(source, durable=True, create=False)
     try:
-        _refuse_newer(old)
         _refuse_workers(old)
         if isinstance(origin := locate(source), Path) and isinstance(
             place := locate(destination), Path
         ):
             files.prepare(place, create=True, like=origin.stat())
-        new = open_database(destination, durable=True, create=True)
+        new = open_any_format(destination, create=True)
         try:
+            if new.format != format.FORMAT:
+                raise _not_empty(new.location)
             _refuse_workers(new)
             # Checked first, so that a copy onto itself does not wait for its own locks.
             new.read(lambda tx: _refuse_contents(tx, new.location))
@@ -53,14 +54,6 @@ def copy_queue(source: object, destination: object, report: OnProgress) -> int:
             new.close()
     finally:
         old.close()
-
-
-def _refuse_newer(db: Database) -> None:
-    if (found := db.read(lambda tx: format.check(tx, db.location))) > format.FORMAT:
-        raise UnusableDatabase(
-            f"{db.location} has format {found}, of which this release would copy only a part. "
-            "Upgrade litequeue, and copy again."
-        )
 
 
 def _refuse_workers(db: Database) -> None:
@@ -74,7 +67,11 @@ def _refuse_workers(db: Database) -> None:
 
 def _refuse_contents(tx: Transaction, location: str) -> None:
     if any(count for table, count in _counts(tx).items() if table is not tables.meta):
-        raise InvalidValue(f"{location} already holds a queue. Copy into a new database.")
+        raise _not_empty(location)
+
+
+def _not_empty(location: str) -> InvalidValue:
+    return InvalidValue(f"{location} already holds a queue. Copy into a new database.")
 
 
 def _counts(tx: Transaction) -> dict[Table, int]:

@@ -61,6 +61,8 @@ class Database(ABC):
     single_writer: ClassVar[bool]
     #: Whether `version` changes with every commit, and not only with those that wake workers.
     version_sees_every_commit: ClassVar[bool]
+    #: The number of its stored format. See `schema/format.py`.
+    format: int
     _driver_error: ClassVar[type[Exception]]
 
     def __init__(self, location: str) -> None:

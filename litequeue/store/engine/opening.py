@@ -9,6 +9,7 @@ from litequeue.model.errors import InvalidValue, UnusableDatabase
 from litequeue.model.text import holds_password
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.sqlite.dialect import SQLite
+from litequeue.store.schema import format
 from litequeue.system import forks
 from litequeue.system.files import is_network_share
 
@@ -26,7 +27,22 @@ _NOT_QUITE_A_URL = re.compile(
 
 
 def open_database(target: object, *, durable: bool, create: bool) -> Database:
-    """With `create`, makes whatever is missing. Without it, changes nothing."""
+    """With `create`, makes whatever is missing, and migrates. Without it, changes nothing."""
+    db = open_any_format(target, durable=durable, create=create)
+    try:
+        if create and db.format in format.EARLIER_TABLES:
+            with forks.importing:  # Only now, as it loads SQLAlchemy.
+                from litequeue.store.schema import migrations
+            migrations.upgrade(db)
+        format.check(db.format, db.location)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def open_any_format(target: object, *, durable: bool = True, create: bool = False) -> Database:
+    """Never migrates, and refuses no format. With `create`, makes a queue if there is none."""
     if isinstance(place := locate(target), Path):
         return SQLite(place, durable=durable, create=create)
     return _postgres(place, durable, create)

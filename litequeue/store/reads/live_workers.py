@@ -108,7 +108,7 @@ def _registered(tx: Transaction) -> dict[int, LiveWorker]:
 
 def _is_overdue(tx: Transaction, profile: Profile, claimed_at: dict[int, int]) -> bool:
     """Whether a worker has been silent for too long, although it had work."""
-    if profile.frozen_after is None or profile.beat_at is None:
+    if profile.frozen_after is None:
         return False
     long_ago = tx.now - profile.frozen_after
     if max(profile.beat_at, *claimed_at.values(), 0) > long_ago:

@@ -224,7 +224,7 @@ activity = _table(
 )
 
 workers = _table(
-    "workers", _key("id"), _count("beat"), _int("stall_timeout"), _text("profile", nullable=False)
+    "workers", _key("id"), _count("beats"), _int("stall_timeout"), _text("profile", nullable=False)
 )
 
 schedules = _table(

@@ -57,7 +57,8 @@ _FINISHED_STEPS = Statement(
     select(journal.c.job, journal.c.name)
     .where(among(journal.c.job), journal.c.kind.in_(["step", "spawn"]))
     .where(journal.c.status.in_(["done", "not_stored"]))
-    .order_by(journal.c.position)
+    .group_by(journal.c.job, journal.c.name)
+    .order_by(func.min(journal.c.position))
 )
 
 # An entry is there already if it is a wait or a checkpoint that moves on, or if this very commit

@@ -57,7 +57,7 @@ class Heartbeat:
     def _has_new_tasks(self) -> bool:
         registry, profile = self._registry, self.profile
         # A schedule is declared a moment after its task.
-        declared = len(registry.schedules) != len(profile.schedules or ())
+        declared = len(registry.schedules) != len(profile.schedules)
         return declared or len(registry.handlers) != len(profile.tasks)
 
     def _with_new_tasks(self, profile: Profile) -> Profile:

@@ -160,10 +160,12 @@ class Run:
         """Whether `entries` and `flush` would do without the database."""
         return self._entries is not None and not self._unsaved
 
-    def step_entry(self, name: str) -> Entry | None:
-        """Steps and spawns share their names."""
+    def step_entry(self, kind: str, name: str) -> Entry | None:
+        """Steps and spawns share their names, so it may be of the other kind."""
         entries: dict[Any, Entry] = self.entries  # A plain tuple is quicker to make than a `Key`.
-        return entries.get(("step", name, 0)) or entries.get(("spawn", name, 0))
+        other = "spawn" if kind == "step" else "step"
+        # Its own kind first: a migration that could not tell which it was has left both.
+        return entries.get((kind, name, 0)) or entries.get((other, name, 0))
 
     def value_of(self, entry: Entry) -> str:
         if entry.value == journal.NOT_LOADED:

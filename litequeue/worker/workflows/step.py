@@ -161,7 +161,7 @@ class Step:
         import asyncio
 
         at_hand = self._run.is_up_to_date and not self._blocks_retry()
-        entry = self._run.step_entry(self.name) if at_hand else None
+        entry = self._run.step_entry(self.kind, self.name) if at_hand else None
         if at_hand and not (entry and entry.value == journal.NOT_LOADED):
             self._prepare()
         else:
@@ -182,7 +182,7 @@ class Step:
         """All that needs the database, before the step is called or replayed."""
         run = self._run
         run.flush()
-        entry = run.step_entry(self.name)
+        entry = run.step_entry(self.kind, self.name)
         if self._code:
             self._arguments = self._digest_arguments()
         if self._in_flight and (entry is None or entry.cleans_up):

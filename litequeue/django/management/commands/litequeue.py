@@ -17,6 +17,7 @@ from litequeue.cli.output import PROGRAM_WITH_DATABASE
 from litequeue.django.project_queue import state
 from litequeue.model.errors import LiteQueueError, UnusableDatabase
 from litequeue.store.engine import locations
+from litequeue.store.schema.format import NeedsUpgrade
 
 _PROGRAM = "manage.py litequeue"
 
@@ -25,6 +26,8 @@ def _database() -> str:
     place = locations.as_text(state.place)
     try:
         open_existing(place).close()
+    except NeedsUpgrade:
+        pass  # To open it as the project does would migrate it, which is for `upgrade` to do.
     except UnusableDatabase:
         # A new project's queue has no tables yet. Any other trouble is the command's to report.
         with suppress(LiteQueueError):

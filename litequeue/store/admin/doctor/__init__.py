@@ -5,7 +5,7 @@ from pathlib import Path
 
 from litequeue.store.admin.doctor import postgres, sqlite
 from litequeue.store.admin.doctor.findings import Finding
-from litequeue.store.engine.opening import locate, open_database
+from litequeue.store.engine.opening import locate, open_any_format
 
 
 def examine(target: str) -> list[Finding]:
@@ -13,5 +13,5 @@ def examine(target: str) -> list[Finding]:
     if isinstance(place := locate(target), Path) and place.is_file():
         return sqlite.examine(place)
     # This refuses all but a server, in the words that every other command uses.
-    with closing(open_database(place, durable=True, create=False)) as db:
+    with closing(open_any_format(place)) as db:
         return db.read(postgres.examine)

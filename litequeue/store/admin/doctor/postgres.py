@@ -1,6 +1,6 @@
 """The doctor's checks of a PostgreSQL server."""
 
-from litequeue.store.admin.doctor.findings import Finding, judge
+from litequeue.store.admin.doctor.findings import Finding, judge, judge_format
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema import format
 
@@ -19,14 +19,16 @@ SELECT current_setting('fsync'), current_setting('full_page_writes'),
         WHERE relkind = 'r' AND relpersistence = 'u' AND starts_with(relname, 'litequeue_')
             AND pg_table_is_visible(oid))
 """
+_TABLES = "SELECT relname FROM pg_class WHERE relkind = 'r' AND pg_table_is_visible(oid)"
 _LONG_TRANSACTION = 600
 
 
 def examine(tx: Transaction) -> list[Finding]:
+    present = tx.cursor.execute(_TABLES).fetchall()
     tx.cursor.execute(_SERVER)
     [(version, autovacuum, most, read_only, connected, oldest)] = tx.cursor.fetchall()
     return [
-        Finding("Format", "ok", f"Format {format.check(tx, 'The database')}."),
+        judge_format(format.find(tx), [name for (name,) in present]),
         judge(
             "Server",
             f"PostgreSQL {version}{', read-only' if read_only else ''}.",

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from litequeue.model.errors import DatabaseUnavailable, UnusableDatabase
 from litequeue.model.text import file_size
-from litequeue.store.admin.doctor.findings import Finding, judge
+from litequeue.store.admin.doctor.findings import Finding, judge, judge_format
 from litequeue.store.engine import database
 from litequeue.store.engine.sqlite.wal import WAL_LIMIT
 from litequeue.store.engine.sqlite.worker_folder import WorkerFolder
-from litequeue.store.schema import format, migrations, tables
+from litequeue.store.engine.transaction import Transaction
+from litequeue.store.schema import format, tables
 from litequeue.system import disks, files
 
 _NETWORK = re.compile(
@@ -61,7 +62,9 @@ def _contents(path: Path, wal: Path) -> list[Finding]:
             present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
             if tables.meta.name not in present:
                 raise format.not_ours(str(path))
-            return [_integrity(connection), _format(connection, present), _journal(connection)]
+            integrity = _integrity(connection)
+            found = format.find(Transaction(connection.cursor(), "qmark", 0, {}))
+            return [integrity, judge_format(found, present), _journal(connection)]
     except sqlite3.Error as error:
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
         if code == sqlite3.SQLITE_NOTADB:
@@ -88,20 +91,6 @@ def _integrity(connection: sqlite3.Connection) -> Finding:
     if report != "ok":
         return _damaged(report.splitlines()[-1])
     return Finding("Integrity", "ok", "Every table and index is sound.")
-
-
-def _format(connection: sqlite3.Connection, present: set[str]) -> Finding:
-    rows = connection.execute("SELECT value FROM litequeue_meta WHERE name = 'format'").fetchall()
-    base = found = rows[0][0] if rows else None
-    if isinstance(base, int) and base > format.BASE_FORMAT:
-        message = f"Format {base}, and this release reads format {format.FORMAT}."
-        return Finding("Format", "problem", message, "A newer litequeue wrote it. Upgrade.")
-    missing = sorted(migrations.table_names(found if isinstance(found, int) else 1) - present)
-    if missing or not found or base != format.BASE_FORMAT:
-        message = f"It lacks {', '.join(missing) or 'a valid format number'}."
-        advice = "Another program has changed litequeue's tables. Restore a backup."
-        return Finding("Format", "problem", message, advice)
-    return Finding("Format", "ok", f"Format {found}.")
 
 
 def _journal(connection: sqlite3.Connection) -> Finding:

@@ -65,8 +65,6 @@ class _Sent(Generic[T]):
 class Postgres(Database):
     single_writer = version_sees_every_commit = False
     _driver_error = psycopg.Error
-    #: Set if it was opened without `create`, and found in an older format.
-    _outdated: migrations.Outdated | None = None
 
     def __init__(self, url: URL, *, durable: bool, create: bool) -> None:
         super().__init__(without_secrets(url))
@@ -92,17 +90,14 @@ class Postgres(Database):
     def _open(self, create: bool) -> None:
         try:
             # One try only: at the start, a server out of reach is most likely a mistake.
-            found = self._read(self._check)
+            self.format = self._read(self._check)
         except (psycopg.Error, ArgumentError) as error:
             # No chain, because the driver's error carries the password in an attribute.
             raise errors.cannot_open(self.location, error) from None
-        if not found and not create:
-            raise format.not_ours(self.location)
-        if format.is_outdated(found):
-            if create:
-                self.write(lambda tx: migrations.upgrade(tx, self.location))
-            else:
-                self._outdated = migrations.Outdated(self.location)
+        if self.format == format.ABSENT:
+            if not create:
+                raise format.not_ours(self.location)
+            self.format = self.write(migrations.create)
         self._identity: tuple[Any, ...] = self.read(
             lambda tx: tx.cursor.execute(IDENTITY).fetchone()
         )
@@ -118,7 +113,7 @@ class Postgres(Database):
                 f"{self.location} has the encoding {encoding}, which cannot hold all text. Use a "
                 "database that was created with ENCODING 'UTF8'."
             )
-        return format.check(tx, self.location)
+        return format.find(tx)
 
     @contextmanager
     def _session(self, pool: ConnectionPool[Session]) -> Iterator[Session]:
@@ -155,8 +150,6 @@ class Postgres(Database):
         return super().read(impatiently if patience else work, patience)
 
     def _read(self, work: Work[T]) -> T:
-        if self._outdated:
-            work = partial(self._outdated.read, work)
         with self._session(self._readers) as session:
             self._start(session, scripts.BEGIN_READ)
             result = work(Transaction(session.cursor, "numeric_dollar", self.now(), {}))
@@ -164,8 +157,6 @@ class Postgres(Database):
             return result
 
     def _write(self, work: Work[T], access: Access, deadline: float) -> T:
-        if self._outdated:
-            work = partial(self._outdated.write, work)
         if access is Access.SHARED and clock.awake() < self._exclusive_until:
             access = Access.EXCLUSIVE
         try:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, DuplicateJob, UnusableDatabase
@@ -29,17 +29,12 @@ from litequeue.store.schema import format
 from litequeue.system import forks
 from litequeue.system.files import as_uri, sync_name
 
-if TYPE_CHECKING:
-    from litequeue.store.schema.migrations import Outdated
-
 T = TypeVar("T")
 
 
 class SQLite(Database):
     single_writer = version_sees_every_commit = True
     _driver_error = sqlite3.Error
-    #: Set if it was opened without `create`, and found in an older format.
-    _outdated: "Outdated | None" = None
 
     def __init__(self, path: Path, *, durable: bool, create: bool) -> None:
         super().__init__(str(path))
@@ -72,21 +67,20 @@ class SQLite(Database):
             self._folder.raise_any_error()
         files.prepare(self.path, self._create)
         self._files.begin()
-        found = self.read(lambda tx: format.check(tx, self.location))
-        if self._create:
-            if self._durable and not found:
+        self.format = self.read(format.find)
+        is_new = self.format == format.ABSENT
+        if is_new and not self._create:
+            raise format.not_ours(self.location)
+        # A file of a format that we do not know is about to be refused, and stays as it is.
+        if self._create and format.ABSENT <= self.format <= format.FORMAT:
+            if self._durable and is_new:
                 sync_name(self.path)  # Before the tables, by which others know that it is done.
             # The switch ignores `busy_timeout` beside a writer, so it needs our own retries.
             self._retry(self._switch_to_wal, deadline_for())
-        elif not found:
-            raise format.not_ours(self.location)
-        if format.is_outdated(found):
+        if is_new:
             with forks.importing:  # Only now, as it loads SQLAlchemy.
                 from litequeue.store.schema import migrations
-            if self._create:
-                self.write(lambda tx: migrations.upgrade(tx, self.location))
-            else:
-                self._outdated = migrations.Outdated(self.location)
+            self.format = self.write(migrations.create)
 
     def _switch_to_wal(self) -> None:
         with self._writer.lock:
@@ -119,6 +113,8 @@ class SQLite(Database):
                 f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'};"
                 f"PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_LIMIT};"
                 "PRAGMA wal_autocheckpoint = 0; PRAGMA temp_store = MEMORY;"
+                # Some builds have them on. A migration would then delete the application's rows.
+                "PRAGMA foreign_keys = OFF;"
             )
         except BaseException:
             connection.close()
@@ -153,8 +149,6 @@ class SQLite(Database):
         self._folder.leave_error(str(error))
 
     def _read(self, work: Work[T]) -> T:
-        if self._outdated:
-            work = partial(self._outdated.read, work)
         pooled = self._readers.pick()
         with pooled.lock:
             connection = self._connection(pooled)
@@ -165,8 +159,6 @@ class SQLite(Database):
                     connection.rollback()
 
     def _write(self, work: Work[T], access: Access, deadline: float) -> T:
-        if self._outdated:
-            work = partial(self._outdated.write, work)
         try:
             result = self._line.submit(work, access is Access.APPEND, deadline)
         except StillWaiting:
@@ -298,7 +290,7 @@ class SQLite(Database):
 
     def backup(self, path: Path) -> None:
         def copy(tx: Transaction) -> None:
-            format.check(tx, self.location)  # A read, to fix the snapshot.
+            format.find(tx)  # A read, to fix the snapshot.
             files.back_up(tx.cursor.connection, self.path, path)
 
         self.read(copy)
