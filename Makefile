@@ -7,7 +7,7 @@ NEWEST_PYTHON ?= $(BIN)/python
 unexport PYTHONDONTWRITEBYTECODE
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-desktop test-firefox test-windows lint repeat coverage torture sabotage power-cuts soak bench oldest newest lock runtime dev
+.PHONY: demo test test-desktop test-firefox test-windows lint repeat coverage workflows torture sabotage power-cuts soak bench oldest newest lock runtime dev
 
 demo: runtime
 	$(BIN)/python examples/checksums.py $(FOLDER)
@@ -54,6 +54,10 @@ coverage: dev
 	$(BIN)/coverage run -m pytest -q -n 4
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report
+
+# Many more random workflow programs than `test` runs.
+workflows: dev
+	WORKFLOW_PROGRAMS=300 $(BIN)/python -m pytest -q -n 2 tests/workflows/test_programs.py $(ARGS)
 
 torture: dev
 	$(BIN)/python -m tests.torture --kills 1000 --jobs 500000 $(ARGS)
