@@ -14,6 +14,7 @@ from litequeue.model.jobs.transitions import Stage
 from litequeue.store.engine.sql import Statement, given
 from litequeue.store.engine.sql_text import SqlText, to_json
 from litequeue.store.engine.transaction import Transaction
+from litequeue.store.schema.crontab_secrets import take_secrets_out_of_crontabs
 from litequeue.store.schema.tables import jobs
 
 #: Rows in memory at once. Each may hold a large value.
@@ -186,4 +187,5 @@ CONVERSIONS: list[Callable[[Transaction, int], None]] = [
     _tell_spawns_from_steps,
     _untie_call_notes,
     _name_the_rule_that_never_fires,
+    take_secrets_out_of_crontabs,
 ]
