@@ -304,7 +304,9 @@ def test_users_that_the_runner_cannot_become_are_listed_and_nothing_starts(cron)
 
 
 def test_the_example_crontab_runs(cron):
-    runner = cron.start(file=str(Path(__file__).parents[2] / "examples" / "crontab"))
+    # A copy, as a runner that is root would refuse the file in another user's clone.
+    cron.write((Path(__file__).parents[2] / "examples" / "crontab").read_text())
+    runner = cron.start()
     assert re.fullmatch(r"Hello from litequeue, on \d{4}-\d\d-\d\d\n", cron.ended(1).result)
     assert [cron.run(name).state for name in cron.schedules()] == ["succeeded"] * 2
     assert "WARNING" not in runner.log()
