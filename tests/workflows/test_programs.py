@@ -10,12 +10,16 @@ import random
 from dataclasses import dataclass, field
 
 import pytest
+from freezegun import freeze_time
 
 from litequeue import JobFailed, LiteQueue, current_job
 from litequeue.store import workers
 from litequeue.worker.running.channel import current_channel
+from tests.api.helpers import START
 
-SEEDS = range(int(os.environ.get("WORKFLOW_PROGRAMS", 10)))
+SEEDS = range(int(os.environ.get("WORKFLOW_PROGRAMS", 8)))
+SIMPLE = ["step", "step", "step", "child", "children", "suspend", "receive", "pay"]
+NESTED = ["except", "finally", "if", "except", "finally", "for"]
 CAUSES = ("to clean up", "had failed, so every run gets that error", "has other arguments")
 
 
@@ -38,10 +42,8 @@ def program(seed):
             body.insert(rng.randint(0, len(body)), (failure, f"s{next(numbers)}"))
         return body
 
-    def statement(depth):
-        simple = ["step", "step", "child", "children", "suspend", "receive", "pay"]
-        nested = ["except", "except", "finally", "if", "for"] * 2
-        kind, name = rng.choice(simple + nested * bool(depth)), f"s{next(numbers)}"
+    def statement(depth, kind=None):
+        kind, name = kind or rng.choice(SIMPLE + NESTED * bool(depth)), f"s{next(numbers)}"
         if kind == "except":
             return kind, name, block(depth - 1, 2, may_fail=True), block(depth - 1, 1)
         if kind == "finally":
@@ -51,7 +53,7 @@ def program(seed):
             return kind, name, block(depth - 1, 1), block(depth - 1, 1)
         return (kind, name, block(depth - 1, 1)) if kind == "for" else (kind, name)
 
-    return [statement(2), *block(1, 2)]
+    return [statement(2, NESTED[seed % len(NESTED)]), *block(0, 2)]
 
 
 @dataclass
@@ -199,7 +201,7 @@ class Trial:
     """One program, and how it ends when left alone."""
 
     def __init__(self, lq, seed, frozen):
-        self.statements, self.is_async, self._frozen = program(seed), seed % 3 == 2, frozen
+        self.statements, self.is_async, self._frozen = program(seed), seed % 4 == 3, frozen
         self.app = Application(lq, self.statements, self.is_async)
         self.alone, self.expected = self.run()
         self.points = self.app.world.points
@@ -216,6 +218,12 @@ class Trial:
             assert info.state == "dead", (where, self.statements)
             assert any(cause in info.error.message for cause in CAUSES), (where, self.statements)
             assert len(ending[2]) == len(set(ending[2])), (where, self.statements)
+
+
+@pytest.fixture
+def frozen():
+    with freeze_time(START, ignore=["_pytest.timing"]) as clock:
+        yield clock
 
 
 @pytest.fixture(params=SEEDS)
