@@ -107,6 +107,7 @@ def _delete_large(sample: Sample, count: int, prune: bool) -> float:
     require(lq.run_due() == count, "Some jobs did not run.")
     with LiteQueue(sample.path, durability="normal", retention=0) as pruner, sample.measured():
         if prune:
+            pruner.task(lambda value: value, name="echo")
             pruner.start()
             until(lambda: not lq.stats().succeeded, "the pruning")
             pruner.wait_idle()

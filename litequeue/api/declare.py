@@ -35,6 +35,7 @@ class TaskOptions(TypedDict, total=False):
     injected: Collection[str]
     process: bool
     max_memory: int | str | None
+    retention: Duration
 
 
 # The options that bear on the call itself. The worker applies the others.
@@ -122,6 +123,7 @@ class Declarations:
             checks.hook("backoff", given["backoff"]),
             check_timeout("timeout", given["timeout"]),
             limits if limits.concurrency or limits.rate else None,
+            checks.duration("retention", given["retention"]),
             is_async=_is_async(function),
             process=_in_process(function, given),
             retry_on=retry_on.check(given.get("retry_on")),

@@ -74,13 +74,14 @@ class LiteQueue(Lifecycle):
     ) -> None:
         registry = Registry(
             None if namespace is None else checks.name("namespace", namespace),
-            checks.duration("retention", retention),
             _check_stall_timeout(stall_timeout),
             checks.integer("max_payload", max_payload, 2, 1 << 29),
         )
         durable = checks.choice("durability", durability, ["full", "normal"]) == "full"
         super().__init__(self._make_shared(registry), durable)
-        defaults = TaskOptions(retries=retries, backoff=backoff, timeout=timeout)
+        defaults = TaskOptions(
+            retries=retries, backoff=backoff, timeout=timeout, retention=retention
+        )
         self._declarations = Declarations(self._shared, defaults)
         self.schedules = schedules.Schedules(self._shared)
         if database is not None:

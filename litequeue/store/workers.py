@@ -34,6 +34,7 @@ _SHOW_LIFE = Statement(
 _LEAVE = Statement(delete(workers).where(among(workers.c.id)))
 _IDS = Statement(select(workers.c.id))
 _PROFILE = Statement(select(workers.c.profile).where(workers.c.id == p.id))
+_PROFILES = Statement(select(workers.c.profile))
 _SET_PROFILE = Statement(update(workers).where(workers.c.id == p.id).values(profile=p.profile))
 _ONE = Statement(select(workers.c.id).where(workers.c.id == p.id))
 _holders = select(jobs.c.holder).where(HELD).distinct().subquery()
@@ -79,6 +80,8 @@ class Profile:
     namespace: str | None
     queues: tuple[str, ...] | None
     tasks: frozenset[str] = frozenset()
+    #: For each of its tasks, how long finished jobs are kept.
+    retentions: dict[str, int] = field(default_factory=dict)
     #: For those of its tasks that have any.
     limits: dict[str, Limits] = field(default_factory=dict)
     #: When it last beat.
@@ -168,6 +171,11 @@ def expel(tx: Transaction, dead: Collection[int]) -> None:
 
 def registered(tx: Transaction) -> list[int]:
     return tx.column(_IDS)
+
+
+def profiles(tx: Transaction) -> list[Profile]:
+    """Of all that are registered, including any whose death has not yet been noticed."""
+    return [Profile.from_json(text) for text in tx.column(_PROFILES)]
 
 
 def is_registered(tx: Transaction, worker: int) -> bool:

@@ -43,6 +43,7 @@ class Handler:
     backoff: BackoffRule
     timeout: int
     limits: Limits | None
+    retention: int
     #: Whether calling it only makes a coroutine, so that the call belongs on the event loop.
     is_async: bool = False
     process: InProcess | None = None
@@ -54,7 +55,6 @@ class Registry:
     """Workers read this without a lock, so its dicts only ever grow, and its tuples are swapped."""
 
     namespace: str | None
-    retention: int
     stall_timeout: int | None
     max_payload: int
     #: The open database's path or whole URL, and whether it syncs, for a child to open it by.

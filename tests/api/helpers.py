@@ -7,6 +7,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from litequeue import LiteQueueError
+from litequeue.model.jobs.options import Scope
+from litequeue.store import lanes
+from litequeue.store.jobs import prune
 from tests.support import WAIT
 
 START = datetime(2026, 1, 6, 12, tzinfo=UTC)  # A Tuesday.
@@ -60,3 +63,8 @@ class Latch:
 
     def open(self):
         self._open.set()
+
+
+def prunable(tx):
+    """What the janitor would find if no task had any retention."""
+    return prune.find(tx, {0: list(lanes.in_scope(tx, Scope()))})

@@ -2,7 +2,7 @@ import pytest
 
 from litequeue import Snooze, current_job
 from litequeue.store.jobs import prune
-from tests.api.helpers import refused, states
+from tests.api.helpers import prunable, refused, states
 
 ERRORS = [
     ConnectionError(),
@@ -50,7 +50,7 @@ def test_a_rate_limit_takes_any_window_and_pruning_does_not_shorten_it(frozen, l
         task.enqueue()
     assert lq.run_due() == 2
     frozen.tick(window - 0.1)
-    lq._shared.db.write(lambda tx: prune.prune(tx, prune.find(tx, None, 0)))
+    lq._shared.db.write(lambda tx: prune.prune(tx, prunable(tx)))
     assert lq.run_due() == 0
     frozen.tick(0.2)
     assert lq.run_due() == 1

@@ -13,6 +13,7 @@ from freezegun import freeze_time
 from litequeue import Abort, Backoff, LiteQueue, Snooze, current_job
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import prune
+from tests.api.helpers import prunable
 from tests.faults import tables
 from tests.faults.tripwire import Tripwire, killed_in_a_child
 
@@ -258,7 +259,7 @@ def test_pruning_is_all_or_nothing(wire, lq, work, clock):
     lq.run_due(raise_errors=False)
     clock.tick(8 * 86_400)
     with wire.every_write():
-        lq._shared.db.write(lambda tx: prune.prune(tx, prune.find(tx, None, 1)))
+        lq._shared.db.write(lambda tx: prune.prune(tx, prunable(tx)))
     assert states(lq) == ["dead"]
 
 

@@ -11,7 +11,7 @@ from litequeue.model.jobs.options import Scope
 from litequeue.store import lanes
 from litequeue.store.engine.database import Database
 from litequeue.store.jobs import cascade, chunks, claim, due, gates, prune
-from tests.api.helpers import count_rows, execute, refused, states
+from tests.api.helpers import count_rows, execute, prunable, refused, states
 from tests.cold import KILLED
 from tests.faults import tables
 from tests.support import WAIT, until
@@ -150,7 +150,7 @@ def test_large_arguments_results_and_steps_are_deleted_in_chunks(lq, echo, in_ch
     lq.run_due()
     with in_chunks():
         if how == "prune":
-            repeat(lq, lambda tx: prune.prune(tx, prune.find(tx, None, 0)))
+            repeat(lq, lambda tx: prune.prune(tx, prunable(tx)))
         else:
             assert lq.queue("default").purge(state="succeeded") == 10
     left = [count_rows(lq, f"litequeue_{t}") for t in ("jobs", "payloads", "steps", "leftovers")]
@@ -167,7 +167,7 @@ def test_pruning_does_not_hold_the_write_lock_to_step_over_jobs_that_are_needed(
     def cost(children):
         parent.enqueue(children)
         lq.run_due()
-        found = lq._shared.db.read(lambda tx: prune.find(tx, None, 0))
+        found = lq._shared.db.read(prunable)
         return instructions(lq, lambda: repeat(lq, lambda tx: prune.prune(tx, found)))
 
     few, many = cost(10), cost(500)
@@ -178,7 +178,7 @@ def test_pruning_does_not_hold_the_write_lock_to_step_over_jobs_that_are_needed(
 def test_a_job_that_is_needed_again_since_it_was_found_is_not_pruned(lq, echo):
     old = echo.enqueue()
     lq.run_due()
-    found = lq._shared.db.read(lambda tx: prune.find(tx, None, 0))
+    found = lq._shared.db.read(prunable)
     echo.using(after=old).enqueue()
     repeat(lq, lambda tx: prune.prune(tx, found))
     assert (found.ids, states(old)) == ([old.id], ["succeeded"])

@@ -12,6 +12,7 @@ from litequeue.store import schedules
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import claim, prune, waits
 from litequeue.worker.dispatch import turn
+from tests.api.helpers import prunable
 from tests.support import until
 
 
@@ -178,7 +179,7 @@ def test_a_schedule_does_not_read_the_runs_of_its_namesakes_in_other_namespaces(
             lq.schedules.run_now("sync", namespace=f"t{tenant}")
         one = steps(lambda tx: schedules.run_in_the_way(tx, schedules.find(tx, "t0", "sync")))
         lq.run_due(raise_errors=False)
-        return one, steps(lambda tx: prune.prune(tx, prune.find(tx, None, 0)))
+        return one, steps(lambda tx: prune.prune(tx, prunable(tx)))
 
     few, many = add(range(20)), add(range(20, 220))
     assert many[0] < 2 * few[0] and many[1] < 20 * few[1], (few, many)

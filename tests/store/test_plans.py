@@ -17,7 +17,7 @@ from litequeue.store.reads.state_parts import PARTS
 
 def statements():
     for module in pkgutil.walk_packages(litequeue.store.__path__, "litequeue.store."):
-        if not {"postgres", "admin"}.intersection(module.name.split(".")):
+        if not {"postgres", "admin", "schema"}.intersection(module.name.split(".")):
             for name, value in vars(importlib.import_module(module.name)).items():
                 if isinstance(value, SqlText) and not name.endswith("_POSTGRES"):
                     yield f"{module.name.rpartition('.')[2]}.{name}", value

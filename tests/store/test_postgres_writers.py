@@ -15,6 +15,7 @@ from litequeue.store.engine import database as store
 from litequeue.store.engine.postgres import dialect, scripts, session
 from litequeue.store.engine.transaction import Access
 from litequeue.store.jobs import prune
+from tests.api.helpers import prunable
 from tests.support import WAIT, until
 
 pytestmark = pytest.mark.only("postgres")
@@ -336,7 +337,7 @@ def test_plans_made_for_a_tiny_queue_do_not_walk_a_large_one(lq, postgres, datab
 
 def test_a_blocker_that_succeeds_is_not_pruned_from_under_an_open_transaction(lq, database):
     def prune_all():
-        lq._shared.db.write(lambda tx: prune.prune(tx, prune.find(tx, None, 0)))
+        lq._shared.db.write(lambda tx: prune.prune(tx, prunable(tx)))
 
     task = lq.task(echo)
     first = task.enqueue(1)

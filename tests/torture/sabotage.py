@@ -229,7 +229,7 @@ SABOTAGES = {
     ),
     "retention": Sabotage(
         "store.jobs.prune:find",
-        _with(lambda tx, namespace, retention: (tx, namespace, 0)),
+        _with(lambda tx, lanes: (tx, {0: list(itertools.chain(*lanes.values()))})),
         "only old finished jobs are pruned",
     ),
     "side-rows": Sabotage(

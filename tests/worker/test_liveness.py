@@ -81,7 +81,7 @@ def test_the_stall_limit_counts_only_time_in_which_an_overdue_beat_could_have_be
 @pytest.mark.parametrize("damaged", [False, True])
 def test_a_worker_shows_life_while_it_takes_back_anothers_jobs(lq, job, check, damaged):
     """There may be thousands, and it does not beat until it has tried them all."""
-    db, beats = db_of(lq), select(tables.workers.c.beat).where(tables.workers.c.id == OURS)
+    db, beats = db_of(lq), select(tables.workers.c.beats).where(tables.workers.c.id == OURS)
     db.write(lambda tx: workers.beat(tx, OURS, PROFILE, LIMIT * SECOND, workers.Report()))
     before = db.read(lambda tx: tx.column(Statement(beats)))
 

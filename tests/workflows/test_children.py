@@ -7,7 +7,7 @@ import pytest
 
 from litequeue import Abort, Interrupted, Job, JobFailed, Wait, current_job
 from litequeue.store.jobs import chunks, prune
-from tests.api.helpers import count_rows, outcomes, refused, states
+from tests.api.helpers import count_rows, outcomes, prunable, refused, states
 
 
 def children(lq, job):
@@ -15,7 +15,7 @@ def children(lq, job):
 
 
 def prune_all(lq):
-    while lq._shared.db.write(lambda tx: prune.prune(tx, prune.find(tx, None, 0))):
+    while lq._shared.db.write(lambda tx: prune.prune(tx, prunable(tx))):
         pass
 
 
@@ -215,13 +215,13 @@ def test_a_retry_takes_back_the_cancel_of_a_child_that_still_runs(lq, flow):
     assert job.result(0) == 2
 
 
-def test_children_go_on_when_their_parent_dies_or_is_pruned(lq, run, flow, echo):
+def test_children_go_on_when_their_parent_dies_or_succeeds(lq, run, flow, echo):
     later = echo.using(delay=60)
     flow(lambda job: job.spawn("child", later) and None)
     flow(lambda job: job.spawn("child", later) and 1 / 0, retries=0)
     run()
     prune_all(lq)
-    assert sorted(job.state for job in lq.jobs()) == ["dead", "scheduled", "scheduled"]
+    assert sorted(job.state for job in lq.jobs()) == ["dead", *["scheduled"] * 2, "succeeded"]
 
 
 def test_nothing_is_pruned_that_an_unfinished_or_dead_job_needs(lq, run, flow, echo):

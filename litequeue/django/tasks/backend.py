@@ -20,7 +20,7 @@ from litequeue.model import celery
 from litequeue.model.errors import InvalidType, InvalidValue, JobNotFound
 from litequeue.model.jobs.backoff import Duration
 
-_OPTIONS = ("retries", "timeout", "process")
+_OPTIONS = ("retries", "timeout", "process", "retention")
 
 
 class _FromOptions:
@@ -41,6 +41,7 @@ class Task(base.Task):
     retries: int = _FROM_OPTIONS
     timeout: Duration | None = _FROM_OPTIONS
     process: bool = _FROM_OPTIONS
+    retention: Duration = _FROM_OPTIONS
 
     def __getattr__(self, name: str) -> Any:
         advice = celery.instead_of_call(name) if name == "delay" else ""

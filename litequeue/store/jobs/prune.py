@@ -1,13 +1,14 @@
 """Deletes what has outlived its use, a small chunk at a time."""
 
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Exists, Table, and_, delete, exists, func, or_, select, tuple_
+from sqlalchemy import Column, Table, and_, delete, exists, func, or_, select, tuple_
 
 from litequeue.model import clock
-from litequeue.model.jobs.options import Scope
 from litequeue.model.jobs.transitions import Stage
-from litequeue.store import activity, lanes
+from litequeue.store import activity
 from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.jobs import job_rows
@@ -15,45 +16,59 @@ from litequeue.store.jobs.discard import discard, has_leftovers, sweep
 from litequeue.store.jobs.job_rows import SIZED_ROW
 from litequeue.store.schema import tables
 from litequeue.store.schema.tables import PRUNABLE, jobs
+from litequeue.store.workflows import family
 from litequeue.store.workflows.needs import NEEDED
 
 CHUNK = 500
+#: A schedule keeps this many of its latest dead runs, however old they are.
+DEAD_RUNS_KEPT = 1000
 
-
-def _has_later_run(stage: Stage) -> Exists:
-    later = jobs.alias("later")
-    return exists().where(
-        later.c.stage == stage,
-        later.c.schedule == jobs.c.schedule,
-        later.c.id > jobs.c.id,
-        later.c.schedule_namespace == jobs.c.schedule_namespace,
-    )
-
-
+_later, _child = jobs.alias("later"), jobs.alias("child")
+_HAS_LATER_SUCCESS = exists().where(
+    _later.c.stage == Stage.SUCCEEDED,
+    _later.c.schedule == jobs.c.schedule,
+    _later.c.id > jobs.c.id,
+    _later.c.schedule_namespace == jobs.c.schedule_namespace,
+)
 # A schedule's latest success stays for as long as the schedule does.
 _NOT_A_LATEST_SUCCESS = or_(
     jobs.c.schedule.is_(None),
     jobs.c.stage + 0 != Stage.SUCCEEDED,
-    _has_later_run(Stage.SUCCEEDED),
+    _HAS_LATER_SUCCESS,
     ~exists().where(
         tables.schedules.c.namespace == jobs.c.schedule_namespace,
         tables.schedules.c.name == jobs.c.schedule,
     ),
 )
 _OLD = (jobs.c.finished_at <= p.before, jobs.c.holder.is_(None), ~NEEDED)
-_REPLACED_DEAD_RUN = (
-    jobs.c.stage == Stage.DEAD,
-    jobs.c.schedule.is_not(None),
-    _has_later_run(Stage.DEAD),
+_FINISHED = and_(PRUNABLE, _NOT_A_LATEST_SUCCESS)
+_DEAD_RUN = and_(jobs.c.stage == Stage.DEAD, jobs.c.schedule.is_not(None))
+_OF_SCHEDULE = (_DEAD_RUN, jobs.c.schedule == p.name, jobs.c.schedule_namespace == p.namespace)
+_HAS_CHILD = (jobs.c.is_workflow == 1) & exists().where(_child.c.parent == jobs.c.id)
+
+_OLD_IDS = select(jobs.c.id).where(*_OLD)
+_OLD_CHILDLESS = Statement(_OLD_IDS.where(_FINISHED, among(jobs.c.lane), ~_HAS_CHILD).limit(CHUNK))
+_OLD_PARENTS = Statement(_OLD_IDS.where(_FINISHED, among(jobs.c.lane), _HAS_CHILD))
+_OLD_DEAD_RUNS = Statement(
+    _OLD_IDS.where(*_OF_SCHEDULE, among(jobs.c.lane + 0), jobs.c.id < p.first_kept)
 )
-_KINDS = ((PRUNABLE, _NOT_A_LATEST_SUCCESS), _REPLACED_DEAD_RUN)
-_FINISHED, _DEAD_RUNS = (
-    Statement(SIZED_ROW.where(*kind, among(jobs.c.lane), *_OLD).limit(p.limit)) for kind in _KINDS
+_OFTEN_DEAD = Statement(
+    select(jobs.c.schedule, jobs.c.schedule_namespace)
+    .where(_DEAD_RUN)
+    .group_by(jobs.c.schedule, jobs.c.schedule_namespace)
+    .having(func.count() > DEAD_RUNS_KEPT)
+)
+_FIRST_DEAD_RUN_KEPT = Statement(
+    select(jobs.c.id)
+    .where(*_OF_SCHEDULE)
+    .order_by(jobs.c.id.desc())
+    .limit(1)
+    .offset(DEAD_RUNS_KEPT - 1)
 )
 # A caller enqueues a job `after` one of these, which it thereby keeps locked until its commit.
 # This query asks for the lock that deleting needs, and so passes over that one until next time.
 _STILL_OUTLIVED = Statement(
-    SIZED_ROW.where(among(jobs.c.id), *_OLD, or_(*(and_(*kind) for kind in _KINDS)))
+    SIZED_ROW.where(among(jobs.c.id), *_OLD, or_(_FINISHED, _DEAD_RUN))
     .limit(p.limit)
     .with_for_update(skip_locked=True)
 )
@@ -75,23 +90,36 @@ _KEPT = [
 
 
 class Outlived(NamedTuple):
-    """A chunk of the jobs that finished `before`, and whether there are `more`."""
+    """A chunk of the jobs that had outlived their retention `at` that instant."""
 
     ids: list[int]
-    before: int
+    at: int
+    #: Whether there may be others.
     more: bool
 
 
-def find(tx: Transaction, namespace: str | None, retention: int) -> Outlived:
+def find(tx: Transaction, lanes_by_retention: Mapping[int, list[int]]) -> Outlived:
     """Call it in a read, as it steps over every old job that is still needed, however many."""
-    lane_ids, before = to_json(list(lanes.in_scope(tx, Scope(namespace)))), tx.now - retention
-    ids: list[int] = []
-    for statement in (_FINISHED, _DEAD_RUNS):
-        rows, left_out = job_rows.take(tx, statement, CHUNK, ids=lane_ids, before=before)
-        ids += [row.id for row in rows]
-        if left_out:
-            break
-    return Outlived(ids, before, bool(left_out))
+    ids = list(islice(_outlived(tx, lanes_by_retention), CHUNK))
+    return Outlived(ids, tx.now, len(ids) == CHUNK)
+
+
+def _outlived(tx: Transaction, lanes_by_retention: Mapping[int, list[int]]) -> Iterator[int]:
+    """The cheapest to find come first, and the rest are looked for only once those run out."""
+    groups = [
+        {"ids": to_json(lane_ids), "before": tx.now - retention}
+        for retention, lane_ids in lanes_by_retention.items()
+    ]
+    for group in groups:
+        yield from tx.column(_OLD_CHILDLESS, **group)
+    others = [job for group in groups for job in tx.column(_OLD_PARENTS, **group)]
+    for name, space in tx.all(_OFTEN_DEAD):
+        schedule = {"name": name, "namespace": space}
+        [first_kept] = tx.column(_FIRST_DEAD_RUN_KEPT, **schedule)
+        for group in groups:
+            others += tx.column(_OLD_DEAD_RUNS, first_kept=first_kept, **schedule, **group)
+    # A cancel goes down from parent to child, so it needs every job on the way to a descendant.
+    yield from family.without_live_descendants(tx, sorted(others))
 
 
 def prune(tx: Transaction, found: Outlived) -> bool:
@@ -99,7 +127,7 @@ def prune(tx: Transaction, found: Outlived) -> bool:
     if sweep(tx):
         return True  # No further jobs until then, or their leftovers would pile up.
     rows, left_out = job_rows.take(
-        tx, _STILL_OUTLIVED, CHUNK, ids=to_json(found.ids), before=found.before
+        tx, _STILL_OUTLIVED, CHUNK, ids=to_json(found.ids), before=found.at
     )
     discard(tx, rows)
     counts = [tx.run(statement, before=tx.now - kept) for statement, kept in _KEPT]

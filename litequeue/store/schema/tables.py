@@ -227,6 +227,14 @@ workers = _table(
     "workers", _key("id"), _count("beats"), _int("stall_timeout"), _text("profile", nullable=False)
 )
 
+# What workers have declared about a task. See `store/tasks.py`.
+tasks = _table(
+    "tasks",
+    _key("name", Text),
+    _key("namespace", Text),
+    _int("retention", nullable=False),
+)
+
 schedules = _table(
     "schedules",
     _key("namespace", Text),

@@ -4,7 +4,7 @@ There can be too many of those for one transaction. So a cancel notes in `cancel
 children are due, and they are taken a chunk at a time, as in `cascade.py`. A kill loses nothing.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 
 from sqlalchemy import delete, func, insert, literal, select, update
 
@@ -45,6 +45,37 @@ _PUT_OFF = Statement(
 )
 _DONE = Statement(delete(cancelled_families).where(_note.parent == p.parent))
 _ASK_TO_CANCEL = Statement(update(jobs).where(among(jobs.c.id)).values(cancel_requested=1))
+
+
+def _descent() -> Statement:
+    """The (id, parent, stage) of the jobs' descendants that may run, or may have children."""
+    below = select(jobs.c.id, jobs.c.parent, jobs.c.stage).where(
+        jobs.c.parent.is_not(None), (jobs.c.stage + 0 <= Stage.DEAD) | (jobs.c.is_workflow == 1)
+    )
+    found = below.where(among(jobs.c.parent)).cte("descendants", recursive=True)
+    # Not below one that may run, which is reason enough to keep all its ancestors.
+    deeper = below.where(jobs.c.parent == found.c.id, found.c.stage > Stage.DEAD)
+    return Statement(select(found.union(deeper)))
+
+
+_DESCENT = _descent()
+
+
+def without_live_descendants(tx: Transaction, ids: Sequence[int]) -> Iterator[int]:
+    """Those of the jobs with no descendant that is unfinished or dead. Give the oldest first.
+
+    Then a long line of descent is walked once, and not again for each job in it.
+    """
+    kept: set[int] = set()
+    for start in range(0, len(ids), chunks.MOST_ROWS):
+        if page := [job for job in ids[start : start + chunks.MOST_ROWS] if job not in kept]:
+            rows = tx.all(_DESCENT, ids=to_json(page))
+            parents = {job: parent for job, parent, _ in rows}
+            for ancestor in (parent for _, parent, stage in rows if stage <= Stage.DEAD):
+                while ancestor is not None and ancestor not in kept:
+                    kept.add(ancestor)
+                    ancestor = parents.get(ancestor)
+            yield from (job for job in page if job not in kept)
 
 
 def lineage(tx: Transaction, job: int | None) -> list[Row]:

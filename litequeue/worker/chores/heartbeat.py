@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from litequeue.model import clock
-from litequeue.store import workers
+from litequeue.store import tasks, workers
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.transaction import Access
+from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.store.workers import Profile, Report
 from litequeue.worker.chores.chore import NEVER, NOW
 from litequeue.worker.dispatch.in_flight import InFlight
@@ -69,6 +69,7 @@ class Heartbeat:
         return replace(
             profile,
             tasks=frozenset(handlers),
+            retentions={name: each.retention for name, each in handlers.items()},
             limits={name: each.limits for name, each in handlers.items() if each.limits},
             schedules=frozenset(self._registry.schedules.copy()),
             process_tasks=tasks_of(runners.processes),
@@ -103,10 +104,12 @@ class Heartbeat:
         profile, report = self.profile, self._report()
         if self._has_new_tasks():
             profile = self._with_new_tasks(profile)
-        self._db.write(
-            lambda tx: workers.beat(tx, self.worker, profile, self._stall_timeout, report),
-            Access.SHARED,
-            self._patience,
-        )
+
+        def beat(tx: Transaction) -> None:
+            workers.beat(tx, self.worker, profile, self._stall_timeout, report)
+            if profile is not self.profile:
+                tasks.store(tx, profile.namespace, profile.retentions)
+
+        self._db.write(beat, Access.SHARED, self._patience)
         self.profile, self._reported, self.registered = profile, report, True
         self._next_beat = clock.awake() + self._interval

@@ -1,7 +1,7 @@
 """Prunes in small transactions, when a worker starts and from then on."""
 
 from litequeue.model import clock
-from litequeue.store import workers
+from litequeue.store import tasks, workers
 from litequeue.store.engine.database import Database
 from litequeue.store.jobs import prune
 from litequeue.worker.chores.chore import NOW
@@ -15,20 +15,27 @@ _SHORTEST_GAP, _LONGEST_GAP, _UNDECIDED_GAP = 0.25, 60.0, 1.0
 class Janitor:
     def __init__(self, db: Database, registry: Registry, rest: Rest, patience: float) -> None:
         self._db, self._registry, self._rest, self._patience = db, registry, rest, patience
-        self._gap = max(registry.retention / clock.SECOND / 4, _SHORTEST_GAP)
+        # The retention of each of this worker's tasks, as of the last pass.
+        self._declared: dict[str, int] = {}
         self._next_at = NOW
         # Since when each worker has been without its lock, which it may yet win back.
         self._lockless: dict[int, float] = {}
 
     def next_at(self) -> float:
-        return self._next_at
+        return self._next_at if len(self._registry.handlers) == len(self._declared) else NOW
 
     def run(self) -> None:
         """Does one chunk of work."""
         began, patience = clock.awake(), self._patience
         self._next_at = began + _SHORTEST_GAP  # In case it fails.
-        namespace, retention = self._registry.namespace, self._registry.retention
-        found = self._db.read(lambda tx: prune.find(tx, namespace, retention), patience)
+        namespace, handlers = self._registry.namespace, self._registry.handlers.copy()
+        self._declared = declared = {name: each.retention for name, each in handlers.items()}
+        # They were stored when this worker registered, but one that disagreed may have left since.
+        if self._db.read(lambda tx: tasks.unstored(tx, namespace, declared), patience):
+            self._db.write(lambda tx: tasks.store(tx, namespace, declared), patience=patience)
+        found = self._db.read(
+            lambda tx: prune.find(tx, tasks.lanes_by_retention(tx, namespace)), patience
+        )
         if self._db.write(lambda tx: prune.prune(tx, found), patience=patience):
             self._rest.after(began)
             self._next_at = self._rest.until
@@ -36,7 +43,8 @@ class Janitor:
             self._forget_dead_workers()
             self._db.maintain(patience)
             longest = _UNDECIDED_GAP if self._lockless else _LONGEST_GAP
-            self._next_at = clock.awake() + min(self._gap, longest)
+            gap = min([longest, *(each / clock.SECOND / 4 for each in declared.values())])
+            self._next_at = clock.awake() + max(gap, _SHORTEST_GAP)
 
     def _forget_dead_workers(self) -> None:
         patience = self._patience

@@ -277,6 +277,17 @@ def test_an_argument_from_newer_code_waits():
 def plain(): ...
 
 
+def test_a_task_has_its_own_retention():
+    kept, brief = tasks.echo.enqueue(1), tasks.forgettable.enqueue()
+    assert lq.run_due() == 2
+    lq.start()
+    try:
+        assert lq.wait_idle(30)
+    finally:
+        lq.stop()
+    assert [str(job.id) for job in lq.jobs()] == [kept.id] != [brief.id]
+
+
 def test_what_cannot_work_is_refused():
     with pytest.raises(exceptions.TaskException, match="retries must be"):
         task(retries=-1)(plain)

@@ -37,6 +37,11 @@ def fail():
     raise KeyError("boom")
 
 
+@task(retention=0)
+def forgettable():
+    pass
+
+
 @task(timeout=0.05)
 def dawdle():
     current_job().sleep(30)

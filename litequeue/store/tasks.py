@@ -1,0 +1,69 @@
+"""What workers have declared about each task, stored so that it holds while they are down.
+
+A task has a row for each namespace that a worker was confined to, and one for workers of all
+namespaces. Its jobs are pruned by those rows, and never by the setting of whoever prunes.
+"""
+
+from collections.abc import Mapping
+
+from sqlalchemy import select
+
+from litequeue.model.jobs.options import Scope
+from litequeue.store import lanes, workers
+from litequeue.store.engine.sql import Statement
+from litequeue.store.engine.sql_text import InsertRows
+from litequeue.store.engine.transaction import Transaction
+from litequeue.store.schema.tables import tasks
+
+# No namespace has this name.
+_ALL_NAMESPACES = ""
+
+_STORED = Statement(select(tasks.c.name, tasks.c.namespace, tasks.c.retention))
+_STORE = InsertRows(
+    tasks.name,
+    ["name", "namespace", "retention"],
+    "ON CONFLICT (name, namespace) DO UPDATE SET retention = excluded.retention",
+)
+
+
+def _stored(tx: Transaction) -> dict[tuple[str, str], int]:
+    return {(name, namespace): retention for name, namespace, retention in tx.all(_STORED)}
+
+
+def _registered(tx: Transaction) -> dict[tuple[str, str], int]:
+    """Where workers disagree, as during a deploy, the longest retention counts."""
+    longest: dict[tuple[str, str], int] = {}
+    for profile in workers.profiles(tx):
+        for name, retention in profile.retentions.items():
+            key = name, profile.namespace or _ALL_NAMESPACES
+            longest[key] = max(retention, longest.get(key, 0))
+    return longest
+
+
+def unstored(
+    tx: Transaction, namespace: str | None, declared: Mapping[str, int]
+) -> list[tuple[str, str, int]]:
+    """The rows that one worker has to write, given the retention of each of its tasks."""
+    stored, registered, rows = _stored(tx), _registered(tx), []
+    # In order, so that two workers that start together cannot deadlock.
+    for name, own in sorted(declared.items()):
+        key = name, namespace or _ALL_NAMESPACES
+        if (retention := max(own, registered.get(key, 0))) != stored.get(key):
+            rows.append((*key, retention))
+    return rows
+
+
+def store(tx: Transaction, namespace: str | None, declared: Mapping[str, int]) -> None:
+    tx.many(_STORE, unstored(tx, namespace, declared))
+
+
+def lanes_by_retention(tx: Transaction, namespace: str | None) -> dict[int, list[int]]:
+    """Without the lanes of tasks that no worker has ever declared, whose jobs all stay."""
+    stored, registered = _stored(tx), _registered(tx)
+    found: dict[int, list[int]] = {}
+    for lane_id, lane in lanes.in_scope(tx, Scope(namespace)).items():
+        here, anywhere = (lane.task, lane.namespace), (lane.task, _ALL_NAMESPACES)
+        if (retention := stored.get(here, stored.get(anywhere))) is not None:
+            retention = max(retention, registered.get(here, 0), registered.get(anywhere, 0))
+            found.setdefault(retention, []).append(lane_id)
+    return found
