@@ -43,7 +43,7 @@ def in_chunks(small_chunks, lq, database, monkeypatch):
 
     def snapshot(tx):
         rows = {}
-        for name in ("jobs", "payloads", "steps", "waits"):
+        for name in ("jobs", "payloads", "journal", "waits"):
             cursor = tx.cursor.execute(f"SELECT * FROM litequeue_{name}")
             rows[name] = set(cursor.fetchall())
         return rows
@@ -153,7 +153,7 @@ def test_large_arguments_results_and_steps_are_deleted_in_chunks(lq, echo, in_ch
             repeat(lq, lambda tx: prune.prune(tx, prunable(tx)))
         else:
             assert lq.queue("default").purge(state="succeeded") == 10
-    left = [count_rows(lq, f"litequeue_{t}") for t in ("jobs", "payloads", "steps", "leftovers")]
+    left = [count_rows(lq, f"litequeue_{t}") for t in ("jobs", "payloads", "journal", "leftovers")]
     assert left == [0] * 4
 
 

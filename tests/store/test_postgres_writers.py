@@ -185,7 +185,7 @@ def test_a_locked_side_table_does_not_keep_the_worker_from_coming_round(lq, data
     """As under `VACUUM FULL`. The janitor reads that table, and no other chore needs it."""
     task = lq.task(echo)
     with psycopg.connect(database) as outside:
-        outside.execute("LOCK TABLE litequeue_logs")
+        outside.execute("LOCK TABLE litequeue_leftovers")
         lq.start()
         until(lambda: "another transaction holds" in (lq.health().last_error or ""))
         assert task.enqueue(1).result(WAIT) == 1
