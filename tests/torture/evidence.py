@@ -12,7 +12,7 @@ from tests.torture.workload.plan import TASKS
 
 NEVER = float("inf")
 DEAD, SUCCEEDED, CANCELLED = 5, 6, 7
-_SIDE_TABLES = ("attempts", "steps", "waits", "answers", "messages", "needs")
+_SIDE_TABLES = ("attempts", "journal", "waits", "messages", "needs")
 
 
 class Run(Struct, gc=False):

@@ -92,7 +92,7 @@ def _false_cancel(original, reached):
     """`cancel` says that it did, unless the job is a workflow, which would wait for ever."""
 
     def cancel(tx, job_id):
-        if job_rows.lock_one(tx, job_id).waited_in is not None:
+        if job_rows.lock_one(tx, job_id).is_workflow:
             return original(tx, job_id)
         return reached() or True
 
