@@ -148,10 +148,10 @@ def _innocent_child(original, reached):
 
 
 def _spawn_twice(original, reached):
-    def spawn(tx, claim, name, position, new):
+    def spawn(tx, claim, entry, new, items):
         if new[0].options.task == "part":
             reached() or enqueue(tx, new)
-        return original(tx, claim, name, position, new)
+        return original(tx, claim, entry, new, items)
 
     return spawn
 
