@@ -41,7 +41,7 @@ class WorkerFolder:
         try:
             return file_lock.is_locked(self.file(worker, "lock"))
         except OSError:
-            return True  # A file that this user may not read. The worker's heartbeats still tell.
+            return True  # This user may not read the file. If the worker died, it shows as frozen.
 
     def grace(self, worker: int) -> float:
         """A free lock proves death at once. A deleted one may yet be renewed."""
@@ -50,7 +50,7 @@ class WorkerFolder:
                 renew()  # To learn whether ours is deleted too.
         if clock.awake() < self.disturbed_at + 2 * RENEWAL:
             # Whatever deletes our lock may delete a living worker's as often as that renews it,
-            # so that we never see it. Until it stops, only heartbeats tell.
+            # so that we never see it. Until it stops, no one is taken for dead.
             # See test_a_lock_folder_that_is_deleted_again_and_again_costs_no_worker_its_job.
             return math.inf
         return 0.0 if os.path.exists(self.file(worker, "lock")) else 2 * RENEWAL
