@@ -257,7 +257,7 @@ class LiteQueue(Lifecycle):
     def around(self, factory: A) -> A:
         """Wraps every attempt, where it runs, in the context manager `factory(job)`.
 
-        An async context manager wraps only async handlers.
+        It may be plain or async, whatever the handler is. The first that was added is outermost.
         """
         with self._lock:
             self._shared.registry.arounds += (checks.hook("factory", factory),)

@@ -11,6 +11,7 @@ from django.db import connections
 
 from litequeue.django import process_kind
 from litequeue.model.values import JobInfo
+from litequeue.worker.running.calling import OnlyForCoroutines
 
 #: The running job, as it was claimed.
 claimed_job: ContextVar[JobInfo] = ContextVar("claimed_job")
@@ -48,7 +49,7 @@ def with_fresh_connections(job: JobInfo) -> Iterator[None]:
 
 def with_own_sync_thread(job: JobInfo) -> AbstractAsyncContextManager[None]:
     """An async handler's queries run in a thread, by default one for the whole process."""
-    return _own_sync_thread(_in_transaction())
+    return OnlyForCoroutines(_own_sync_thread(_in_transaction()))
 
 
 @asynccontextmanager

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from types import CodeType
 from typing import Any
@@ -140,8 +141,8 @@ class ChildProcess:
             self._known, self._known_until = self.family(), now + 0.25
         return processes.memory(self._known)
 
-    def kill(self) -> None:
-        """Returns once its whole family is gone."""
+    def kill(self, before_closing: Callable[[], object] = lambda: None) -> None:
+        """Returns once its whole family is gone. `before_closing` may still read the socket."""
         living, pause = self.family(), 0.001
         while living:
             self._tree.kill()
@@ -151,7 +152,8 @@ class ChildProcess:
             time.sleep(pause := min(pause * 2, 0.1))
             living = [*filter(processes.is_alive, {*living, *self._tree.members()})]
         self._process.wait()
-        self._release.close()
+        with self._release:
+            before_closing()
 
 
 def enter_frozen(script: CodeType) -> None:

@@ -24,6 +24,8 @@ class Request:
     unique_for: int | None = None
     on_duplicate: str | None = None
     after: tuple[int, ...] = ()
+    #: If it has one, every attempt outstays it.
+    timeout: float | None = None
 
 
 @dataclass
@@ -155,6 +157,8 @@ class Contract:
     def _attempt(self, job):
         request = job.request
         deed = request.plan[job.attempt] if job.attempt < len(request.plan) else "succeed"
+        if request.timeout:  # Only a handler that returns without having looked can succeed.
+            deed = deed.replace("look, succeed", "fail").replace("snooze", "fail")
         job.phase, job.deadline, job.attempt = "running", None, job.attempt + 1
         if "follow" in deed and request.key:
             self.enqueue(Request(request.task, key=request.key, on_duplicate="replace"))

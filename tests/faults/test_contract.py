@@ -26,7 +26,7 @@ from tests.faults.contract import SNOOZE, Contract, Refused, Request
 STORIES = int(os.environ.get("LITEQUEUE_STORIES", 0))
 
 DEEDS = ["fail", "follow, fail"] * 4 + ["abort", "snooze", "follow, snooze", "follow, succeed"]
-DEEDS += ["cancel, fail", "cancel, snooze", "cancel, succeed"]
+DEEDS += ["cancel, fail", "cancel, snooze", "cancel, succeed", "look, succeed"]
 queues = st.sampled_from(["a", "b"])
 keys = st.sampled_from(["k", "l"])
 #: How far back from the newest job.
@@ -54,6 +54,7 @@ def request_from(seed):
         expires=choose([None, None, None, 2, 4]),
         after=tuple(random.choices(range(6), k=choose([0, 0, 0, 1, 2]))),
         **choose(uniqueness),
+        timeout=choose([None, None, 1e-6]),
     )
 
 
@@ -82,6 +83,8 @@ class Story(RuleBasedStateMachine):
                 self.meet(self.prepared(follow_up).enqueue([]))
             if "cancel" in deed:
                 self.lq.job(job.id).cancel()
+            if "look" in deed and job.interrupted:
+                return
             endings = {"fail": OSError("Planned."), "abort": Abort("No."), "snooze": Snooze(SNOOZE)}
             if error := endings.get(deed.split()[-1]):
                 raise error

@@ -56,6 +56,7 @@ def required(seen):
         "jobs cancelled with their parent": ended["forlorn", CANCELLED],
         "attempts recorded as timed out": outcomes["timed_out"],
         "jobs that ignored their timeout": ended["stuck", DEAD],
+        "jobs that succeeded after their timeout": ended["latecomer", SUCCEEDED],
         "jobs replaced": repeats["debounced"],
         "enqueues inside a unique_for window": repeats["once"],
         "jobs pruned": sum(bool(row.pruned_at) for row in seen.rows.values()),

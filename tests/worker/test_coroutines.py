@@ -73,7 +73,8 @@ def test_middleware_of_both_kinds_wraps_an_async_handler_and_sees_its_timeout(lq
 
     assert plain.result(WAIT) == plain.id
     assert outcomes(job) == ["timed_out"]
-    until(lambda: sorted(seen, key=str) == [("inner", job.id), ("outer", None), ("outer", None)])
+    until(lambda: len(seen) == 4)
+    assert sorted(seen) == [("inner", job.id), ("inner", plain.id), *[("outer", None)] * 2]
 
 
 @pytest.mark.only("sqlite")

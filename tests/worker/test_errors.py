@@ -157,7 +157,7 @@ def test_a_poisonous_outcome_is_redone_singly_and_its_neighbours_keep_their_resu
     lq.start()
 
     assert lq.wait_idle(WAIT)
-    assert [job.result(0) for job in batch.jobs] == [*range(150), None, *range(151, 200)]
+    assert [job.info().result for job in batch.jobs] == [*range(150), None, *range(151, 200)]
     assert batch.jobs[150].info().error.type == "ResultNotStored"
     assert refused[1:] == [1]
     assert sorted(runs) == list(range(200))

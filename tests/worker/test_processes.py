@@ -115,7 +115,7 @@ def test_a_child_has_all_of_current_job_and_is_bound_to_a_database_that_was_open
     assert app.ledger("enqueued") == [["enqueued", parent]]
     wrapped = [["work", child]] * 2 + [["parent's", parent], ["completes", child]]
     assert [line[1:] for line in app.ledger("around")] == wrapped
-    assert app.ledger("async-around") == [["async-around", "completes", child]]
+    assert [line[1:] for line in app.ledger("async-around")] == wrapped
     assert (app.folder / "log").read_text().count(f"{child} in job 1\n") == 1
     info = app.lq.job(1).info()
     assert (info.progress.done, info.history[0].error.message) == (2, "again")

@@ -21,7 +21,7 @@ from litequeue.django.tasks.framework import base, signals, task_backends
 from litequeue.model.codec.calls import Codec
 from litequeue.model.codec.signature import signature_of
 from litequeue.model.errors import Interrupted
-from litequeue.model.values import JobInfo
+from litequeue.model.values import ErrorInfo, JobInfo
 from litequeue.worker.running.channel import current_channel
 
 # Not a workflow's wait, or Ctrl-C.
@@ -113,6 +113,7 @@ class _Attempt:
             self._declared = _declared[name]
         self._result = results.result_of(self._declared.theirs, claimed_job.get())
         self._channel = current_channel.get()
+        self._given_up_with: ErrorInfo | None = None
 
     def _send(self, signal: Any) -> None:
         # Robust, so that a receiver's error never makes a job that has done its work run again.
@@ -127,17 +128,23 @@ class _Attempt:
         return task.func(*context, *args, **kwargs)
 
     def checked(self, value: object) -> Any:
-        if self._channel:
-            self._channel.raise_if_too_late()
-        return None if value is None else results.as_json(value)
+        stored = None if value is None else results.as_json(value)
+        self._given_up_with = self._channel.note_return() if self._channel else None
+        return stored
 
     def succeed(self, value: object) -> None:
-        self._finish(results.Status.SUCCESSFUL, _return_value=value)
+        if self._given_up_with:
+            self._finish_as_failed(self._given_up_with)
+        else:
+            self._finish(results.Status.SUCCESSFUL, _return_value=value)
 
     def fail(self, error: BaseException) -> None:
         if self._channel and (info := self._channel.fatal_error(error)):
-            self._result.errors.append(results.task_error(info))
-            self._finish(results.Status.FAILED)
+            self._finish_as_failed(info)
+
+    def _finish_as_failed(self, error: ErrorInfo) -> None:
+        self._result.errors.append(results.task_error(error))
+        self._finish(results.Status.FAILED)
 
     def _finish(self, status: object, **fields: object) -> None:
         results.update(self._result, status=status, finished_at=timezone.now(), **fields)

@@ -59,7 +59,9 @@ def result_of(task: Any, job: JobInfo) -> Any:
         task = changed(task, priority=job.priority, queue_name=job.queue, run_after=run_after)
     workers = {each.number: each.worker for each in job.history}
     workers.setdefault(job.attempt, job.worker)
-    errors = [each.error for each in job.history if each.outcome != "interrupted"]
+    # An attempt can succeed after its timeout was recorded.
+    good = job.attempt if job.state is State.SUCCEEDED else None
+    errors = [a.error for a in job.history if a.outcome != "interrupted" and a.number != good]
     if job.state is State.CANCELLED:
         errors.append(job.error)
     return update(

@@ -6,7 +6,8 @@
                               └────────────────────┘
 
 A new job enters at the first of BLOCKED, SCHEDULED and READY that applies to it. A running job
-that waits goes back to BLOCKED, or for a `suspend` to SCHEDULED.
+that waits goes back to BLOCKED, or for a `suspend` to SCHEDULED. One whose worker did not wait for
+its handler, as after a timeout, goes from SCHEDULED or READY to SUCCEEDED if that still returns.
 """
 
 import dataclasses
@@ -141,6 +142,8 @@ class Outcome(Struct, frozen=True, gc=False):
     """What the run has yet to add to the journal."""
     retry_block: RetryBlock | None = None
     """Why it is dead at once, if that is for a handled error or a clean-up."""
+    late: bool = False
+    """It is a success that follows a `held` outcome of the same attempt."""
 
 
 class Transition(Struct, frozen=True):
@@ -161,8 +164,8 @@ def cancellation(reason: str = "On request.") -> ErrorInfo:
 
 def claim_lost(claim: Claim) -> ClaimLost:
     return ClaimLost(
-        f"Attempt {claim.attempt} of job {claim.id} is over: it timed out, was completed "
-        "already, or was given to another worker. Roll back and return."
+        f"Attempt {claim.attempt} of job {claim.id} is over: it timed out, was interrupted, was "
+        "completed already, or was given to another worker. Roll back and return."
     )
 
 

@@ -1,5 +1,6 @@
 """The transition that records how attempts ended. It checks the claim token on every write."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import delete, func, insert, select, update
 
+from litequeue.model import clock
 from litequeue.model.errors import ClaimLost
 from litequeue.model.jobs.journal import RetryBlock
 from litequeue.model.jobs.options import OnDead
@@ -81,12 +83,16 @@ _REMEMBER = Statement(
     insert(attempts).values({column: getattr(p, column.name) for column in attempts.c})
 )
 _FORGET = Statement(delete(attempts).where(attempts.c.job == p.job, attempts.c.number <= p.number))
+# A restart changes the nonce, and asks for a new run whatever becomes of the one that lingers.
+_SAME_RUN = (*OURS, jobs.c.nonce == p.nonce)
 _COMPLETE = Statement(
     update(jobs)
-    .where(*OURS, jobs.c.stage == Stage.RUNNING)
+    .where(*_SAME_RUN, jobs.c.stage == p.old_stage)
     .values(stage=Stage.SUCCEEDED, finished_at=p.now, result=p.result, error=p.error)
-    .values(retry_block=None)
+    .values(due_at=p.due_at, retry_block=None)
 )
+_FINAL_ERROR = Statement(select(jobs.c.error).where(*OURS))
+_SET_ERROR = Statement(update(jobs).where(*OURS).values(error=p.error))
 
 
 class Recorded(Struct, frozen=True, gc=False):
@@ -125,7 +131,7 @@ def _succeed(tx: Transaction, outcomes: Sequence[Outcome]) -> tuple[list[Outcome
     Returns those, and the rest.
     """
     succeeded, stage = Ending.SUCCEEDED, Stage.SUCCEEDED
-    plain = [each for each in outcomes if each.ending is succeeded and each.error is None]
+    plain = [o for o in outcomes if o.ending is succeeded and o.error is None and not o.late]
     rows = [
         (each.claim.id, each.claim.token, each.started_at, each.finished_at, each.result or "null")
         for each in plain
@@ -139,7 +145,7 @@ def _succeed(tx: Transaction, outcomes: Sequence[Outcome]) -> tuple[list[Outcome
         raise ClaimLost("Some of these jobs were given to another worker.")
     tx.count_all(Counter([each.claim.lane_id for each in plain]), Stage.RUNNING, stage)
     others = outcomes if len(plain) < len(outcomes) else ()
-    rest = [each for each in others if each.ending is not succeeded or each.error is not None]
+    rest = [o for o in others if o.ending is not succeeded or o.error is not None or o.late]
     return plain, rest
 
 
@@ -165,6 +171,12 @@ def _apply(tx: Transaction, outcome: Outcome) -> Recorded | None:
         # effects are there, so the job has succeeded, however the attempt ended.
         completed = Outcome(claim, Ending.SUCCEEDED, outcome.started_at, outcome.finished_at)
         recorded = Recorded(completed, Stage.SUCCEEDED)
+    elif outcome.late and stage in (Stage.DEAD, Stage.CANCELLED):
+        _note_late_return(tx, outcome)
+    elif outcome.late and _mark_succeeded(
+        tx, claim, outcome.result, outcome.error, outcome.finished_at
+    ):
+        recorded = Recorded(outcome, Stage.SUCCEEDED)
     if not outcome.held:
         tx.run(_LET_GO, id=claim.id, token=claim.token)
         tx.wake_workers = True
@@ -216,6 +228,17 @@ def _transition(
     return new.stage
 
 
+def _note_late_return(tx: Transaction, outcome: Outcome) -> None:
+    """The job stays as it is, since others may have acted on its end, as `on_dead` does."""
+    claim, seconds = outcome.claim, (outcome.finished_at - outcome.started_at) / clock.SECOND
+    [stored] = tx.first(_FINAL_ERROR, id=claim.id, token=claim.token)
+    with suppress(msgspec.DecodeError):  # A damaged row must still be let go.
+        error = msgspec.json.decode(stored or "", type=ErrorInfo)
+        note = f"Its handler later returned, after {seconds:.1f} s, so a retry may repeat its work."
+        error = dataclasses.replace(error, message=f"{error.message} {note}")
+        tx.run(_SET_ERROR, id=claim.id, token=claim.token, error=to_json(error))
+
+
 def _remember(tx: Transaction, outcome: Outcome, worker: str | None) -> None:
     claim = outcome.claim
     tx.run(
@@ -238,9 +261,19 @@ def complete(tx: Transaction, claim: Claim, result: str | None, note: ErrorInfo 
     The job stays held. Its gates open when the worker lets go of it, or is found dead, so that
     the handler's transaction locks this one row and nothing that others need.
     """
-    error = note and to_json(note)
-    if not tx.run(
-        _COMPLETE, id=claim.id, token=claim.token, now=tx.now, result=result, error=error
-    ):
+    if not _mark_succeeded(tx, claim, result, note, tx.now):
         raise claim_lost(claim)
-    tx.count(claim.lane_id, Stage.RUNNING, Stage.SUCCEEDED)
+
+
+def _mark_succeeded(
+    tx: Transaction, claim: Claim, result: str | None, note: ErrorInfo | None, at: int
+) -> bool:
+    """For a held job that is running or, after an attempt that ran late, waits for its next."""
+    proof = {"id": claim.id, "token": claim.token, "nonce": claim.nonce}
+    values = {"now": at, "due_at": claim.due_at, "result": result, "error": note and to_json(note)}
+    # In the order in which a worker moves the job, so that we cannot miss it on its way.
+    for stage in (Stage.RUNNING, Stage.SCHEDULED, Stage.READY):
+        if tx.run(_COMPLETE, old_stage=int(stage), **proof, **values):
+            tx.count(claim.lane_id, stage, Stage.SUCCEEDED)
+            return True
+    return False

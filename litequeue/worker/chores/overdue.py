@@ -18,6 +18,8 @@ from litequeue.worker.running.runner import Runner
 
 #: Seconds after its timeout, and after its cancel, in which a handler may still stop by itself.
 TIMEOUT_GRACE, CANCEL_GRACE = 0.2, 5.0
+#: Seconds after its timeout in which the middleware may finish, once the handler has returned.
+MIDDLEWARE_GRACE = 5.0
 #: Seconds that a task's own `backoff` gets, before the default one stands in.
 BACKOFF_TIMEOUT = 1.0
 # Seconds between looks. A look takes time for each attempt, so with thousands there are fewer.
@@ -73,7 +75,8 @@ class Overdue:
 
 
 def _ignores_timeout(attempt: LiveAttempt, now: float) -> bool:
-    return attempt.deadline is not None and now > attempt.deadline + TIMEOUT_GRACE
+    grace = MIDDLEWARE_GRACE if attempt.returned else TIMEOUT_GRACE
+    return attempt.deadline is not None and now > attempt.deadline + grace
 
 
 def _is_overdue(attempt: LiveAttempt, now: float) -> bool:

@@ -124,9 +124,11 @@ class InFlight:
         taken = self._outbox.outcomes
         for attempt in attempts:
             if attempt.detached:
-                # Its late result is dropped, and all that is left is to let go of the job.
                 self.detached.remove(attempt)
-                taken.append(msgspec.structs.replace(attempt.detached, held=False))
+                if attempt.outcome and attempt.outcome.ending is Ending.SUCCEEDED:
+                    taken.append(msgspec.structs.replace(attempt.outcome, late=True))
+                else:  # What was recorded stands, and all that is left is to let go of the job.
+                    taken.append(msgspec.structs.replace(attempt.detached, held=False))
             elif outcome := attempt.outcome:
                 taken.append(outcome)
                 # Unstarted with an error means that it needs newer code. The turn that hands it

@@ -70,6 +70,8 @@ class LiveAttempt(Struct, eq=False):
     completed: bool = False
     #: Whether the handler has learned that it is `interrupted`. A return is then no success.
     saw_interruption: bool = False
+    #: Whether the handler has returned, if middleware or a framework's code is still to run.
+    returned: bool = False
     on_signal: Callable[[], object] | None = None
     outcome: Outcome | None = None
 
@@ -110,6 +112,12 @@ class LiveAttempt(Struct, eq=False):
     def runs_again(self) -> bool:
         """Whether the job of an `interrupted` attempt will have another."""
         return self.reason != "cancel" and not (self.timed_out and self.is_last)
+
+    def see_interruption(self) -> bool:
+        """`interrupted`, for the handler's eyes. Our own code reads that, which leaves no mark."""
+        if (interrupted := self.interrupted) and not self.returned:
+            self.saw_interruption = True
+        return interrupted
 
     def raise_interrupted(self) -> NoReturn:
         self.saw_interruption = True

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AsyncExitStack, ExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, suppress
 from types import AsyncGeneratorType, CodeType, GeneratorType
 from typing import Any, Self
 
@@ -58,6 +58,19 @@ class BodyRequired:
             raise self._refusal
 
 
+class OnlyForCoroutines(AbstractAsyncContextManager[Any]):
+    """Async middleware that serves async code, and is not entered for a job that has none."""
+
+    def __init__(self, wrapper: AbstractAsyncContextManager[Any]) -> None:
+        self._wrapper = wrapper
+
+    async def __aenter__(self) -> Any:
+        return await self._wrapper.__aenter__()
+
+    async def __aexit__(self, *error: Any) -> bool | None:
+        return await self._wrapper.__aexit__(*error)
+
+
 async def within(wrappers: Iterable[Any], call: Callable[[], Any], attempt: LiveAttempt) -> Any:
     """Awaits what `call` gives, inside context managers of either kind."""
     import asyncio
@@ -75,10 +88,17 @@ async def within(wrappers: Iterable[Any], call: Callable[[], Any], attempt: Live
                 # An async decorator may itself give the coroutine of the function that it wraps.
                 while value is not None and inspect.isawaitable(value):
                     value = await value
-                return checked(attempt, value)
+                return returned(attempt, value)
 
 
-def checked(attempt: LiveAttempt, value: object) -> object:
+def returned(attempt: LiveAttempt, value: object) -> object:
+    """Takes the handler's value. An interruption from now on is too late to undo its work."""
+    _refuse_generator(attempt, value)
+    attempt.returned = True
+    return value
+
+
+def _refuse_generator(attempt: LiveAttempt, value: object) -> None:
     """Refuses the generator of a task that a decorator hid from the check at its declaration."""
     if type(value) in _GENERATORS:
         code = getattr(value, "gi_code", None) or getattr(value, "ag_code", None)
@@ -88,7 +108,6 @@ def checked(attempt: LiveAttempt, value: object) -> object:
                 "Make the task a function that loops over it."
             )
             raise CannotRun(message) from InvalidType(message)
-    return value
 
 
 def _codes_behind(function: Any, depth: int) -> Iterator[CodeType]:

@@ -23,7 +23,8 @@ class Channel(Protocol):
     def worker(self) -> int: ...
 
     @property
-    def interrupted(self) -> bool: ...
+    def interrupted(self) -> bool:
+        """Only for the handler to read. Once it has found it true, its return is no success."""
 
     @property
     def interruption(self) -> str:
@@ -36,8 +37,12 @@ class Channel(Protocol):
     def on_event_loop(self) -> bool:
         """Whether the caller is on the event loop that the worker's async handlers share."""
 
-    def raise_if_too_late(self) -> None:
-        """Raises if a return would be no success, as the job has reached a wait or its timeout."""
+    def note_return(self) -> ErrorInfo | None:
+        """For a framework whose own code runs on after the function that it wraps has returned.
+
+        Raises if that return is no success, as the job has reached a wait or seen its interruption.
+        Gives the job's error if its timeout has finished it already.
+        """
 
     def fatal_error(self, error: BaseException) -> ErrorInfo | None:
         """What the job would be dead of if its handler raised this now, or None."""

@@ -56,7 +56,10 @@ class CurrentJob(WorkflowCalls):
 
     @property
     def interrupted(self) -> bool:
-        """Whether the job was cancelled, timed out or told to stop."""
+        """Whether the job was cancelled, timed out or told to stop.
+
+        Once the handler has read it as true, the attempt counts as interrupted even if it returns.
+        """
         return False
 
     def raise_if_interrupted(self) -> None:
@@ -172,7 +175,8 @@ class CurrentJob(WorkflowCalls):
         """Marks the job succeeded inside the open transaction of `connection`.
 
         Whatever else that transaction writes then happens exactly once. Raises if this attempt
-        has lost the job. If the transaction is not committed, the attempt counts as failed.
+        has lost the job, or has seen its interruption. If the transaction is not committed, the
+        attempt counts as failed.
         """
 
     def _meta(self) -> dict[str, Any]:

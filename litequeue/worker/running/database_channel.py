@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from msgspec import Struct
 
 from litequeue.model import text
+from litequeue.model.errors import ClaimLost
 from litequeue.model.jobs.log_tail import LINE_LENGTH, Line
 from litequeue.model.jobs.transitions import Claim, claim_lost
 from litequeue.model.values import ErrorInfo, Progress
@@ -52,7 +53,7 @@ class DatabaseChannel(Struct):
 
     @property
     def interrupted(self) -> bool:
-        return self._attempt.interrupted
+        return self._attempt.see_interruption()
 
     @property
     def interruption(self) -> str:
@@ -66,11 +67,14 @@ class DatabaseChannel(Struct):
     def on_event_loop(self) -> bool:
         return self._shared.event_loop.is_current
 
-    def raise_if_too_late(self) -> None:
-        if self._attempt.run:
-            self._attempt.run.raise_if_ended()
-        if self._attempt.timed_out:
-            raise TimeoutError("The attempt ran past its timeout.")
+    def note_return(self) -> ErrorInfo | None:
+        attempt = self._attempt
+        if attempt.run:
+            attempt.run.raise_if_ended()
+        if attempt.saw_interruption:
+            attempt.raise_interrupted()
+        attempt.returned = True
+        return outcomes.given_up_with(attempt, self._shared.db.now())
 
     def fatal_error(self, error: BaseException) -> ErrorInfo | None:
         return outcomes.fatal_error(self._attempt, error, self._shared.db.now())
@@ -106,10 +110,14 @@ class DatabaseChannel(Struct):
         attempt = self._attempt
         if attempt.run:
             attempt.run.raise_if_ended()
-        if attempt.timed_out:
+        if attempt.saw_interruption:
             raise claim_lost(attempt.claim)
         result, note = outcomes.encode_result(attempt, value)
-        self._shared.db.write_with(
-            connection, lambda tx: finish.complete(tx, attempt.claim, result, note)
-        )
+        try:
+            self._shared.db.write_with(
+                connection, lambda tx: finish.complete(tx, attempt.claim, result, note)
+            )
+        except ClaimLost:
+            attempt.see_interruption()  # A handler that rolls back and returns has done nothing.
+            raise
         attempt.completed = True

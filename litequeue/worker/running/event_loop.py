@@ -1,11 +1,14 @@
-"""The one event loop on which a worker's async handlers run."""
+"""The one event loop on which a worker's async handlers and async middleware run."""
 
 import asyncio
+import os
 import threading
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
-from contextvars import Context
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextvars import Context, ContextVar, Token, copy_context
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Self, TypeVar
 
 from litequeue.model import clock
 from litequeue.system.signals import InterruptibleEvent
@@ -67,6 +70,9 @@ class EventLoop:
     def cancelling(self, attempt: LiveAttempt) -> "Cancelling":
         return Cancelling(attempt)
 
+    def task_for(self, attempt: LiveAttempt) -> "AttemptTask":
+        return AttemptTask(self._loop, attempt)
+
     def wait_for(self, coroutine: Coroutine[Any, Any, Any], attempt: LiveAttempt) -> Any:
         """Runs a handler's coroutine, with this thread's context, and gives its result."""
         finished = InterruptibleEvent()
@@ -82,10 +88,8 @@ class EventLoop:
 
         self._loop.call_soon_threadsafe(start)
         try:
-            finished.wait()
-        except KeyboardInterrupt:  # Under `run_due`. The job must not go on behind its caller.
-            attempt.signal()
-            finished.wait()
+            _wait(finished, attempt)
+        except KeyboardInterrupt:
             with suppress(BaseException):
                 tasks.pop().result()
             raise
@@ -97,6 +101,123 @@ class EventLoop:
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join(_CLEAN_UP)
+
+
+def _wait(finished: InterruptibleEvent, attempt: LiveAttempt) -> None:
+    try:
+        finished.wait()
+    except KeyboardInterrupt:  # Under `run_due`. The job must not go on behind its caller.
+        attempt.signal()
+        finished.wait()
+        raise
+
+
+@dataclass(slots=True)
+class _Call:
+    function: Callable[[], Awaitable[Any]]
+    #: Whether it leaves a context manager, and so must be made whatever has happened.
+    is_exit: bool
+    #: The thread's context variables, and afterwards the task's.
+    context: Context = field(default_factory=copy_context)
+    finished: InterruptibleEvent = field(default_factory=InterruptibleEvent)
+    value: Any = None
+    errors: list[BaseException] = field(default_factory=list)
+
+
+class AttemptTask:
+    """An asyncio task that makes the async calls of an attempt that runs in a thread.
+
+    So async middleware can wrap a plain handler, or plain middleware. All the calls share one task,
+    as a timeout or a task group needs. The thread and the task take turns, and at each turn one
+    takes over the other's context variables.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, attempt: LiveAttempt) -> None:
+        self._loop, self._attempt, self.pid = loop, attempt, os.getpid()
+        self._calls: asyncio.Queue[_Call | None] = asyncio.Queue()
+        self._in_thread, self._in_task = _Variables(), _Variables()
+
+    def __enter__(self) -> Self:
+        self._loop.call_soon_threadsafe(self._start)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if os.getpid() == self.pid:
+            self._loop.call_soon_threadsafe(self._calls.put_nowait, None)
+
+    def inside(self, wrapper: AbstractAsyncContextManager[Any]) -> "_Inside":
+        """A plain context manager that enters and leaves an async one."""
+        return _Inside(self, wrapper)
+
+    def wait_for(self, function: Callable[[], Awaitable[Any]], *, is_exit: bool = False) -> Any:
+        call = _Call(function, is_exit)
+        self._loop.call_soon_threadsafe(self._calls.put_nowait, call)
+        _wait(call.finished, self._attempt)
+        self._in_thread.take_over(call.context)
+        if call.errors:
+            raise call.errors.pop()  # No name may keep it: with its traceback, that is a cycle.
+        return call.value
+
+    def _start(self) -> None:
+        self._task = self._loop.create_task(self._serve())  # asyncio keeps it only weakly.
+
+    async def _serve(self) -> None:
+        missed_a_cancel = False
+        while True:
+            try:
+                call = await self._calls.get()
+            except asyncio.CancelledError:
+                # From the middleware, such as its `asyncio.timeout`. No thread can be cancelled.
+                missed_a_cancel = True
+                continue
+            if call is None:
+                return
+            if missed_a_cancel and not call.is_exit:
+                missed_a_cancel = False
+                call.errors.append(asyncio.CancelledError())
+            else:
+                await self._make(call)
+            call.finished.set()
+
+    async def _make(self, call: _Call) -> None:
+        self._in_task.take_over(call.context)
+        # The way out of an interrupted attempt must be able to await.
+        cleans_up = call.is_exit and self._attempt.interrupted
+        try:
+            with nullcontext() if cleans_up else Cancelling(self._attempt):
+                call.value = await call.function()
+        except BaseException as error:
+            call.errors.append(error)
+        call.context = copy_context()
+
+
+@dataclass(frozen=True, slots=True)
+class _Inside:
+    task: AttemptTask
+    wrapper: AbstractAsyncContextManager[Any]
+
+    def __enter__(self) -> None:
+        self.task.wait_for(self.wrapper.__aenter__)
+
+    def __exit__(self, *error: Any) -> bool:
+        if os.getpid() != self.task.pid:
+            return False  # The handler forked, and its child has no event loop.
+        return bool(self.task.wait_for(partial(self.wrapper.__aexit__, *error), is_exit=True))
+
+
+class _Variables:
+    """Keeps one context's variables equal to another's, as two threads cannot share a context."""
+
+    def __init__(self) -> None:
+        # For the variables that we were the first to set. Only a token can unset one.
+        self._tokens: dict[ContextVar[Any], Token[Any]] = {}
+
+    def take_over(self, other: Context) -> None:
+        for variable, value in other.items():
+            if (token := variable.set(value)).old_value is Token.MISSING:
+                self._tokens[variable] = token
+        for variable in [each for each in self._tokens if each not in other]:
+            variable.reset(self._tokens.pop(variable))
 
 
 class Cancelling:
@@ -127,7 +248,9 @@ class Cancelling:
     def _cancel(self) -> None:
         # Only once, so that the handler's `finally` blocks may await.
         task, self._task = self._task, None
-        if task:
+        # Not once the handler has returned: a cancel in the middleware would have it run again.
+        if task and not self._attempt.returned:
+            self._attempt.saw_interruption = True
             task.cancel()
 
     def __exit__(self, *error: object) -> None:

@@ -23,7 +23,7 @@ from litequeue.worker.running.shared_loop import NoEventLoop
 from litequeue.worker.running.stop_signal import stop_signal
 
 if TYPE_CHECKING:
-    from litequeue.worker.running.event_loop import EventLoop
+    from litequeue.worker.running.event_loop import AttemptTask, EventLoop
 
 
 class Executor:
@@ -125,26 +125,41 @@ class Executor:
             traceback.clear_frames(error.__traceback__)
 
     def _call_wrapped(self, attempt: LiveAttempt) -> Any:
+        """Plain middleware and a plain handler run in this thread, and the rest on the loop."""
         assert attempt.info is not None
-        for_the_loop = []
+        task: AttemptTask | None = None
+        put_off: list[Any] = []
         with calling.BodyRequired() as required, ExitStack() as stack:
             for around in self._registry.arounds:
-                wrapper = around(attempt.info)
-                if hasattr(wrapper, "__aenter__") and not hasattr(wrapper, "__enter__"):
-                    for_the_loop.append(wrapper)
+                wrapper: Any = around(attempt.info)
+                if isinstance(wrapper, calling.OnlyForCoroutines):
+                    put_off.append(wrapper)
+                elif hasattr(wrapper, "__aenter__") and not hasattr(wrapper, "__enter__"):
+                    task = task or stack.enter_context(self._event_loop().task_for(attempt))
+                    for each in (*put_off, wrapper):
+                        stack.enter_context(task.inside(each))
+                    put_off.clear()
                 else:
-                    stack.enter_context(wrapper)  # type: ignore[arg-type]
+                    stack.enter_context(wrapper)
             with required.watch(attempt):
-                return self._resolve(attempt, calling.call(attempt), for_the_loop)
+                return self._resolve(attempt, calling.call(attempt), put_off, task)
 
-    def _resolve(self, attempt: LiveAttempt, value: Any, wrappers: list[Any]) -> Any:
+    def _resolve(
+        self,
+        attempt: LiveAttempt,
+        value: Any,
+        wrappers: list[Any],
+        task: "AttemptTask | None" = None,
+    ) -> Any:
         """The handler's result. An awaitable runs on the event loop, inside `wrappers`."""
         if not inspect.isawaitable(value):
-            return calling.checked(attempt, value)
-        loop = self._event_loop(value)
-        return loop.wait_for(calling.within(wrappers, lambda: value, attempt), attempt)
+            return calling.returned(attempt, value)
+        handler = partial(calling.within, wrappers, lambda: value, attempt)
+        if task:
+            return task.wait_for(handler)
+        return self._event_loop(value).wait_for(handler(), attempt)
 
-    def _event_loop(self, awaitable: object) -> "EventLoop":
+    def _event_loop(self, awaitable: object = None) -> "EventLoop":
         try:
             return self.event_loop.get()
         except NoEventLoop:

@@ -39,10 +39,8 @@ class NeedsNewerCode(CannotRun):
 def of_value(attempt: LiveAttempt, value: object, now: int) -> Outcome:
     if attempt.run is not None and attempt.run.end is not None:
         return _of_ended_run(attempt, attempt.run, now)
-    if attempt.deadline is not None and attempt.timed_out:
-        return of_timeout(attempt, "", now)
-    if attempt.saw_interruption:
-        return of_interruption(attempt, now)
+    if attempt.saw_interruption:  # So it may have left its work half done.
+        return of_timeout(attempt, "", now) if attempt.timed_out else of_interruption(attempt, now)
     if attempt.completed:
         # If the transaction did commit, the row says so and this is ignored.
         return of_failure(attempt, _ROLLED_BACK, now)
@@ -94,6 +92,14 @@ def fatal_error(attempt: LiveAttempt, error: BaseException, now: int) -> ErrorIn
     outcome = of_error(attempt, error, now, Backoff())
     dead = decide(outcome, attempt.reason == "cancel", now).stage is Stage.DEAD
     return outcome.error if dead else None
+
+
+def given_up_with(attempt: LiveAttempt, now: int) -> ErrorInfo | None:
+    """The job's error, if it was finished without waiting for its handler. No return mends that."""
+    if attempt.detached is None:
+        return None
+    new = decide(attempt.detached, attempt.reason == "cancel", now)
+    return new.error if new.stage.finished else None
 
 
 def _of_ended_run(

@@ -87,7 +87,8 @@ class Step:
         self._in_flight = errors_in_flight(attempt)
         run.raise_if_ended()
         self._raise_if_cut_short()
-        self._is_after_cancel = attempt.reason == "cancel"
+        #: Whether it begins after a cancel, or after the handler has seen its last timeout.
+        self._is_after_the_end = attempt.reason == "cancel" or attempt.saw_interruption
         #: The step that it is inside, and the names of those inside it.
         self.outer, self._inner = enclosing_step(run), list[str]()
         self._task = current_task()
@@ -118,6 +119,7 @@ class Step:
     def cancel(self) -> None:
         """Any thread may call it. Only a step that awaits can be cancelled."""
         if self._task is not None:
+            self._attempt.saw_interruption = True  # Its work is left undone.
             with suppress(RuntimeError):  # Its loop has closed.
                 self._task.get_loop().call_soon_threadsafe(self._task.cancel)
 
@@ -201,8 +203,8 @@ class Step:
 
         If the attempt were cut short after it, the next would not come this way again.
         """
-        if self._is_after_cancel or not self._in_flight:
-            return self._is_after_cancel
+        if self._is_after_the_end or not self._in_flight:
+            return self._is_after_the_end
         signals = any(isinstance(each, Snooze | Abort) for each in self._in_flight)
         return signals or self._attempt.timed_out
 
@@ -286,6 +288,8 @@ class Step:
     def _fail(self, error: BaseException) -> None:
         """Lets the name be used again, and keeps the error in case the handler goes on."""
         run, entry = self._run, None
+        if isinstance(error, Interrupted):  # A spawn can find a cancel before the worker has.
+            self._attempt.saw_interruption = True
         if run.end is None and self._is_called and not _is_signal(error):
             if not is_cancel(error):
                 entry = self._entry("failed", errors.encode(error))

@@ -13,7 +13,7 @@ from litequeue.model import checks, clock
 from litequeue.model.codec import identity, messages
 from litequeue.model.codec.job_handles import JobHandle
 from litequeue.model.codec.typed_json import Misfit
-from litequeue.model.errors import InvalidArguments, InvalidValue
+from litequeue.model.errors import Interrupted, InvalidArguments, InvalidValue
 from litequeue.model.jobs.journal import Entry, Suspension
 from litequeue.model.jobs.options import NewJob, NewJobs
 from litequeue.model.jobs.transitions import Claim
@@ -118,11 +118,18 @@ class Workflow:
 
     def wait(self, find: Find) -> Any:
         """Returns the wait's answer, or raises `Suspended`."""
-        return self._answer(find(None))
+        return self._answer(self._find(find, None))
 
     async def await_(self, find: Find) -> Any:
         with _taken_over(await _timeouts_around_caller()) as outer_timeout:
-            return self._answer(await in_thread_to_the_end(find, outer_timeout))
+            return self._answer(await in_thread_to_the_end(self._find, find, outer_timeout))
+
+    def _find(self, find: Find, outer_timeout: int | None) -> object:
+        try:
+            return find(outer_timeout)
+        except Interrupted:  # A wait can find a cancel before the worker has.
+            self._attempt.saw_interruption = True
+            raise
 
     def _answer(self, found: object) -> Any:
         if isinstance(found, Suspension):

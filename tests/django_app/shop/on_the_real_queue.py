@@ -222,6 +222,32 @@ def test_a_timeout(heard):
     assert heard[-1] == ("finished", "FAILED", 1)
 
 
+@pytest.mark.parametrize(
+    ("slow", "status", "errors"),
+    [(tasks.outstay, "SUCCESSFUL", 0), (tasks.outstay_for_good, "FAILED", 1)],
+)
+def test_a_return_after_a_recorded_timeout_is_told_as_it_is_stored(heard, slow, status, errors):
+    tasks.may_return.clear()
+    result = finished(slow.enqueue())  # A worker with only a stuck job counts as idle.
+    tasks.may_return.set()
+    assert lq.stop()
+    result.refresh()
+    assert (result.status, len(result.errors), result.attempts) == (status, errors, 1)
+    assert [each for each in heard if each[0] == "finished"] == [("finished", status, errors)]
+
+
+def test_an_async_task_that_returns_after_its_timeout_is_not_cancelled_in_our_code(heard):
+    assert finished(tasks.block_the_loop.enqueue()).attempts == 1
+    assert lq.stop()
+    assert heard[-1] == ("finished", "SUCCESSFUL", 0)
+
+
+def test_a_plain_task_starts_no_event_loop():
+    before = set(threading.enumerate())
+    assert finished(tasks.echo.enqueue(1)).status == "SUCCESSFUL"
+    assert "litequeue-async" not in [each.name for each in set(threading.enumerate()) - before]
+
+
 def test_an_async_task_and_one_in_a_child_process_use_the_orm():
     Order.objects.create()
     assert finished(tasks.count_async.enqueue()).return_value == 1

@@ -1,5 +1,6 @@
 import os
 import threading
+import time
 from contextlib import suppress
 
 from django.db import connection, transaction
@@ -45,6 +46,26 @@ def forgettable():
 @task(timeout=0.05)
 def dawdle():
     current_job().sleep(30)
+
+
+may_return = threading.Event()
+
+
+@task(timeout=0.01, retries=1)
+def outstay():
+    may_return.wait(30)
+    return "late"
+
+
+@task(timeout=0.01)
+def outstay_for_good():
+    may_return.wait(30)
+
+
+@task(timeout=0.2, retries=1)
+async def block_the_loop():
+    time.sleep(0.25)
+    return "late"
 
 
 @task

@@ -35,6 +35,7 @@ PROPERTIES = [
     interruptions.a_cancelled_job_stops_and_is_not_run_again,
     interruptions.a_cancel_takes_the_descendants_along,
     interruptions.a_timeout_ends_the_attempt,
+    interruptions.a_late_return_is_a_success,
     interruptions.an_async_handler_is_really_cancelled,
     interruptions.a_child_is_signalled_or_killed,
     interruptions.a_childs_death_is_a_failed_attempt,

@@ -80,7 +80,7 @@ def a_job_runs_again_only_after_a_failure_a_crash_or_a_wait(seen):
                 # A job that was claimed and never started, or resumed, left no trace of its worker.
                 real = not run or run.suspended or seen.lost_at(run) < again
             else:
-                real = outcome == "timed_out" and row.task in plan.OVERDUE
+                real = outcome == "timed_out" and row.task in (*plan.OVERDUE, "latecomer")
             if not real:
                 yield f"{run or f'job {job}, attempt {attempt}'} is recorded as {outcome}"
 

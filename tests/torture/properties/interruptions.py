@@ -1,5 +1,7 @@
 """Cancels and timeouts, in threads, on the event loop and in child processes."""
 
+from itertools import pairwise
+
 from tests.torture.evidence import CANCELLED, NEVER, SUCCEEDED
 from tests.torture.ledger import Kind
 from tests.torture.workload import plan
@@ -32,7 +34,15 @@ def a_timeout_ends_the_attempt(seen):
     yield from _uninterrupted(seen, "overdue")
     for job, row in seen.rows.items():
         if row.task in plan.OVERDUE and row.stage == SUCCEEDED:
-            yield f"{row.task} job {job} took a result that came after its timeout"
+            yield f"{row.task} job {job} succeeded, though it had seen its timeout"
+
+
+def a_late_return_is_a_success(seen):
+    """Only the loss of its worker, before that could record the return, excuses another run."""
+    for runs in seen.runs.values():
+        for run, again in pairwise(runs) if runs[0].task == "latecomer" else ():
+            if run.returned and again.start < seen.lost_at(run):
+                yield f"{run} returned, and the job ran again"
 
 
 def an_async_handler_is_really_cancelled(seen):

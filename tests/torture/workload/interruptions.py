@@ -14,7 +14,8 @@ class Interruptions:
         overdue = {"timeout": TIMEOUT, "retries": DOOMED_RETRIES}
         app.declare("overdue", self._linger, **overdue)
         app.declare("overdue_async", self._linger_async, **overdue)
-        app.declare("stuck", lambda job, ticket: time.sleep(0.6), **overdue)
+        app.declare("stuck", _look_too_late, **overdue)
+        app.declare("latecomer", lambda job, ticket: time.sleep(0.6), timeout=TIMEOUT)
         app.declare("quitter", self._quit)
         app.declare("quitter_async", self._quit_async)
         app.declare("victim", _victim, priority=Priority.HIGH)
@@ -33,6 +34,12 @@ class Interruptions:
     async def _quit_async(self, job, ticket):
         await asyncio.to_thread(self._app.cancel, job.id)
         await self._linger_async(job, ticket)
+
+
+def _look_too_late(job, ticket):
+    """It returns, but only once it has seen its timeout."""
+    time.sleep(0.6)
+    return job.interrupted
 
 
 def _victim(job, ticket):

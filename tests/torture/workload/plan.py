@@ -13,7 +13,7 @@ PARTS, LETTERS = 3, 3
 #: The seconds between each schedule's slots.
 SCHEDULES = {"tick": 1, "lone_tick": 1, "catch_up": 600}
 
-#: They outstay their timeout, and only the stuck one ever returns.
+#: They outstay their timeout, and see that or are killed. Only the stuck one ever returns.
 OVERDUE = ("overdue", "overdue_async", "stuck", "deaf_child")
 #: They cancel their own job, and wait to be interrupted.
 QUITTERS = ("quitter", "quitter_async", "quitter_child")
@@ -30,6 +30,7 @@ TASKS = sorted(
         *("tiny", "slow", "flaky", "child", "keyed", "capped", "tenant", "metered", "stepped"),
         *("transfer", "mourn", "poison", "hostage", "debounced", "once", "sleeper_async"),
         *("victim", "victim_async", "part", "courier", "canceller", "ordered", "ordered_async"),
+        "latecomer",
         *(*SCHEDULES, *DOOMED, *QUITTERS, *IN_CHILDREN, *WORKFLOWS),
     }
 )

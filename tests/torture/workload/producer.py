@@ -95,6 +95,7 @@ class Producer:
         self.one("overdue_async")
         if cycle % 4 == 0 and self._harmful:
             self.one("stuck")
+            self.one("latecomer")
 
     def _uniqueness(self, cycle):
         key = f"debounce {self._random.randrange(2)}"

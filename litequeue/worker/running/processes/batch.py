@@ -71,6 +71,18 @@ class Batch:
                     self._hand_back_rest()
                 self._pass_interruptions_on()
                 self._enforce_limits()
+        if waiting:
+            self._take_last_success()
+
+    def _take_last_success(self) -> None:
+        """A handler may return between our last look and the kill. It must not run again."""
+        for message in self._child.last_words:
+            if type(message) is tuple:
+                self._record_successes([message])
+            elif isinstance(message, messages.Ended) and message.number == self._number:
+                succeeded = message.outcome and message.outcome.ending is Ending.SUCCEEDED
+                if succeeded:
+                    self._record(self._waiting[0], message)
 
     @property
     def _goes_on(self) -> bool:
@@ -104,7 +116,9 @@ class Batch:
         if ended.outcome:
             self._child.has_run_a_job = True
             outcome = msgspec.structs.replace(ended.outcome, claim=attempt.claim)
-            cut_short = attempt.interrupted or outcome.ending is Ending.TIMED_OUT
+            cut_short = outcome.ending is Ending.TIMED_OUT or (
+                attempt.interrupted and outcome.ending is not Ending.SUCCEEDED
+            )
             # The handler has stopped, but not what it started, which a retry would run beside.
             # With jobs behind it, the child may be in one of those already, and must go on.
             if cut_short and len(self._waiting) == 1 and len(self._child.process.family()) > 1:

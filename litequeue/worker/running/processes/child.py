@@ -3,7 +3,7 @@
 import errno
 import pickle
 import socket
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from litequeue.model import clock, text
@@ -39,6 +39,8 @@ class Child:
         self._loaded: dict[str, messages.Hooks] = {}
         self._next_number = 0
         self.has_run_a_job = self.gone = False
+        #: What it had said, and no one had read, when it was killed.
+        self.last_words: list[Any] = []
 
     def take_numbers(self, count: int) -> int:
         """Sets numbers aside for so many jobs, and returns the first."""
@@ -107,9 +109,12 @@ class Child:
 
     def kill(self) -> None:
         if not self.gone:
-            self._socket.close()
-            self.process.kill()
             self.gone = True
+            self.process.kill(self._hang_up)
+
+    def _hang_up(self) -> None:
+        with closing(self._socket):
+            self.last_words = self._socket.receive(0)
 
     def close(self) -> None:
         """Lets an idle child exit as any program does, and then kills whatever is left."""
