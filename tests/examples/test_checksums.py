@@ -27,7 +27,9 @@ def test_every_file_is_done_despite_the_kill_and_nothing_is_left(tmp_path, files
         (folder / "broken link").symlink_to("nowhere")
         os.mkfifo(folder / "pipe")
     done = demo(tmp_path, folder.parent)
-    assert (done.returncode, done.stderr) == (0, "")
+    warnings = done.stderr.splitlines()
+    assert done.returncode == 0
+    assert warnings and all("and will run again: Crash" in line for line in warnings)
     assert int(re.search(r"SIGKILL: (\d+) done", done.stdout)[1]) < files
     assert re.search(r"interrupted: [1-9]\d*\. All ran again within \d+\.\d\d s", done.stdout)
     assert f"All {files} checksums match" in done.stdout
