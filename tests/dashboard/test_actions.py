@@ -266,3 +266,37 @@ def test_a_change_that_cannot_be_made_says_why_and_changes_nothing(lq, client, s
     from_a_page = client.post("/jobs/99/retry?back=queues")
     assert from_a_page.url.path == "/queues"
     assert "There is no job 99" in text(from_a_page)
+
+
+def test_the_form_names_the_awaited_type_and_refuses_another(lq, client):
+    job = lq.task(lambda: current_job().receive("approved", bool), name="wait").enqueue()
+    lq.run_due()
+    page = client.get(f"/jobs/{job.id}")
+    assert "Value of approved (bool), as JSON" in text(page)
+    send = buttons(page)["Send"]
+    assert "waits for 'approved' as bool" in text(client.post(send, data={"value": '"yes"'}))
+    assert job.info().state == "scheduled"
+    client.post(send, data={"value": "true"})
+    lq.run_due()
+    assert job.result(0) is True
+
+
+def test_a_job_that_refuses_a_plain_retry_is_told_so_alone_and_among_many(lq, client):
+    @lq.task(name="order")
+    def order():
+        try:
+            raise OSError("Declined.")
+        finally:
+            current_job().step("release", print)
+
+    job = order.enqueue()
+    lq.run_due(raise_errors=False)
+    path = f"/jobs/{job.id}"
+    assert "It cannot simply run again. It ran 'release'" in text(client.get(path))
+    assert f"Job {job.id} cannot simply run again" in text(press(client, path, "Retry"))
+    told = text(agree(client, press(client, "/jobs?state=dead", "Retry all")))
+    assert "Retried 0 dead jobs." in told
+    assert f"their pages say why: #{job.id}." in told
+    assert job.info().state == "dead"
+    agree(client, press(client, path, "Restart from the first step"))
+    assert job.info().state == "ready"

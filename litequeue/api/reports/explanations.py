@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from litequeue.api.lite_queue import LiteQueue
+from litequeue.api.reports.lookups import awaited_type
 from litequeue.api.reports.overview import Overview
 from litequeue.api.reports.wording import worker_name
 from litequeue.model import clock
@@ -50,6 +51,8 @@ def explain_wait(lq: LiteQueue, job: JobInfo) -> Explanation | None:
     dead = [job_id for job_id in wait.job_ids if states.get(job_id) is State.DEAD]
     others = [f"{job_id} ({states.get(job_id, 'deleted')})" for job_id in wait.job_ids]
     message = _in_words(wait, job, others, clock.to_datetime(db.now()))
+    if kind := awaited_type(lq, job):
+        message += f" Its type is {kind}."
     if dead:
         message += f" Retry or delete job {dead[0]}."
     return Explanation(message, wait.job_ids)

@@ -1,15 +1,20 @@
 """The small reads that the commands and the dashboard need, and that the public API lacks."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from litequeue.api.crontab_runs import Command, shown_command
+from litequeue.api.job import Job
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.queue import Queue
+from litequeue.model.codec import details, messages
+from litequeue.model.errors import InvalidValue
+from litequeue.model.jobs.journal import Key, RetryBlock
 from litequeue.model.jobs.options import Lane
 from litequeue.model.values import Activity, JobInfo, ScheduleInfo
 from litequeue.store import activity, lanes, schedules
 from litequeue.store.reads import listing
-from litequeue.store.workflows import timeline
+from litequeue.store.workflows import journal, timeline
 
 
 def probe(lq: LiteQueue) -> None:
@@ -56,3 +61,39 @@ def job_infos(lq: LiteQueue, ids: Sequence[int]) -> list[JobInfo]:
 
 def timeline_of(lq: LiteQueue, job: JobInfo) -> timeline.Timeline:
     return lq._shared.db.read(lambda tx: timeline.read(tx, job.id))
+
+
+def handled_errors(lq: LiteQueue, job: JobInfo) -> list[tuple[str, str]]:
+    return lq._shared.db.read(lambda tx: timeline.handled_errors(tx, job.id))
+
+
+def checkpoint_of(lq: LiteQueue, job: JobInfo) -> str | None:
+    """As JSON."""
+    stored = lq._shared.db.read(lambda tx: journal.value_of(tx, job.id, Key("checkpoint")))
+    return stored and details.split(stored)[0]
+
+
+def retry_blocks(lq: LiteQueue, ids: Sequence[int]) -> dict[int, RetryBlock]:
+    """For those of the jobs that refuse a plain retry."""
+    return lq._shared.db.read(lambda tx: timeline.retry_blocks(tx, ids))
+
+
+def awaited_type(lq: LiteQueue, job: JobInfo) -> str | None:
+    """The name of the type of the message that it waits for, unless any would do."""
+    if (wait := job.waiting_for) is None or wait.kind != "message":
+        return None
+    schema = lq._shared.db.read(lambda tx: journal.awaited_schema(tx, job.id, wait.name or ""))
+    return schema and messages.type_name(schema)
+
+
+def refuse_misfit(job: Job[Any], name: str, value: object) -> None:
+    """Raises if the job waits for a message of this name, and would step over this JSON value."""
+    schema = job._read(lambda tx: journal.awaited_schema(tx, job.id, name))
+    if schema is None:
+        return
+    text = messages.encode(f"The message {name!r}", value, job._shared.registry.max_payload, None)
+    if misfit := messages.misfit_for_schema(schema, text):
+        raise InvalidValue(
+            f"Job {job.id} waits for {name!r} as {messages.type_name(schema)}, and this value does "
+            f"not fit: {misfit}. Nothing was sent."
+        )

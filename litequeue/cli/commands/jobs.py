@@ -130,6 +130,7 @@ def show(db: str, job_id: int, as_json: bool) -> None:
 def _page(lq: "LiteQueue", job: JobInfo, db: str, now: datetime) -> Iterator[object]:
     from litequeue.api.crontab_runs import crontab_run
     from litequeue.api.reports.explanations import explain
+    from litequeue.api.reports.lookups import retry_blocks
     from litequeue.api.reports.overview import read_overview
 
     run = crontab_run(job)
@@ -139,7 +140,7 @@ def _page(lq: "LiteQueue", job: JobInfo, db: str, now: datetime) -> Iterator[obj
         yield cell(why.message, "yellow")
         yield from (output.suggestion("show", db, each) for each in why.job_ids[:1])
     yield ""
-    for label, value in _fields(job, run, now):
+    for label, value in _fields(lq, job, run, now):
         if value is not None:
             yield verbatim(f"{label:<11}{printable(str(value))}")
     yield from _children(lq, job, db, now)
@@ -155,7 +156,13 @@ def _page(lq: "LiteQueue", job: JobInfo, db: str, now: datetime) -> Iterator[obj
             yield verbatim(f"{error.type}: {error.message}".rstrip())
     if not (run and run.result):  # Or its output has been shown.
         yield from _end_of_log(lq, job, db)
-    if job.state is State.DEAD or (job.state is State.SCHEDULED and job.history):
+    if job.state in (State.DEAD, State.CANCELLED) and (
+        block := retry_blocks(lq, [job.id]).get(job.id)
+    ):
+        yield ""
+        yield cell(f"It cannot simply run again. {block.explain()}", "yellow")
+        yield output.suggestion("retry", db, job.id, "--restart")
+    elif job.state is State.DEAD or (job.state is State.SCHEDULED and job.history):
         yield ""
         yield "To run it again now:"
         yield output.suggestion("retry", db, job.id)
@@ -179,7 +186,11 @@ def _end_of_log(lq: "LiteQueue", job: JobInfo, db: str) -> Iterator[object]:
         yield output.suggestion("logs", db, job.id)
 
 
-def _fields(job: JobInfo, run: "CrontabRun | None", now: datetime) -> Iterator[tuple[str, object]]:
+def _fields(
+    lq: "LiteQueue", job: JobInfo, run: "CrontabRun | None", now: datetime
+) -> Iterator[tuple[str, object]]:
+    from litequeue.api.reports.lookups import checkpoint_of, handled_errors
+
     def moment(instant: datetime | None) -> str | None:
         if instant is None:
             return None
@@ -210,6 +221,8 @@ def _fields(job: JobInfo, run: "CrontabRun | None", now: datetime) -> Iterator[t
     yield "Attempts", job.attempt
     yield "Progress", job.progress and _progress(job.progress)
     yield "Steps", ", ".join(job.steps) or None
+    yield from _lines("Handled", [f"{name}: {error}" for name, error in handled_errors(lq, job)])
+    yield "Checkpoint", checkpoint_of(lq, job)
     if run and run.result:
         yield "Result", run.result.ending
         note = [f"[{run.result.note}]"] if run.result.note else []

@@ -12,7 +12,7 @@ from litequeue.cli.arguments import JOB_ID, NAME, examples, opened
 from litequeue.cli.commands.queues import complete_queue, find_queue
 from litequeue.cli.output import say
 from litequeue.model.errors import DuplicateJob, InvalidValue, JobNotFound
-from litequeue.model.text import count, printable
+from litequeue.model.text import count, printable, some
 from litequeue.model.values import DEFAULT, State, qualified
 
 if TYPE_CHECKING:
@@ -72,19 +72,43 @@ def _jobs(state: str | None) -> Callable[[int], str]:
         "retry jobs.db --dead",
         "retry jobs.db --dead --task app.send --error ConnectionError",
         "retry jobs.db --state scheduled --task app.send",
+        "retry jobs.db 42 --forget reserve --forget release",
     )
 )
 @arguments.database
 @_ids
 @click.option("--dead", is_flag=True, help="Short for --state dead.")
+@click.option("--restart", is_flag=True, help="Forget all its steps, and do all its work again.")
+@click.option(
+    "--forget",
+    metavar="NAME",
+    type=NAME,
+    multiple=True,
+    help="Call this step or spawn again. Give it once for each.",
+)
 @filters.options()
 @_yes
-def retry(db: str, ids: tuple[int, ...], dead: bool, yes: bool, **wanted: Any) -> None:
+def retry(
+    db: str,
+    ids: tuple[int, ...],
+    dead: bool,
+    restart: bool,
+    forget: tuple[str, ...],
+    yes: bool,
+    **wanted: Any,
+) -> None:
     """Run dead, cancelled or scheduled jobs now.
 
     A dead or cancelled job gets fresh retries, and a scheduled one becomes due. Filters take dead
     jobs alone, unless --state names others. Without --dead, it then asks first at a terminal.
+
+    A job that has cleaned up, or died of an error that it had handled, needs --restart or --forget.
     """
+    from litequeue.api.reports.lookups import retry_blocks
+    from litequeue.api.selection import preview
+
+    if restart and forget:
+        raise click.UsageError("Give either --restart or --forget.")
     if dead and wanted["state"] not in (None, State.DEAD):
         raise click.UsageError("Give either --dead or --state.")
     wanted["state"] = State.DEAD if dead else wanted["state"]
@@ -93,7 +117,7 @@ def retry(db: str, ids: tuple[int, ...], dead: bool, yes: bool, **wanted: Any) -
 
     def one(job_id: int) -> str:
         job = lq.job(job_id)
-        job.retry()
+        job.retry(restart=restart, forget=forget)
         waits = job.info().state is State.SCHEDULED
         return f"Job {job_id} is due{', but waits for another job' if waits else ' now'}."
 
@@ -102,9 +126,27 @@ def retry(db: str, ids: tuple[int, ...], dead: bool, yes: bool, **wanted: Any) -
         return
     state = wanted["state"] or State.DEAD
     selection = lq.select(**filters.given(wanted | {"state": state}))
+    if restart or forget:
+        found = preview(selection, "retry").ids
+        if not found:
+            say(f"Retried {_jobs(state)(0)}.")
+        elif sys.stdin.isatty() and not yes:
+            question = f"Have {_jobs(state)(len(found))} do finished steps again?"
+            click.confirm(question, abort=True, err=True)
+        _for_each(found, one)
+        return
     left = _act(selection, "retry", _jobs(state), yes, sys.stdin.isatty() and not dead)
     if wanted["state"] is None:
         say("For others, add --state cancelled or --state scheduled.", err=True)
+    refusing = retry_blocks(lq, preview(selection, "retry").ids) if left else {}
+    if refusing:
+        say(
+            f"Error: {count(len(refusing), 'job')} cannot simply run again: "
+            f"{some([*map(str, refusing)], 10)}. `litequeue show` says why. Add --restart, or "
+            "--forget with the steps that are to be called again.",
+            err=True,
+        )
+    left = max(left - len(refusing), 0)
     if left and state == State.SCHEDULED:
         say(f"That leaves {count(left, 'job')} that only other jobs can let start.")
     elif left:
@@ -112,6 +154,8 @@ def retry(db: str, ids: tuple[int, ...], dead: bool, yes: bool, **wanted: Any) -
             f"{count(left, 'job')} stayed {state}, as when another job has taken the key. "
             "Retry one by its id to see why."
         )
+    if refusing:
+        raise click.exceptions.Exit(1)
 
 
 @click.command(

@@ -24,7 +24,12 @@ def send(db: str, job_id: int, name: str, value: object) -> None:
     """Send a message to a job.
 
     The job takes it with `current_job().receive(NAME, ...)`. It is kept until then. For text,
-    keep the shell from taking the double quotes, as in '"yes"'.
+    keep the shell from taking the double quotes, as in '"yes"'. If the job is waiting for it,
+    a value that cannot be of the awaited type is refused.
     """
-    opened(db).job(job_id).send(name, value)
+    from litequeue.api.reports.lookups import refuse_misfit
+
+    job = opened(db).job(job_id)
+    refuse_misfit(job, name, value)
+    job.send(name, value)
     say(f"Sent {name!r} to job {job_id}.")

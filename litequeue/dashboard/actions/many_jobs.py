@@ -3,7 +3,7 @@
 from datetime import UTC, timedelta
 
 from litequeue.api.queue import Queue
-from litequeue.api.reports.lookups import queues_in
+from litequeue.api.reports.lookups import queues_in, retry_blocks
 from litequeue.api.reports.parsing import parse_instant
 from litequeue.api.reports.wording import PAST_TENSE
 from litequeue.api.selection import Action, carry_out, narrowed, preview
@@ -19,7 +19,7 @@ from litequeue.model.values import State
 _CONSEQUENCES = {
     "retry": (
         "Dead and cancelled jobs get fresh retries, and scheduled ones become due now. A job is "
-        "passed over if its key is in use."
+        "passed over if its key is in use, or if it refuses a plain retry."
     ),
     "cancel": "Waiting jobs will not run, and running ones are asked to stop.",
     "delete": "Running jobs are left alone. It cannot be undone.",
@@ -42,6 +42,9 @@ def act(action: Action, request: PageRequest) -> str | Question:
         return _ask(action, request, ids)
     done = carry_out(chosen, action, ids)
     rest = f" {len(ids) - done:,} had changed, or had to be left alone." * (done < len(ids))
+    if action == "retry" and (refusing := retry_blocks(request.lq, ids)):
+        named = some([f"#{each}" for each in refusing], 10)
+        rest += f" These cannot simply run again, and their pages say why: {named}."
     return f"{PAST_TENSE[action]} {_jobs(request, done)}.{rest}{and_cancelled(others)}"
 
 

@@ -9,12 +9,14 @@ from litequeue.api.crontab_runs import job_title
 from litequeue.api.job import Job
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.reports.explanations import NEXT_IN_LINE, explain
+from litequeue.api.reports.lookups import refuse_misfit
 from litequeue.api.reports.overview import read_overview
 from litequeue.api.reports.parsing import parse_message
 from litequeue.api.selection import preview
 from litequeue.dashboard.actions import Question, and_cancelled
 from litequeue.dashboard.render import version
 from litequeue.dashboard.request import PageRequest
+from litequeue.model import checks
 from litequeue.model.errors import InvalidValue
 from litequeue.model.values import State
 
@@ -112,5 +114,6 @@ def send(request: PageRequest) -> str:
         raise InvalidValue("That is far over max_payload, so nothing was sent. Send less.")
     value = parse_message(text.strip() or "null")
     with _as_seen(request) as job:
-        job.send(name := request.required("name"), value)
+        refuse_misfit(job, name := checks.name("A message's name", request.required("name")), value)
+        job.send(name, value)
     return f"Sent {name} to job {job.id}."

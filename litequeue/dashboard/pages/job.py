@@ -3,7 +3,7 @@
 from starlette.responses import PlainTextResponse, Response
 
 from litequeue.api.reports.explanations import explain
-from litequeue.api.reports.lookups import timeline_of
+from litequeue.api.reports.lookups import awaited_type, retry_blocks, timeline_of
 from litequeue.api.reports.overview import read_overview
 from litequeue.api.reports.wording import log_line
 from litequeue.api.selection import among
@@ -33,6 +33,8 @@ def job(request: PageRequest) -> Response:
         why=why,
         log=log,
         timeline=timeline_of(lq, info),
+        awaited_type=awaited_type(lq, info),
+        retry_block=retry_blocks(lq, [info.id]).get(info.id),
         existing=among(lq.select(), related) if related else [],
     )
 

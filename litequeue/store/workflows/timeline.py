@@ -1,19 +1,21 @@
 """Reads a job's steps, spawns and waits, in the order in which it reached them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import case, func, select
 
 from litequeue.model.codec import errors
-from litequeue.model.jobs.journal import Kind, Status
+from litequeue.model.jobs.journal import Kind, RetryBlock, Status
 from litequeue.model.values import State
-from litequeue.store.engine.sql import Statement, p
+from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.reads import listing
 from litequeue.store.reads.listing import optional_time
-from litequeue.store.schema.tables import journal
+from litequeue.store.schema.tables import jobs, journal
 from litequeue.store.workflows.children import spawned_in
+from litequeue.store.workflows.journal import retry_block_in
 
 _MOST_ENTRIES, _MOST_CHILDREN = 100, 10
 
@@ -31,6 +33,16 @@ _LATEST = Statement(
     .limit(_MOST_ENTRIES)
 )
 _COUNT = Statement(select(func.count()).where(*_SHOWN))
+_HANDLED = Statement(
+    select(journal.c.name, journal.c.value)
+    .where(journal.c.job == p.job, journal.c.kind.in_(["step", "spawn"]), _has_error)
+    .order_by(journal.c.position)
+)
+_RETRY_BLOCKS = Statement(
+    select(jobs.c.id, jobs.c.retry_block)
+    .where(among(jobs.c.id), jobs.c.retry_block.is_not(None))
+    .order_by(jobs.c.id)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +73,17 @@ def read(tx: Transaction, job: int) -> Timeline:
     entries = [_entry(*row) for row in reversed(tx.all(_LATEST, job=job))]
     states = listing.states(tx, [job_id for entry in entries for job_id in entry.job_ids])
     return Timeline(entries, tx.first(_COUNT, job=job)[0] - len(entries), states)
+
+
+def handled_errors(tx: Transaction, job: int) -> list[tuple[str, str]]:
+    """The name and the error of each failed step or spawn that the handler has gone on from."""
+    return [(name, errors.summary(value or "")) for name, value in tx.all(_HANDLED, job=job)]
+
+
+def retry_blocks(tx: Transaction, ids: Sequence[int]) -> dict[int, RetryBlock]:
+    """For those of the jobs that refuse a plain retry."""
+    rows = tx.all(_RETRY_BLOCKS, ids=to_json(list(ids)))
+    return {job: block for job, stored in rows if (block := retry_block_in(stored))}
 
 
 def _entry(
