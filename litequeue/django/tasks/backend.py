@@ -1,12 +1,14 @@
 """The class that `TASKS` names. Django makes one for each thread, so it holds no state."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
+from litequeue.api.task import Task as OurTask
 from litequeue.django.project_queue import lq
 from litequeue.django.tasks import handlers, results
 from litequeue.django.tasks.framework import (
@@ -19,6 +21,8 @@ from litequeue.django.tasks.framework import (
 from litequeue.model import celery
 from litequeue.model.errors import InvalidType, InvalidValue, JobNotFound
 from litequeue.model.jobs.backoff import Duration
+from litequeue.model.jobs.transitions import Claim
+from litequeue.worker.workflows.calls import Call
 
 _OPTIONS = ("retries", "timeout", "process", "retention")
 
@@ -82,7 +86,8 @@ class Backend(BaseTaskBackend):
         given = {name: value for name, value in own.items() if value is not _FROM_OPTIONS}
         return {"retries": 0, **self.options, **given}
 
-    def enqueue(self, task: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _ours(self, task: Any) -> OurTask[..., Any]:
+        """Our task for one of Django's, with the options of its `using`."""
         super().validate_task(task)
         declared, options = self._declare(task), self._options_of(task)
         using = {"queue": task.queue_name, "priority": int(task.priority)}
@@ -91,8 +96,14 @@ class Backend(BaseTaskBackend):
             using["at"] = at if timezone.is_aware(at) else timezone.make_aware(at, zone)
         if options != declared.options:  # It was declared for another entry of `TASKS`.
             using |= {"retries": options["retries"], "timeout": options.get("timeout")}
-        listed, named = results.as_json([args, kwargs])
-        job = declared.ours.using(**using).enqueue(listed, named)
+        return declared.ours.using(**using)
+
+    def _spawnable(self, task: Any) -> "_Spawnable":
+        return _Spawnable(task, self._ours(task), type(self))
+
+    def enqueue(self, task: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        ours, (listed, named) = self._ours(task), results.as_json([args, kwargs])
+        job = ours.enqueue(listed, named)
         result = results.new_result(task, job.id, listed, named)
         signals.task_enqueued.send(type(self), task_result=result)
         return result
@@ -109,6 +120,23 @@ class Backend(BaseTaskBackend):
             task = results.changed(result.task, backend=self.alias)
             results.update(result, backend=self.alias, task=task)
         return result
+
+
+class _Spawnable:
+    """What `current_job().spawn` needs of a task, for one of Django's."""
+
+    def __init__(self, theirs: Any, ours: OurTask[..., Any], sender: type) -> None:
+        self._theirs, self._ours, self._sender = theirs, ours, sender
+        self._check_spawn, self._handles = ours._check_spawn, ours._handles
+
+    def _spawn(self, parent: Claim, calls: Iterable[Call], commit: Any) -> list[int]:
+        stored = [results.as_json(call) for call in calls]
+        ids = self._ours._spawn(parent, [(tuple(call), {}) for call in stored], commit)
+        for job_id, call in zip(ids, stored, strict=True):
+            result = results.new_result(self._theirs, job_id, *call)
+            # Robust, as the spawn has committed, and a later run would not get this error.
+            signals.task_enqueued.send_robust(self._sender, task_result=result)
+        return ids
 
 
 def _is_id(result_id: object) -> bool:

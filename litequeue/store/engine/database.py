@@ -106,12 +106,15 @@ class Database(ABC):
         self, work: Work[T], access: Access = Access.EXCLUSIVE, patience: float | None = None
     ) -> T:
         """Runs `work` and commits, or raises and changes nothing."""
-        # With a single writer, a framework's open transaction may hold the write lock, and a write
-        # of our own would wait for its own thread. So it joins, unless it is shared, as a turn is.
-        joins = self.open_transaction if self.single_writer else None
-        if joins and access is not Access.SHARED and (connection := joins()) is not None:
+        if access is not Access.SHARED and (connection := self.joined_transaction()) is not None:
             return self.write_with(connection, work)
         return self._write(work, access, deadline_for(patience))
+
+    def joined_transaction(self) -> object:
+        """The framework's connection that a `write` from this thread would join, or None."""
+        # With a single writer, a framework's open transaction may hold the write lock, and a write
+        # of our own would wait for its own thread. So it joins, unless it is shared, as a turn is.
+        return self.open_transaction() if self.open_transaction and self.single_writer else None
 
     def write_with(self, connection: object, work: Work[T]) -> T:
         """Runs `work` inside the caller's transaction, which stays usable if `work` raises."""

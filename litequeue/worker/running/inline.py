@@ -12,14 +12,18 @@ from litequeue.worker.running import outcomes
 from litequeue.worker.running.attempt import LiveAttempt
 from litequeue.worker.running.executor import Executor
 from litequeue.worker.running.runner import Runner
+from litequeue.worker.workflows import transactions
 
 
 class InlineRunner(Runner):
     """Its chore is to run the job. That comes after the turn, whose events are out by then."""
 
-    def __init__(self, executor: Executor, wake: Callable[[], None], raise_errors: bool) -> None:
+    def __init__(
+        self, executor: Executor, wake: Callable[[], None], raise_errors: bool, only_awaited: bool
+    ) -> None:
         super().__init__(wake, 1)
         self._executor, self._raise_errors = executor, raise_errors
+        self._only_awaited = only_awaited
         self._waiting: list[LiveAttempt] = []
         #: How many attempts it has run.
         self.count = 0
@@ -28,7 +32,11 @@ class InlineRunner(Runner):
 
     @property
     def capacity(self) -> int:
-        return 1 if self.error is None else 0
+        return int(self.error is None and not self._only_awaited)
+
+    @property
+    def reserve(self) -> int:
+        return int(self.error is None and self._only_awaited)
 
     def _start(self, attempts: list[LiveAttempt]) -> None:
         self._waiting += attempts
@@ -45,8 +53,10 @@ class InlineRunner(Runner):
         attempt.on_error = partial(self._keep, attempt)
         attempt.callers_error = sys.exception()
         # A copy, so that the job sees the caller's variables, and the caller none of the job's.
+        context = copy_context()
         try:
-            copy_context().run(self._executor.execute, attempt)
+            context.run(transactions.note_callers)
+            context.run(self._executor.execute, attempt)
         finally:
             attempt.on_error = attempt.callers_error = None
             self.count += 1

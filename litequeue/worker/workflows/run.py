@@ -61,6 +61,8 @@ class Run:
         self.skipped_messages: dict[Any, Any] = {}
         #: The steps and spawns that have begun and not ended.
         self.running: set[Step] = set()
+        #: By name, the steps that are recorded only once an `atomic` block has committed.
+        self.uncommitted: dict[str, Entry] = {}
         self._names: set[str] = set()
         self._handler_has_ended = False
 
@@ -260,6 +262,7 @@ class Run:
                 if any(step.name == name for step in self.running):
                     raise InvalidValue(f"Step {name!r} is still running, and cannot be forgotten.")
                 self._names.discard(name)
+                self.uncommitted.pop(name, None)
                 keys = {Key("step", name), Key("spawn", name), *self.errors.forget(name)}
                 for key in keys:
                     entries.pop(key, None)

@@ -29,6 +29,7 @@ from litequeue.store.workflows import children, journal
 from litequeue.system.threads import current_task, in_thread_to_the_end, is_cancel
 from litequeue.worker.running.attempt import LiveAttempt
 from litequeue.worker.running.channel import current_step
+from litequeue.worker.workflows import transactions
 from litequeue.worker.workflows.calls import refuse_awaitable
 from litequeue.worker.workflows.run import Run, StepNotStored
 from litequeue.worker.workflows.step_errors import Failure, chain
@@ -71,6 +72,8 @@ class Step:
     _arguments: str | None = None
     _code: str | None = None
     _is_called = False
+    #: Django's connection, if the step has written in an `atomic` block that is open around it.
+    written_in: Any = None
 
     def __init__(
         self,
@@ -116,6 +119,11 @@ class Step:
         """False if the handler has left it behind on an event loop that no longer runs."""
         return self._task is None or self._task.get_loop().is_running()
 
+    def note_write(self, connection: object) -> None:
+        self.written_in = connection
+        if self.outer:
+            self.outer.note_write(connection)
+
     def cancel(self) -> None:
         """Any thread may call it. Only a step that awaits can be cancelled."""
         if self._task is not None:
@@ -130,7 +138,8 @@ class Step:
                 return self._replay(self._recorded)
             outside = current_step.set(self)
             try:
-                value = self._fn(*self._args, **self._kwargs)
+                with transactions.noting_writes(self.note_write):
+                    value = self._fn(*self._args, **self._kwargs)
             finally:
                 current_step.reset(outside)
             return self._save(value if value is None else refuse_awaitable(self.name, value))
@@ -258,10 +267,25 @@ class Step:
         try:
             stored, copy = self._codec(Codec.store_result, value)
         except InvalidArguments as refusal:
-            self._run.save_step(self._entry("not_stored", str(refusal)))
+            self._record(self._entry("not_stored", str(refusal)))
             self._give_up_on_result(str(refusal))
-        self._run.save_step(self._entry("done", stored))
+        self._record(self._entry("done", stored))
         return copy
+
+    def _record(self, entry: Entry) -> None:
+        """A record that outlived a rollback of the step's rows would keep them from being made."""
+        run, connection = self._run, self.written_in
+        if not transactions.can_roll_back(connection) or run.db.joined_transaction() is connection:
+            run.save_step(entry)
+            return
+
+        def save() -> None:
+            # Unless it has been forgotten since, or the block has also ended the job.
+            if run.uncommitted.get(entry.name) is entry and not self._attempt.completed:
+                run.save_step(run.uncommitted.pop(entry.name))
+
+        run.uncommitted[entry.name] = entry
+        connection.on_commit(save, robust=True)  # If the save fails, that ends the run anyway.
 
     def _give_up_on_result(self, refusal: str) -> NoReturn:
         self._run.give_up(

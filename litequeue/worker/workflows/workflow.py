@@ -24,7 +24,7 @@ from litequeue.store.workflows import journal, suspend
 from litequeue.system.threads import in_thread_to_the_end
 from litequeue.worker.registry import Registry
 from litequeue.worker.running.attempt import LiveAttempt
-from litequeue.worker.workflows import effects, waits
+from litequeue.worker.workflows import effects, transactions, waits
 from litequeue.worker.workflows.run import Run
 from litequeue.worker.workflows.step import Spawn, Step, enclosing_step, errors_in_flight, go_on
 
@@ -56,6 +56,14 @@ class Workflow:
         caller: FrameType,
     ) -> Spawn:
         self._check_going_on("spawn")
+        if hasattr(task, "get_backend"):  # One of `django.tasks`.
+            backend = task.get_backend()
+            if not hasattr(backend, "_spawnable"):
+                raise InvalidValue(
+                    f"Task {task.module_path!r} cannot be spawned, as its back end "
+                    f"{task.backend!r} is not litequeue's. Enqueue it inside a step."
+                )
+            task = backend._spawnable(task)
         if not hasattr(task, "_check_spawn"):  # `Task` is in a layer above.
             raise checks.wrong_type("A spawn's task", "a function decorated with @lq.task", task)
         task._check_spawn(self._run.db.location, many=items is not None)
@@ -122,6 +130,7 @@ class Workflow:
 
     async def await_(self, find: Find) -> Any:
         with _taken_over(await _timeouts_around_caller()) as outer_timeout:
+            self._refuse_transaction(await transactions.aopen_alias())
             return self._answer(await in_thread_to_the_end(self._find, find, outer_timeout))
 
     def _find(self, find: Find, outer_timeout: int | None) -> object:
@@ -167,7 +176,16 @@ class Workflow:
         if attempt.interrupted and (run.errors.pending or attempt.saw_interruption):
             # It may be here only because it was cut short, which no later run would be.
             attempt.raise_interrupted()
+        self._refuse_transaction(transactions.open_alias())
         go_on(attempt, run, errors_in_flight(attempt))
+
+    def _refuse_transaction(self, alias: str | None) -> None:
+        if alias is not None:
+            self._run.give_up(
+                f"The handler waits inside an open transaction on Django's database {alias!r}. A "
+                "wait ends the run, which would roll that transaction back. Move the wait out of "
+                "the atomic block, or commit before it."
+            )
 
     # Plain enqueues and sends.
 
@@ -225,7 +243,9 @@ class Workflow:
 
     def _receipt(self, db: Database, connection: object) -> int | None:
         """0 if an enqueue or send commits by itself, and None if it is not to be recorded."""
-        if enclosing_step(self._run):
+        if step := enclosing_step(self._run):
+            if joined := connection or (db.open_transaction and db.open_transaction()):
+                step.note_write(joined)
             return None  # The step's own record keeps it from being made again.
         if self._attempt.outcome is not None:
             return None  # The caller is a thread or a task that has outlived its handler.

@@ -1,0 +1,13 @@
+from tests.django_app.test_project import PYTEST
+
+SETTINGS = """
+import django
+DATABASES["other"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": BASE_DIR / "other.db"}
+_package = "django.tasks" if django.VERSION >= (6,) else "django_tasks"
+TASKS["dummy"] = {"BACKEND": f"{_package}.backends.dummy.DummyBackend"}
+"""
+
+
+def test_workflows_beside_djangos_transactions_and_tasks(project):
+    project.configure(SETTINGS)
+    assert " passed" in project.python(*PYTEST, "-p", "no:django", "shop/in_workflows.py")
