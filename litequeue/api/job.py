@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -120,11 +121,17 @@ class Job(JobHandle, Generic[R]):
         """Waits for the job, from any process, and returns what its handler returned.
 
         Raises `JobFailed` if it is dead or cancelled, a `LiteQueueError` if its result could not be
-        stored, and a `TimeoutError` after `timeout`.
+        stored, and a `TimeoutError` after `timeout`. A handler that calls it gives up its place
+        among the `threads` meanwhile.
         """
         naps = self._naps(checks.wait_limit("timeout", timeout))
-        while (brief := self._read(self._succeeded)) is None:
-            time.sleep(next(naps))
+        if (brief := self._read(self._succeeded)) is None:
+            with self._awaited() as run_it:
+                while brief is None:
+                    time.sleep(next(naps))
+                    if run_it:
+                        run_it()
+                    brief = self._read(self._succeeded)
         return self._decode(brief)
 
     async def aresult(self, timeout: Duration | None = None) -> R:
@@ -132,9 +139,18 @@ class Job(JobHandle, Generic[R]):
         import asyncio
 
         naps = self._naps(checks.wait_limit("timeout", timeout))
-        while (brief := await in_thread(self._read, self._succeeded)) is None:
-            await asyncio.sleep(next(naps))
+        if (brief := await in_thread(self._read, self._succeeded)) is None:
+            with self._awaited() as run_it:
+                while brief is None:
+                    await asyncio.sleep(next(naps))
+                    if run_it:
+                        await self._shared.off_the_loop(run_it)
+                    brief = await in_thread(self._read, self._succeeded)
         return self._decode(brief)
+
+    def _awaited(self) -> AbstractContextManager[Callable[[], object] | None]:
+        channel = current_channel.get()
+        return channel.awaiting(self._location, self.id) if channel else nullcontext()
 
     def _naps(self, timeout: float | None) -> Iterator[float]:
         """Pauses that grow with the wait so far, so that polling adds about a tenth to it."""

@@ -26,6 +26,7 @@ from litequeue.worker.failures import Failures
 from litequeue.worker.phase import Control, Phase
 from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.events import Events
+from litequeue.worker.running.blocked import StandIns
 from litequeue.worker.running.executor import Executor
 from litequeue.worker.running.runner import Runners
 
@@ -98,6 +99,9 @@ class WorkerParts:
             self.rest,
             setup.patience,
         )
+        self._stand_ins = StandIns(
+            self._executor.blocked, self._runners, self.in_flight.wake, self.dispatcher.look_again
+        )
         self._liveness = Liveness(db, worker, setup.events, self.dispatcher, setup.patience)
         self._scheduler = Scheduler(db, registry, self.dispatcher, setup.patience)
         self.idle = IdleCheck(self.dispatcher, self._liveness, self._scheduler, setup.failures)
@@ -111,6 +115,7 @@ class WorkerParts:
             (self._heartbeat, always),
             (self.in_flight, always),
             (self._overdue, always),
+            (self._stand_ins, always),
             (self._liveness, Phase.DRAINING),
             (self._scheduler, Phase.RUNNING),
             (self._outbox, always),

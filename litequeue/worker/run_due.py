@@ -1,6 +1,8 @@
 """Runs whatever is due in the calling thread, by the same loop as a started worker."""
 
+from collections.abc import Callable
 from contextlib import closing
+from contextvars import copy_context
 
 from litequeue.store.engine.database import Database
 from litequeue.worker.chores.lock_keeper import LockKeeper
@@ -11,14 +13,27 @@ from litequeue.worker.phase import Phase
 from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.events import Events
 from litequeue.worker.reporting.log import log
+from litequeue.worker.running.executor import Executor
 from litequeue.worker.running.inline import InlineRunner
 from litequeue.worker.running.runner import Runners
 
 
-def run_due(db: Database, registry: Registry, raise_errors: bool) -> int:
-    """Returns how many attempts it ran."""
+def run_due(
+    db: Database, registry: Registry, raise_errors: bool, awaited: int | None = None
+) -> int:
+    """Returns how many attempts it ran. With `awaited`, it runs only what that job needs."""
+    callers_variables, nested_counts = copy_context(), list[int]()
+
+    def run_awaited(job: int) -> None:
+        nested_counts.append(callers_variables.copy().run(run_due, db, registry, raise_errors, job))
+
+    def runners(executor: Executor, wake: Callable[[], None]) -> Runners:
+        executor.blocked.run_here = run_awaited
+        runner = InlineRunner(executor, wake, raise_errors, only_awaited=awaited is not None)
+        return Runners(runner, awaited=() if awaited is None else (awaited,))
+
     setup = Setup(
-        lambda executor, wake: Runners(InlineRunner(executor, wake, raise_errors)),
+        runners,
         LockKeeper,
         Events(registry),
         RaisedFailures(),
@@ -48,5 +63,5 @@ def run_due(db: Database, registry: Registry, raise_errors: bool) -> int:
                 if parts.finished:
                     raise runner.error
             elif waiter.idle:
-                return runner.count
+                return runner.count + sum(nested_counts)
             loop.nap()

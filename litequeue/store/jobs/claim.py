@@ -1,7 +1,7 @@
 """Reads the heads of the lanes, and grants jobs to a worker."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -12,7 +12,7 @@ from litequeue.model.jobs.transitions import Claim, Stage
 from litequeue.store.engine.sql import Statement, among, locked, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.lanes import NAMES, UNPAUSED
-from litequeue.store.schema.tables import READY, jobs, lanes, payloads
+from litequeue.store.schema.tables import READY, jobs, lanes, payloads, waits
 
 _ORDER = (jobs.c.rank, jobs.c.due_at, jobs.c.id)
 _PLACE = attrgetter("rank", "due_at", "id")
@@ -81,6 +81,24 @@ _OTHERS = Statement(
     select(jobs.c.id)
     .where(*_CLAIMABLE, jobs.c.lane == p.lane, not_(Grouping(among(jobs.c.id))))
     .limit(1)
+)
+# The most jobs that `needed_by` follows from one round of waits to the next, and the most rounds.
+_MOST_NEEDED, _MOST_ROUNDS = 200, 20
+_NEEDED = Statement(
+    select(waits.c.blocker)
+    .join(jobs, jobs.c.id == waits.c.blocker)
+    .where(among(waits.c.job), (jobs.c.stage + 0).in_([Stage.READY, Stage.BLOCKED]))
+    .limit(_MOST_NEEDED)
+)
+_LANES_OF = Statement(
+    select(jobs.c.id, *NAMES)
+    .join_from(jobs, lanes, jobs.c.lane == lanes.c.id)
+    .where(among(jobs.c.id), jobs.c.stage + 0 == Stage.READY, jobs.c.holder.is_(None), UNPAUSED)
+)
+_THESE = Statement(
+    locked(select(jobs.c.id.label("job"), jobs.c.lane, *_USUAL), skip=True).where(
+        among(jobs.c.id), jobs.c.stage + 0 == Stage.READY, jobs.c.holder.is_(None)
+    )
 )
 _GRANT = Statement(
     update(jobs)
@@ -188,6 +206,26 @@ def candidates(
     """The best ready jobs of a lane, which no one else can take during this transaction."""
     rows = tx.all(_NEXT, lane=lane_id, offset=offset, limit=limit)
     return _with_rare_columns(tx, [Claim(lane_id, lane, token, *row) for row in rows])
+
+
+def needed_by(
+    tx: Transaction, ids: Sequence[int], serves: Callable[[Lane], bool], token: int
+) -> tuple[list[Claim], bool]:
+    """The candidates among these jobs, in their order, and then among those that they wait for.
+
+    Also returns whether it passed over any that another transaction had locked.
+    """
+    wanted, latest = dict.fromkeys(ids), ids
+    for _ in range(_MOST_ROUNDS):
+        if not (latest := tx.column(_NEEDED, ids=to_json(list(latest)))):
+            break
+        wanted |= dict.fromkeys(latest)
+    ready = {row[0]: Lane(*row[1:]) for row in tx.all(_LANES_OF, ids=to_json([*wanted]))}
+    ours = [job_id for job_id, lane in ready.items() if serves(lane)]
+    rows = tx.all(_THESE, ids=to_json(ours)) if ours else []
+    found = {job: Claim(lane_id, ready[job], token, *row) for job, lane_id, *row in rows}
+    claims = [found[job_id] for job_id in wanted if job_id in found]
+    return _with_rare_columns(tx, claims), len(claims) < len(ours)
 
 
 def _with_rare_columns(tx: Transaction, claims: list[Claim]) -> list[Claim]:

@@ -71,7 +71,7 @@ class InFlight:
                 self._outbox.expect_start(attempt)
         start_by = clock.awake() + prefetch.HAND_BACK_AFTER
         for runner, share in self.runners.divide(attempts):
-            if ahead := share[max(runner.free, 0) :]:
+            if ahead := share[max(runner.free + runner.reserve, 0) :]:
                 self._hand_back_at[runner] = start_by
             for attempt in ahead:
                 attempt.start_by = start_by

@@ -1,8 +1,8 @@
 """Chooses the jobs that a turn claims, for the runners' free slots and under the limits."""
 
 import secrets
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from litequeue.model.jobs.options import Lane
 from litequeue.model.jobs.transitions import ALONE_CRASHES, SUSPECT_CRASHES, Claim
@@ -55,10 +55,10 @@ class Picked:
 class _Quota:
     """How many more jobs one runner can take in this turn."""
 
-    def __init__(self, runner: Runner, has_tasks: bool) -> None:
+    def __init__(self, runner: Runner, has_tasks: bool, for_awaited: bool) -> None:
         self.slots, self.slow = runner.slots, runner.slow_load
-        self.free = runner.free if has_tasks else 0
-        self.may_prefetch = runner.prefetches
+        self.free = runner.free + (runner.reserve if for_awaited else 0) if has_tasks else 0
+        self.may_prefetch = runner.prefetches and not (runner.blocked or for_awaited)
         #: The seconds of work that it may still claim ahead, beyond its free slots.
         self.budget = self.slots * prefetch.HORIZON if self.may_prefetch and runner.tops_up else 0.0
         #: The same as a number of jobs.
@@ -74,16 +74,53 @@ class _Quota:
         self.full = self.free == 0 and self.budget <= 0
 
 
+@dataclass(frozen=True, slots=True)
+class _Awaited:
+    """Stands in for a `Walk`. Each of its jobs is judged alone, so there is nothing to close."""
+
+    jobs: list[Claim]
+
+    def __iter__(self) -> Iterator[Claim]:
+        return iter(self.jobs)
+
+    def pass_over(self) -> None:
+        return
+
+    close_lane = close_group = pass_over
+
+
+def pick(
+    tx: Transaction, registry: Registry, profile: Profile, in_flight: InFlight, last: Picked
+) -> tuple[list[LiveAttempt], Picked]:
+    """The jobs that blocked handlers await. If none of those can start, the best of all."""
+    retry_at = None
+    if in_flight.runners.awaited:
+        picker = Picker(tx, registry, profile, in_flight, for_awaited=True)
+        attempts, retry_at = picker.pick_awaited()
+        if attempts:
+            return attempts, replace(last.skipped(), more=True)
+    attempts, picked = Picker(tx, registry, profile, in_flight).pick(last)
+    if retry_at is not None:
+        picked = replace(picked, retry_at=min(retry_at, picked.retry_at or retry_at))
+    return attempts, picked
+
+
 class Picker:
     """Serves for one pick. It changes only the transaction."""
 
     def __init__(
-        self, tx: Transaction, registry: Registry, profile: Profile, in_flight: InFlight
+        self,
+        tx: Transaction,
+        registry: Registry,
+        profile: Profile,
+        in_flight: InFlight,
+        for_awaited: bool = False,
     ) -> None:
+        self._for_awaited = for_awaited
         self._tx, self._registry, self._profile = tx, registry, profile
         self._in_flight, self._admission = in_flight, Admission(tx)
         self._quotas: Mapping[Runner, _Quota] = {
-            runner: _Quota(runner, runner in in_flight.runners.used)
+            runner: _Quota(runner, runner in in_flight.runners.used, for_awaited)
             for runner in in_flight.runners.all
         }
         # The tasks that their limit has refused a job of, each with that job's lane.
@@ -127,6 +164,18 @@ class Picker:
             walk.heads_after(), gated, retry_at, admission.limited, more, crowded, served
         )
 
+    def pick_awaited(self) -> tuple[list[LiveAttempt], int | None]:
+        """Also returns when time alone may let another of them be picked."""
+        tx, admission = self._tx, self._admission
+        if all(quota.full for quota in self._quotas.values()):
+            return [], None
+        jobs, skipped = claim.needed_by(
+            tx, self._in_flight.runners.awaited, self._profile.serves, secrets.randbits(62)
+        )
+        attempts = self._take(_Awaited(jobs))
+        times = (admission.retry_at, self._wait_ends_at, tx.now + LOOK_AGAIN if skipped else None)
+        return attempts, min(filter(None, times), default=None)
+
     def _is_at_limit(self, task: str, lane_id: int) -> bool:
         """Whether a task's limit has no room, and still keeps a job of this lane waiting."""
         room = self._admission.room(self._registry.handlers[task].limits, None)
@@ -154,7 +203,7 @@ class Picker:
         ahead = int(quota.slots * prefetch.HORIZON / usual) if quota.may_prefetch else 0
         return max(max(quota.free, 0) + min(ahead, quota.ahead), 1)
 
-    def _take(self, walk: Walk) -> list[LiveAttempt]:
+    def _take(self, walk: Walk | _Awaited) -> list[LiveAttempt]:
         """Goes through the jobs, best first, and takes each one or tells `walk` how to leave it.
 
         A job takes a free slot of its runner if its limits admit it. Once that runner has none,
@@ -200,7 +249,7 @@ class Picker:
                     break
         return attempts
 
-    def _step_over(self, job: Claim, walk: Walk) -> None:
+    def _step_over(self, job: Claim, walk: Walk | _Awaited) -> None:
         ends_at = job.enqueued_at + newer_jobs.WAIT
         self._wait_ends_at = min(self._wait_ends_at or ends_at, ends_at)
         count = self._stepped_over[job.lane_id] = self._stepped_over.get(job.lane_id, 0) + 1
@@ -211,14 +260,15 @@ class Picker:
 
     def _suspicion(self, job: Claim) -> int:
         """The crashes that this job may have caused."""
-        return 0 if self._registry.only_runs_commands else job.crashes
+        # An awaited job cannot wait to run alone, as the handler that awaits it would never end.
+        return 0 if self._registry.only_runs_commands or self._for_awaited else job.crashes
 
     def _must_stop(self, job: Claim, any_picked: bool) -> bool:
         # A job that must run alone keeps its place while the worker empties.
         alone = self._suspicion(job) >= ALONE_CRASHES
         return self._admission.exhausted or (alone and (any_picked or bool(self._in_flight.busy)))
 
-    def _admit(self, job: Claim, handler: Handler, walk: Walk) -> bool:
+    def _admit(self, job: Claim, handler: Handler, walk: Walk | _Awaited) -> bool:
         """A job that its `limit_key` refuses is parked by `pick`, and so leaves the walk too."""
         if job.expires_at is not None and job.expires_at <= self._tx.now:
             walk.close_lane()  # The next turns cancel it, and any backlog behind it.

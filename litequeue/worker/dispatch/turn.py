@@ -22,7 +22,7 @@ from litequeue.worker import test_signals
 from litequeue.worker.chores.heartbeat import Heartbeat
 from litequeue.worker.dispatch.in_flight import InFlight
 from litequeue.worker.dispatch.outbox import Outbox
-from litequeue.worker.dispatch.picker import Picked, Picker
+from litequeue.worker.dispatch.picker import Picked, pick
 from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.events import Events
 from litequeue.worker.running.attempt import LiveAttempt
@@ -125,7 +125,7 @@ def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
     attempts: list[LiveAttempt] = []
     starts: list[Event] = []
     if given.claiming and (behind_since is None or awake >= behind_since + _SORTING):
-        attempts, picked = Picker(tx, given.registry, given.profile, given.in_flight).pick(known)
+        attempts, picked = pick(tx, given.registry, given.profile, given.in_flight, known)
         starts = _claim(tx, given, attempts)
     else:
         picked = known.skipped()

@@ -1,5 +1,7 @@
 """All that `current_job()` needs from whatever runs the job."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
@@ -54,6 +56,11 @@ class Channel(Protocol):
 
     def log(self, level: str, message: str) -> None:
         """Adds a line to the job's log, without blocking. `level` is a name, such as "INFO"."""
+
+    def awaiting(
+        self, location: str, job: int
+    ) -> AbstractContextManager[Callable[[], object] | None]:
+        """Gives up the attempt's slot while it blocks on a job. See `BlockedHandlers.awaiting`."""
 
     def workflow(self) -> "Workflow": ...
 

@@ -1,5 +1,7 @@
 """A job's channel that writes steps, spawns, waits and `complete` straight to the database."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
@@ -17,6 +19,7 @@ from litequeue.worker.reporting.log import log
 from litequeue.worker.reporting.log_buffer import LogBuffer
 from litequeue.worker.running import outcomes
 from litequeue.worker.running.attempt import LiveAttempt
+from litequeue.worker.running.blocked import BlockedHandlers
 from litequeue.worker.running.shared_loop import SharedLoop
 from litequeue.worker.workflows.run import Run
 from litequeue.worker.workflows.workflow import Workflow
@@ -35,6 +38,7 @@ class Surroundings:
     #: The attempts with progress that has not been collected yet.
     progressed: set[LiveAttempt] = field(default_factory=set)
     log_buffer: LogBuffer = field(default_factory=LogBuffer)
+    blocked: BlockedHandlers = field(default_factory=BlockedHandlers)
     warned_of_sleep: set[Handler] = field(default_factory=set)
 
 
@@ -98,6 +102,13 @@ class DatabaseChannel(Struct):
         claim, now = self._attempt.claim, self._shared.db.now()
         line = Line(now, claim.attempt, _storable_level(level), text.storable(message, LINE_LENGTH))
         self._shared.log_buffer.add(claim.id, line)
+
+    def awaiting(
+        self, location: str, job: int
+    ) -> AbstractContextManager[Callable[[], object] | None]:
+        # No job has the id 0. That of a job in another database would name one of ours.
+        ours = location == self._shared.db.location
+        return self._shared.blocked.awaiting(self._attempt, job if ours else 0)
 
     def workflow(self) -> Workflow:
         return Workflow(self._attempt, self._run(), self.report)

@@ -32,6 +32,7 @@ class Executor:
         self.worker = worker
         self._surroundings = Surroundings(db, registry, worker)
         self.progressed = self._surroundings.progressed
+        self.blocked = self._surroundings.blocked
         self.log_buffer = self._surroundings.log_buffer
         self.event_loop = self._surroundings.event_loop
 

@@ -40,6 +40,10 @@ class PooledRunner(Runner, Generic[Work]):
     def capacity(self) -> int:
         return min(super().capacity, self.size) if self._refused_a_thread else super().capacity
 
+    @property
+    def reserve(self) -> int:
+        return 0 if self._refused_a_thread else super().reserve
+
     def withdraw(self) -> None:
         while True:
             try:
@@ -52,13 +56,13 @@ class PooledRunner(Runner, Generic[Work]):
                 self._give_up(work)
 
     def next_at(self) -> float:
-        most = super().capacity
+        most = super().capacity + super().reserve
         fits = min(self.load, most) <= self.size <= most
         return NEVER if fits and not self._refused_a_thread else NOW
 
     def run(self) -> None:
         """Starts the threads that are missing, and retires the spares that are not needed."""
-        most, all_started = super().capacity, threading.Event()
+        most, all_started = super().capacity + super().reserve, threading.Event()
         try:
             # Once the system has refused a thread, `capacity` keeps the load from asking for one
             # more. So we try one more regardless, to learn when the shortage is over.

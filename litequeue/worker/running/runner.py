@@ -10,6 +10,10 @@ from litequeue.worker.chores.chore import NEVER
 from litequeue.worker.registry import Handler
 from litequeue.worker.running.attempt import LiveAttempt
 
+# The spares for each slot, beyond its first, that only the jobs which handlers await may take.
+# With these, a job can always await one that awaits a third, whatever else has blocked.
+_RESERVED_SPARES = 3
+
 
 class Runner(ABC):
     """It is also a chore of the loop, for upkeep such as starting threads.
@@ -27,12 +31,26 @@ class Runner(ABC):
         self.load = self.slow_load = 0
         #: Attempts that ignore their timeout or their cancel. A spare slot stands in for each.
         self.stuck: set[LiveAttempt] = set()
+        #: Attempts that block in `result()`. A spare stands in for each of these too.
+        self.blocked: set[LiveAttempt] = set()
         # Any thread adds an attempt here once it is done with it, and then calls `_wake`.
         self._done: deque[LiveAttempt] = deque()
 
     @property
+    def held(self) -> int:
+        """How many of its attempts have given up their slots."""
+        return len(self.stuck | self.blocked) if self.blocked else len(self.stuck)
+
+    @property
     def capacity(self) -> int:
-        return self.slots + min(len(self.stuck), self.slots)
+        return self.slots + min(self.held, self.slots)
+
+    @property
+    def reserve(self) -> int:
+        """Room beyond `capacity` for awaited jobs, as those in the spares may block too."""
+        if not self.blocked:
+            return 0
+        return min(max(self.held - self.slots, 0), _RESERVED_SPARES * self.slots)
 
     @property
     def free(self) -> int:
@@ -57,6 +75,8 @@ class Runner(ABC):
             self.slow_load -= sum([not attempt.quick for attempt in attempts])
         if self.stuck:
             self.stuck.difference_update(attempts)
+        if self.blocked:
+            self.blocked.difference_update(attempts)
         return attempts
 
     @abstractmethod
@@ -90,6 +110,8 @@ class Runners:
     threads: Runner
     processes: Runner | None = None
     coroutines: Runner | None = None
+    #: The jobs that blocked handlers await, which start before any others.
+    awaited: tuple[int, ...] = ()
     #: Those that any declared task goes to. The others' free slots are of no use.
     used: frozenset[Runner] = field(init=False)
 

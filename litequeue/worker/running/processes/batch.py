@@ -97,6 +97,8 @@ class Batch:
             Context().run(self._log_for, attempt, message)
         elif message.number != self._number:
             return
+        elif isinstance(message, messages.Blocked):
+            self._executor.blocked.set(attempt, message.awaited)
         elif isinstance(message, messages.Began):
             self._began_at, self._has_begun = clock.awake(), True
             attempt.started_at = self._executor.now()

@@ -92,6 +92,12 @@ class Progressed(Struct):
     progress: Progress
 
 
+class Blocked(Struct):
+    number: int
+    #: The jobs that the handler now awaits in `result()`. Empty once it goes on.
+    awaited: tuple[int, ...]
+
+
 class Logged(Struct):
     #: The attributes of a log record.
     record: dict[str, Any]
@@ -106,6 +112,6 @@ class Ended(Struct):
 
 
 #: What a child says while it runs jobs.
-Update = Began | Progressed | Logged | Ended
+Update = Began | Progressed | Blocked | Logged | Ended
 #: `Ended` for a plain success, which is most: its number, start, end, result and seconds.
 Succeeded = tuple[int, int, int, str | None, float]

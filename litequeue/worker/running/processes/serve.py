@@ -89,10 +89,16 @@ class Server:
                 assert attempt.progress is not None
                 self._send(messages.Progressed(number, attempt.progress))
 
+    def _report_blocked(self, blocked: LiveAttempt, awaited: tuple[int, ...]) -> None:
+        for number, attempt in self._attempts.copy().items():
+            if attempt is blocked:
+                self._send(messages.Blocked(number, awaited))
+
     def _load(self, load: Loader, order: messages.Load) -> None:
         self._log.take_over(order.log_levels)
         try:
             self._handlers[order.task], self._executors[order.task] = load(order)
+            self._executors[order.task].blocked.on_change = self._report_blocked
             error = None
         except BaseException as failure:
             error = text.describe(failure)
