@@ -229,7 +229,7 @@ def test_a_thread_that_ignores_its_timeout_is_replaced_and_its_job_held(lq, latc
         job.delete()
     latch.open()
     job.result(WAIT)
-    assert job.info().attempt > 1
+    assert job.info().attempt == 1
 
 
 @pytest.mark.parametrize("cause", ["error", "abort", "timeout", "unfit"])

@@ -213,6 +213,11 @@ SABOTAGES = {
     "timeout": Sabotage(
         "worker.running.executor:Executor._begin", _no_timeout, "a timeout ends the attempt"
     ),
+    "late": Sabotage(
+        "store.jobs.finish:_apply",
+        _with(lambda tx, outcome: (tx, replace(outcome, late=False))),
+        "a late return is a success",
+    ),
     "stuck": Sabotage(
         "store.jobs.finish:_apply",
         _with(lambda tx, outcome: (tx, replace(outcome, held=False))),

@@ -235,3 +235,17 @@ def test_a_job_in_a_child_is_told_why_it_was_interrupted(app):
     app.run("work.enqueue(), lq.start(), lq.wait_idle(30)")
 
     assert app.ledger() == [["Job", "1", "was", "cancelled."]]
+
+
+@unix_only
+def test_the_records_of_a_process_that_a_job_forks_reach_standard_error(app):
+    app.write("""
+        import logging, multiprocessing
+        lq = LiteQueue(DATABASE)
+
+        @lq.task(process=True)
+        def work():
+            fork = multiprocessing.get_context("fork").Process(target=logging.error, args=["Oh"])
+            fork.start(), fork.join()
+    """)
+    assert "Oh" in app.run("os.dup2(1, 2); lq.start(); work.enqueue().result(30)").splitlines()

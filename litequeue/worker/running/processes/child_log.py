@@ -1,6 +1,7 @@
 """Carries a child's log records to its parent's logging."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -28,7 +29,7 @@ def _loggers() -> list[logging.Logger]:
 class ToParent(logging.Handler):
     def __init__(self, send: Callable[[Logged], None]) -> None:
         super().__init__()
-        self._send = send
+        self._send, self._pid = send, os.getpid()
 
     def take_over(self, parent_levels: dict[str, int]) -> None:
         """Removes the handlers that imports set up. The parent has those, and would log twice."""
@@ -40,6 +41,10 @@ class ToParent(logging.Handler):
         logging.root.addHandler(self)
 
     def emit(self, record: logging.LogRecord) -> None:
+        if os.getpid() != self._pid:
+            # A fork of the child. Were it to share the socket, their messages would interleave.
+            logging.StreamHandler().emit(record)
+            return
         try:
             # structlog and JSON formatters take a dict for the message, and need it to stay one.
             keeps_message = type(record.msg) is dict and not record.args
@@ -53,7 +58,7 @@ class ToParent(logging.Handler):
         except Exception:
             self.handleError(record)
         else:
-            with suppress(OSError):  # The parent has gone, or this is a fork of the child.
+            with suppress(OSError):  # The parent has gone.
                 self._send(message)
 
 
