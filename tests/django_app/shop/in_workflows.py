@@ -240,3 +240,34 @@ def spawns_elsewhere():
 
 def test_a_task_of_another_back_end_is_refused():
     assert finished(spawns_elsewhere.enqueue()).state == "succeeded"
+
+
+@lq.task
+def counts():
+    return Order.objects.using("other").count()
+
+
+@lq.task
+async def counts_async():
+    return await Order.objects.using("other").acount()
+
+
+@lq.task
+def blocks():
+    return [each.enqueue().result(10) for each in (counts, counts_async)]
+
+
+@lq.task
+async def awaits():
+    return [await (await each.aenqueue()).aresult(10) for each in (counts, counts_async)]
+
+
+@pytest.mark.parametrize("outer", [blocks, awaits], ids=repr)
+def test_a_job_that_is_awaited_under_run_due_sees_the_callers_rows(outer):
+    job = outer.enqueue()
+    with transaction.atomic("other"):
+        before = Order.objects.using("other").count()
+        Order.objects.using("other").create()
+        lq.run_due()
+        transaction.set_rollback(True, "other")
+    assert job.result(0) == [before + 1] * 2
