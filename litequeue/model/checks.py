@@ -98,6 +98,8 @@ def name(option: str, value: object, longest: int = NAME_LENGTH) -> str:
         raise wrong_type(option, "a string", value)
     if not 0 < len(value) <= longest:
         raise InvalidValue(f"{option} must have 1 to {longest} characters, not {len(value)}.")
+    if type(value) is str and value.isascii() and "\0" not in value:
+        return value
     # Encoding and decoding also turns a subclass, such as a StrEnum, into a plain string.
     plain = value.encode(errors="replace").decode()
     if plain != value or "\0" in plain:

@@ -10,6 +10,9 @@ if TYPE_CHECKING:
 class LiteQueueError(Exception):
     """The base of every error that litequeue raises."""
 
+    #: If a wait gave it as its answer, that wait's job and key. Every later run would get it too.
+    _wait: "tuple[int, Key] | None" = None
+
 
 class InvalidValue(LiteQueueError, ValueError):
     """A value is out of range, or does not suit the call."""
@@ -47,18 +50,11 @@ class ResultTimeout(LiteQueueError, TimeoutError):
     """The job did not finish in the time given."""
 
 
-class WaitError(LiteQueueError):
-    """An error that a wait can give as its answer, and then gives to every later run."""
-
-    #: The job and the key of the wait that raised it, if one did.
-    _wait: "tuple[int, Key] | None" = None
-
-
-class WaitTimeout(WaitError, TimeoutError):
+class WaitTimeout(LiteQueueError, TimeoutError):
     """A `gather` or a `receive` did not end in the time given."""
 
 
-class ResultNotStored(WaitError):
+class ResultNotStored(LiteQueueError):
     """The job has succeeded, but what it returned could not be stored."""
 
 
@@ -77,7 +73,7 @@ class DuplicateJob(LiteQueueError):
         return type(self), (str(self), self.job_id)
 
 
-class JobFailed(WaitError):
+class JobFailed(LiteQueueError):
     """The job is dead or cancelled. `info` tells why."""
 
     def __init__(self, message: str, info: "JobInfo") -> None:

@@ -8,7 +8,13 @@ from msgspec import Struct
 from sqlalchemy import case, func, select
 
 from litequeue.model import clock, text
-from litequeue.model.errors import InvalidValue, JobFailed, WaitError, job_failed, result_not_stored
+from litequeue.model.errors import (
+    InvalidValue,
+    JobFailed,
+    LiteQueueError,
+    job_failed,
+    result_not_stored,
+)
 from litequeue.model.jobs.transitions import Stage
 from litequeue.model.values import ErrorInfo, JobInfo, State
 from litequeue.store.engine.sql import Statement, among, p, to_json
@@ -118,11 +124,11 @@ def results(tx: Transaction, ids: Collection[int]) -> dict[int, tuple[str, str |
 
 def errors(
     tx: Transaction, failures: dict[int, Failure], wanted: Collection[int]
-) -> dict[int, WaitError]:
+) -> dict[int, LiteQueueError]:
     """What a gather gives for each of the `wanted` jobs among its failures."""
     culprits = {failures[job].behind or job for job in wanted}
     infos = _as_they_were(tx, {job: failures[job] for job in culprits})
-    found: dict[int, WaitError] = {}
+    found: dict[int, LiteQueueError] = {}
     for job in wanted:
         failure = failures[job]
         if failure.stage == Stage.SUCCEEDED:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 import msgspec
+from msgspec.structs import astuple
 from sqlalchemy import case, delete, func, insert, literal, select, tuple_, update
 
 from litequeue.model.errors import Interrupted
@@ -70,7 +71,7 @@ _new_entry = select(jobs.c.id, p.now, *(getattr(p, name) for name in _FIELDS)).w
 _INTO = ["job", "at", *_FIELDS]
 _SAVE = Statement(insert(journal).from_select(_INTO, locked(_new_entry)), tail=_OVERWRITE)
 _SAVE_UNLOCKED = Statement(insert(journal).from_select(_INTO, _new_entry), tail=_OVERWRITE)
-_SAVE_MANY = InsertRows(journal.name, ["job", "at", *_FIELDS], _OVERWRITE)
+_SAVE_MANY = InsertRows(journal.name, _INTO, _OVERWRITE)
 _FORGET = Statement(delete(journal).where(_OF_JOB, tuple_(*_KEY).in_(given(3).select())), row=_KEY)
 _FORGET_KIND = Statement(delete(journal).where(*_OF_KIND))
 _FORGET_ALL = Statement(delete(journal).where(_OF_JOB))
@@ -121,11 +122,8 @@ def awaited_schema(tx: Transaction, job: int, name: str) -> str | None:
 
 def save(tx: Transaction, claim: Claim, entry: Entry, *, lock: bool = True) -> None:
     """Without `lock`, a transaction that stays open does not keep the worker from the job's row."""
-    statement, fields = _SAVE if lock else _SAVE_UNLOCKED, msgspec.structs.asdict(entry)
-    saved = tx.run(
-        statement, id=claim.id, token=claim.token, nonce=claim.nonce, now=tx.now, **fields
-    )
-    if lock and not saved:
+    values = tx.now, *astuple(entry), claim.id, claim.token, claim.nonce
+    if not tx.run_in_order(_SAVE if lock else _SAVE_UNLOCKED, values) and lock:
         raise claim_lost(claim)
 
 
@@ -134,7 +132,7 @@ def save_with_outcome(tx: Transaction, job: int, unsaved: Sequence[Unsaved]) -> 
     receipts = {0, *map(int, tx.column(_NAMES, job=job, kind="receipt"))}
     tx.run(_FORGET_KIND, job=job, kind="receipt")
     entries = [each.entry for each in unsaved if each.receipt in receipts]
-    tx.many(_SAVE_MANY, [(job, tx.now, *msgspec.structs.astuple(each)) for each in entries])
+    tx.many(_SAVE_MANY, [(job, tx.now, *astuple(each)) for each in entries])
     # A later run is given these jobs again, and may ask for their results.
     needs.add(tx, job, {int(each.value or 0) for each in entries if each.kind == "enqueue"})
 

@@ -106,7 +106,7 @@ class CurrentJob(WorkflowCalls):
         error is recorded once the handler goes on from it. A name may succeed once in a run.
         """
         name, fn = checks.name("A step's name", name), checks.function("A step's fn", fn)
-        if workflow := self._workflow():
+        if workflow := self._workflow:
             return workflow.step(name, fn, args, kwargs, sys._getframe(1)).call()  # type: ignore[no-any-return]
         return refuse_awaitable(name, fn(*args, **kwargs))
 
@@ -121,7 +121,7 @@ class CurrentJob(WorkflowCalls):
     async def astep(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """`step` for an async handler."""
         name, fn = checks.name("A step's name", name), checks.function("A step's fn", fn)
-        if workflow := self._workflow():
+        if workflow := self._workflow:
             return await workflow.step(name, fn, args, kwargs, sys._getframe(1)).acall()
         value = fn(*args, **kwargs)
         while inspect.isawaitable(value):
@@ -131,7 +131,7 @@ class CurrentJob(WorkflowCalls):
     def forget(self, name: str) -> None:
         """Drops the record of a step or spawn, so that the next call under that name is made."""
         checks.name("A step's name", name)
-        if workflow := self._workflow():
+        if workflow := self._workflow:
             workflow.forget(name)
 
     async def aforget(self, name: str) -> None:
@@ -140,12 +140,12 @@ class CurrentJob(WorkflowCalls):
 
     def checkpoint(self, value: object) -> None:
         """Commits one value in place of the last, even if the job has been interrupted."""
-        if workflow := self._workflow():
+        if workflow := self._workflow:
             workflow.checkpoint(value)()
 
     async def acheckpoint(self, value: object) -> None:
         """`checkpoint` for an async handler."""
-        if workflow := self._workflow():
+        if workflow := self._workflow:
             await in_thread_to_the_end(workflow.checkpoint(value))
 
     @overload
@@ -154,7 +154,7 @@ class CurrentJob(WorkflowCalls):
     def last_checkpoint(self, type: Any) -> Any: ...
     def last_checkpoint(self, type: Any) -> Any:
         """The value of the job's last `checkpoint`, as this type, or None."""
-        workflow = self._workflow()
+        workflow = self._workflow
         return workflow.last_checkpoint(type) if workflow else None
 
     @overload
@@ -168,7 +168,7 @@ class CurrentJob(WorkflowCalls):
     @property
     def idempotency_key(self) -> str:
         """Text that is the same in every attempt of this job, or of this step, and in no other."""
-        workflow = self._workflow()
+        workflow = self._workflow
         return workflow.idempotency_key() if workflow else os.urandom(16).hex()
 
     def complete(self, connection: object, result: object = None) -> None:
@@ -224,7 +224,8 @@ class _RunningJob(CurrentJob):
     def complete(self, connection: object, result: object = None) -> None:
         self._channel.complete(connection, result)
 
-    def _workflow(self) -> "Workflow":
+    @cached_property
+    def _workflow(self) -> "Workflow":  # type: ignore[override]
         return self._channel.workflow()
 
     def _sleep(self, seconds: float) -> None:

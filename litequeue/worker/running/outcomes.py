@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from litequeue.model import checks, clock, raised, text
-from litequeue.model.errors import Interrupted, Suspended, WaitError
+from litequeue.model.errors import Interrupted, LiteQueueError, Suspended
 from litequeue.model.jobs.backoff import Backoff, BackoffRule
 from litequeue.model.jobs.journal import Key, RetryBlock, Suspension
 from litequeue.model.jobs.signals import Abort, Snooze
@@ -113,7 +113,7 @@ def _of_ended_run(
         outcome = _ended(attempt, Ending.FAILED, text.describe(run.end), now)
     else:  # The journal was out of reach.
         outcome = of_failure(attempt, text.describe(run.end), now, backoff)
-    return msgspec.structs.replace(outcome, unsaved=run.unsaved())
+    return msgspec.structs.replace(outcome, unsaved=run.for_outcome())
 
 
 def _retry_block(attempt: LiveAttempt, run: "Run", error: BaseException) -> RetryBlock | None:
@@ -157,7 +157,7 @@ def _members(error: BaseException) -> list[BaseException]:
 def _failed_wait(attempt: LiveAttempt, error: BaseException) -> Key | None:
     """The key of the wait of this job's that raised the error, if one did."""
     for each in _members(error):
-        if isinstance(each, WaitError) and each._wait:
+        if isinstance(each, LiteQueueError) and each._wait:
             job_id, key = each._wait
             if job_id == attempt.claim.id:
                 return key

@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Coroutine, Iterable
 from datetime import datetime
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 
 from litequeue.model import checks
@@ -25,7 +26,10 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def refuse_awaitable(step: str, value: T) -> T:
-    if inspect.isawaitable(value):
+    # The full test takes as long as a short step, so it is only for the types that could pass it.
+    if (hasattr(type(value), "__await__") or type(value) is GeneratorType) and inspect.isawaitable(
+        value
+    ):
         if inspect.iscoroutine(value):
             value.close()
         raise InvalidType(f"Step {step!r} is async. Use `await current_job().astep(...)`.")
@@ -39,11 +43,11 @@ def _timeout(timeout: Duration | None) -> int | None:
 class WorkflowCalls:
     """A part of `CurrentJob`. A wait raises `Suspended`, and the job later runs from the top."""
 
-    def _workflow(self) -> "Workflow | None":
-        return None
+    #: None outside a job.
+    _workflow: "Workflow | None" = None
 
     def _in_job(self, call: str) -> "Workflow":
-        if workflow := self._workflow():
+        if workflow := self._workflow:
             return workflow
         raise InvalidValue(
             f"current_job().{call}() works only inside a job, and this function was called "

@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from msgspec.structs import replace
-
 from litequeue.model.errors import (
     ClaimLost,
     DatabaseUnavailable,
@@ -69,10 +67,11 @@ class Run:
         # A job's very first run has nothing to read.
         first = claim.attempt == 1 and claim.first_due_at is None
         self._entries: dict[Key, Entry] | None = {} if first else None
-        # Counted here, because an index to find it by would add a page to each step's commit.
-        self._positions = itertools.count()
-        # Entries that this run goes by already, and that must be committed before it does more.
-        self._unsaved: dict[Key, Entry] = {}
+        #: Gives the next entry's position, once `entries` has been read. It is counted here,
+        #: because an index to find it by would add a page to each step's commit.
+        self.next_position = itertools.count().__next__
+        #: Entries that this run goes by already, and that must be committed before it does more.
+        self.unsaved: dict[Key, Entry] = {}
         # Held through the writes whose order matters.
         self._writing = threading.Lock()
         self._clean_ups: tuple[str, ...] = ()
@@ -153,18 +152,19 @@ class Run:
             last = max((entry.position for entry in found), default=-1)
             with self.lock:
                 if self._entries is None:  # Or another thread was first, and may have saved since.
-                    self._positions = itertools.count(last + 1)
+                    self.next_position = itertools.count(last + 1).__next__
                     self._entries = {entry.key: entry for entry in found}
         return self._entries
 
     @property
     def is_up_to_date(self) -> bool:
         """Whether `entries` and `flush` would do without the database."""
-        return self._entries is not None and not self._unsaved
+        return self._entries is not None and not self.unsaved
 
     def step_entry(self, kind: str, name: str) -> Entry | None:
         """Steps and spawns share their names, so it may be of the other kind."""
-        entries: dict[Any, Entry] = self.entries  # A plain tuple is quicker to make than a `Key`.
+        # A plain tuple is quicker to make than a `Key`.
+        entries: dict[Any, Entry] = self._entries or self.entries
         other = "spawn" if kind == "step" else "step"
         # Its own kind first: a migration that could not tell which it was has left both.
         return entries.get((kind, name, 0)) or entries.get((other, name, 0))
@@ -174,10 +174,6 @@ class Run:
             return self.read(lambda tx: journal.value_of(tx, self.claim.id, entry.key)) or "null"
         return entry.value or "null"
 
-    def next_position(self) -> int:
-        """Call after `entries`."""
-        return next(self._positions)
-
     # Writing to it.
 
     def write(self, work: Work[T]) -> T:
@@ -186,17 +182,14 @@ class Run:
         except (DatabaseUnavailable, ClaimLost) as error:
             self._end_by(error)
 
-    def write_step(self, entry: Entry, work: Work[T]) -> T:
+    def write_step(self, work: Work[T]) -> T:
         """`write`, for a new step or spawn. That shows the job not to be stuck at a crash."""
-        if self._counts[1]:
-            with self._writing:
-                done = self._write_with_counts(work, self.claim.failures, 0)
-                self._counts = self._counts[0], 0
-        else:
-            done = self.write(work)
-        # This run reaches it again if it is inside a step that fails and is called once more.
-        self.entries[entry.key] = replace(entry, value=journal.NOT_LOADED)
-        return done
+        if not self._counts[1]:
+            return self.write(work)
+        with self._writing:
+            done = self._write_with_counts(work, self.claim.failures, 0)
+            self._counts = self._counts[0], 0
+            return done
 
     def write_new_wait(self, work: Work[T]) -> T:
         """`write`, for a wait that no earlier run has reached."""
@@ -221,22 +214,22 @@ class Run:
         """Its function has been called, so if this commit fails, the outcome takes the entry."""
         claim = self.claim
         try:
-            self.write_step(entry, lambda tx: journal.save(tx, claim, entry))
+            self.write_step(lambda tx: journal.save(tx, claim, entry))
         except DatabaseUnavailable:
-            self._unsaved[entry.key] = entry
+            self.unsaved[entry.key] = entry
             raise
 
     def add_handled(self, entry: Entry) -> None:
         """Call with `lock` held. From now on its step gives this error, and `flush` commits it."""
         assert self._entries is not None  # The step that failed has read them.
-        self._entries[entry.key] = self._unsaved[entry.key] = entry
+        self._entries[entry.key] = self.unsaved[entry.key] = entry
 
     def flush(self) -> None:
         """Call before anything that rests on the errors which the handler has gone on from."""
-        if not self._unsaved:
+        if not self.unsaved:
             return
         with self._writing:
-            entries = list(self._unsaved.copy().values())
+            entries = list(self.unsaved.copy().values())
 
             def save_all(tx: Transaction) -> None:
                 for each in entries:
@@ -244,7 +237,7 @@ class Run:
 
             self.write(save_all)
             for each in entries:
-                del self._unsaved[each.key]  # Only now, so that other threads wait for it too.
+                del self.unsaved[each.key]  # Only now, so that other threads wait for it too.
 
     def note_clean_up(self, name: str) -> None:
         """Commits, before a step is called, that the job must not simply run again after it."""
@@ -289,9 +282,9 @@ class Run:
             self._write_with_counts(lambda tx: journal.save(tx, self.claim, entry), *counts)
             self.entries[_CHECKPOINT] = entry
 
-    def unsaved(self) -> tuple[Unsaved, ...]:
+    def for_outcome(self) -> tuple[Unsaved, ...]:
         """What is to be written with the outcome of a run that has an `end`."""
-        found = [*map(Unsaved, self._unsaved.copy().values())]
+        found = [*map(Unsaved, self.unsaved.copy().values())]
         if isinstance(self.end, Suspension):
             found += [*self.enqueues.to_record(), *self.sends.to_record()]
         return tuple(found)

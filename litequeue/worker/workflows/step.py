@@ -10,6 +10,8 @@ from contextlib import suppress
 from types import FrameType, FunctionType
 from typing import Any, ClassVar, Literal, NoReturn
 
+from msgspec.structs import replace
+
 from litequeue.model.codec import errors, identity
 from litequeue.model.codec.calls import Codec
 from litequeue.model.codec.job_handles import MakeHandle
@@ -51,15 +53,14 @@ def errors_in_flight(attempt: LiveAttempt) -> list[BaseException]:
 
 
 def go_on(
-    attempt: LiveAttempt, run: Run, in_flight: list[BaseException], name: str | None = None
+    attempt: LiveAttempt, run: Run, in_flight: Sequence[BaseException], name: str | None = None
 ) -> None:
     """Notes that the handler begins a wait, or a step or spawn of this name. Then call `flush`."""
-    if run.errors.pending:
-        task, in_handler = current_task(), attempt.is_in_handler()
-        with run.lock:
-            run.errors.pending.pop(name or "", None)  # A second try, as by a retry decorator.
-            for entry in run.errors.take_handled(in_flight, task, in_handler):
-                run.add_handled(entry)
+    task, in_handler = current_task(), attempt.is_in_handler()
+    with run.lock:
+        run.errors.pending.pop(name or "", None)  # A second try, as by a retry decorator.
+        for entry in run.errors.take_handled(in_flight, task, in_handler):
+            run.add_handled(entry)
 
 
 class Step:
@@ -72,6 +73,12 @@ class Step:
     _arguments: str | None = None
     _code: str | None = None
     _is_called = False
+    _in_flight: Sequence[BaseException] = ()
+    #: Whether it begins after a cancel, or after the handler has seen its last timeout.
+    _is_after_the_end: bool
+    #: The step that it is inside, and the names of those inside it.
+    outer: "Step | None"
+    _inner: tuple[str, ...] = ()
     #: Django's connection, if the step has written in an `atomic` block that is open around it.
     written_in: Any = None
 
@@ -85,22 +92,24 @@ class Step:
         kwargs: dict[str, Any],
         caller: FrameType,
     ) -> None:
-        self.name, self._attempt, self._run = name, attempt, run
+        self.name, self._attempt, self.run = name, attempt, run
         self._fn, self._args, self._kwargs = fn, args, kwargs
-        self._in_flight = errors_in_flight(attempt)
-        run.raise_if_ended()
-        self._raise_if_cut_short()
-        #: Whether it begins after a cancel, or after the handler has seen its last timeout.
+        # A commit takes only as long as a few dozen calls, so here and in `_prepare` the usual
+        # step, in a run where nothing has gone wrong, is spared those that it does not need.
+        if sys.exception():
+            self._in_flight = errors_in_flight(attempt)
+        if run.end or self._in_flight or attempt.signalled or attempt.deadline:
+            run.raise_if_ended()
+            self._raise_if_cut_short()
         self._is_after_the_end = attempt.reason == "cancel" or attempt.saw_interruption
-        #: The step that it is inside, and the names of those inside it.
-        self.outer, self._inner = enclosing_step(run), list[str]()
-        self._task = current_task()
         if _has_digit(name):
             self._code = origin.code_digest(attempt.handler.function, caller)
+        self.outer, self._task = current_step.get() and enclosing_step(run), current_task()
         run.use_name(name, self)
         if self.outer:
-            self.outer._inner.append(name)
-        go_on(attempt, run, self._in_flight, name)
+            self.outer._inner += (name,)
+        if run.errors.pending:
+            go_on(attempt, run, self._in_flight, name)
 
     def _raise_if_cut_short(self) -> None:
         """A job that will run again must not clean up on its way out, as that run would go on."""
@@ -109,10 +118,6 @@ class Step:
                 raise error
         if self._attempt.interrupted and self._attempt.runs_again:
             self._attempt.raise_interrupted()
-
-    @property
-    def run(self) -> Run:
-        return self._run
 
     @property
     def can_end(self) -> bool:
@@ -138,7 +143,10 @@ class Step:
                 return self._replay(self._recorded)
             outside = current_step.set(self)
             try:
-                with transactions.noting_writes(self.note_write):
+                if "django.db" in sys.modules:
+                    with transactions.noting_writes(self.note_write):
+                        value = self._fn(*self._args, **self._kwargs)
+                else:
                     value = self._fn(*self._args, **self._kwargs)
             finally:
                 current_step.reset(outside)
@@ -147,7 +155,7 @@ class Step:
             self._fail(error)
             raise
         finally:
-            self._run.running.discard(self)
+            self.run.running.discard(self)
 
     async def acall(self) -> Any:
         try:
@@ -166,13 +174,13 @@ class Step:
             self._fail(error)
             raise
         finally:
-            self._run.running.discard(self)
+            self.run.running.discard(self)
 
     async def _aprepare(self) -> None:
         import asyncio
 
-        at_hand = self._run.is_up_to_date and not self._blocks_retry()
-        entry = self._run.step_entry(self.kind, self.name) if at_hand else None
+        at_hand = self.run.is_up_to_date and not self._blocks_retry()
+        entry = self.run.step_entry(self.kind, self.name) if at_hand else None
         if at_hand and not (entry and entry.value == journal.NOT_LOADED):
             self._prepare()
         else:
@@ -180,7 +188,7 @@ class Step:
         if self._recorded and self._recorded.status == "timed_out":
             # A task group cancelled it, when another step failed. That one is being replayed just
             # now, and the group gets the time to do as before.
-            while any(each._is_preparing for each in self._run.running.copy()):
+            while any(each._is_preparing for each in self.run.running.copy()):
                 await asyncio.sleep(0.001)
             for _ in range(5):
                 await asyncio.sleep(0)
@@ -191,8 +199,9 @@ class Step:
 
     def _prepare(self) -> None:
         """All that needs the database, before the step is called or replayed."""
-        run = self._run
-        run.flush()
+        run = self.run
+        if run.unsaved:
+            run.flush()
         entry = run.step_entry(self.kind, self.name)
         if self._code:
             self._arguments = self._digest_arguments()
@@ -200,7 +209,7 @@ class Step:
             with run.lock:
                 run.errors.add_clean_up(self.name, self._in_flight)
         if entry is None:
-            if self._blocks_retry():
+            if (self._in_flight or self._is_after_the_end) and self._blocks_retry():
                 run.note_clean_up(self.name)
             self._is_called = True
         else:
@@ -224,12 +233,12 @@ class Step:
 
     def _check(self, entry: Entry) -> None:
         if entry.kind != self.kind:
-            self._run.give_up(
+            self.run.give_up(
                 f"{self.name!r} is now a {self.kind}, but an earlier run recorded it as a "
                 f"{entry.kind}. Give the {self.kind} another name, and retry the job."
             )
         if self._code and entry.code == self._code and entry.arguments != self._arguments:
-            self._run.give_up(
+            self.run.give_up(
                 f"The {self.kind} {self.name!r} has other arguments than an earlier run recorded "
                 "it with, so its number may now stand for other work. Name it after what it works "
                 "on, or compute what varies inside a step. Then retry the job."
@@ -245,7 +254,7 @@ class Step:
         return None
 
     def _raise_recorded(self, entry: Entry) -> NoReturn:
-        run, name = self._run, self.name  # The error outlives the step, and must not keep it.
+        run, name = self.run, self.name  # The error outlives the step, and must not keep it.
 
         def give_up(cause: str) -> NoReturn:
             run.give_up(
@@ -274,28 +283,36 @@ class Step:
 
     def _record(self, entry: Entry) -> None:
         """A record that outlived a rollback of the step's rows would keep them from being made."""
-        run, connection = self._run, self.written_in
-        if not transactions.can_roll_back(connection) or run.db.joined_transaction() is connection:
+        run, connection = self.run, self.written_in
+        at_risk = connection and transactions.can_roll_back(connection)
+        if not at_risk or run.db.joined_transaction() is connection:
             run.save_step(entry)
+            self._keep_for_this_run(entry)
             return
 
         def save() -> None:
             # Unless it has been forgotten since, or the block has also ended the job.
             if run.uncommitted.get(entry.name) is entry and not self._attempt.completed:
                 run.save_step(run.uncommitted.pop(entry.name))
+                self._keep_for_this_run(entry)
 
         run.uncommitted[entry.name] = entry
         connection.on_commit(save, robust=True)  # If the save fails, that ends the run anyway.
 
+    def _keep_for_this_run(self, entry: Entry) -> None:
+        """Its name is freed if the step around it fails, or if it is cancelled as it commits."""
+        if self.outer or self._task:
+            self.run.entries[entry.key] = replace(entry, value=journal.NOT_LOADED)
+
     def _give_up_on_result(self, refusal: str) -> NoReturn:
-        self._run.give_up(
+        self.run.give_up(
             f"{refusal} Step {self.name!r} is done all the same, and no retry calls it again. A "
             "retry gets None from it, if its function's return hint allows that.",
             StepNotStored,
         )
 
     def _entry(self, status: Status, value: str | None) -> Entry:
-        position, cleans_up = self._run.next_position(), int(bool(self._in_flight))
+        position, cleans_up = self.run.next_position(), int(bool(self._in_flight))
         return Entry(
             self.kind,
             self.name,
@@ -311,7 +328,7 @@ class Step:
 
     def _fail(self, error: BaseException) -> None:
         """Lets the name be used again, and keeps the error in case the handler goes on."""
-        run, entry = self._run, None
+        run, entry = self.run, None
         if isinstance(error, Interrupted):  # A spawn can find a cancel before the worker has.
             self._attempt.saw_interruption = True
         if run.end is None and self._is_called and not _is_signal(error):
@@ -328,7 +345,7 @@ class Step:
         run.free_names([self.name, *self._inner])
 
     def _codec(self, convert: Callable[[Codec, Any], Any], value: object) -> Any:
-        most, make_handle = self._run.registry.max_payload, self._run.registry.job_handle
+        most, make_handle = self.run.registry.max_payload, self.run.registry.job_handle
         if lasting := _with_same_hint(self._fn):
             try:
                 return convert(_shared_codec(lasting, most, make_handle), value)
@@ -352,7 +369,7 @@ class Spawn(Step):
             self._fail(error)
             raise
         finally:
-            self._run.running.discard(self)
+            self.run.running.discard(self)
 
     async def acall(self) -> Any:
         return await in_thread_to_the_end(self.call)
@@ -385,12 +402,14 @@ class Spawn(Step):
             else (((item,), {}) for item in self.items)
         )
         commit = functools.partial(self._commit, items)
-        return list(self._fn._spawn(self._run.claim, calls, commit))
+        return list(self._fn._spawn(self.run.claim, calls, commit))
 
     def _commit(self, items: list[str], new: Sequence[NewJobs]) -> list[int]:
-        run, entry = self._run, self._entry("done", None)
+        run, entry = self.run, self._entry("done", None)
         inserts.make_lanes(run.db, new)
-        return run.write_step(entry, lambda tx: children.spawn(tx, run.claim, entry, new, items))
+        ids = run.write_step(lambda tx: children.spawn(tx, run.claim, entry, new, items))
+        self._keep_for_this_run(entry)
+        return ids
 
 
 def _in_order_of(items: list[str], recorded: list[str], ids: list[int]) -> list[int]:

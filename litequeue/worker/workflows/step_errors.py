@@ -6,10 +6,10 @@ have been chosen for it. A step that begins while an error is being raised or ca
 that error, and may have undone earlier steps.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from litequeue.model.errors import WaitError
+from litequeue.model.errors import LiteQueueError
 from litequeue.model.jobs.journal import Entry, Key, RetryBlock
 
 # Each error holds on to its frames and their variables, so only the latest are told apart.
@@ -74,14 +74,14 @@ class StepErrors:
     def add_replayed(self, failure: Failure) -> None:
         self._trace(failure.error).recorded.append(failure)
 
-    def add_clean_up(self, name: str, errors: list[BaseException]) -> None:
+    def add_clean_up(self, name: str, errors: Sequence[BaseException]) -> None:
         for trace in map(self._trace, errors):
             own = [*trace.recorded, *filter(None, [trace.pending])]
             if all(each.entry.name != name for each in own):  # A second try cleans nothing up.
                 trace.clean_ups.append(name)
 
     def take_handled(
-        self, in_flight: list[BaseException], task: object, in_handler: bool
+        self, in_flight: Sequence[BaseException], task: object, in_handler: bool
     ) -> list[Entry]:
         """The entries of the errors that the handler goes on from, by a call from this place.
 
@@ -142,6 +142,6 @@ class StepErrors:
         steps = [failure.entry.key for trace in traces for failure in trace.recorded]
         if not clean_ups and not steps:
             return None
-        waits = [each._wait for each in errors if isinstance(each, WaitError) and each._wait]
+        waits = [each._wait for each in errors if isinstance(each, LiteQueueError) and each._wait]
         escaped = (*steps, *(key for waiter, key in waits if waiter == job))
         return RetryBlock(tuple(dict.fromkeys(clean_ups)), escaped)

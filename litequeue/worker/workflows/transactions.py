@@ -5,7 +5,7 @@ It imports nothing of Django's, so it serves any `LiteQueue`, and costs others n
 
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -47,10 +47,8 @@ def can_roll_back(connection: Any) -> bool:
 
 def noting_writes(note: Callable[[Any], object]) -> AbstractContextManager[object]:
     """While entered, gives `note` each connection that writes in a block which is open already."""
-    if not (in_blocks := [each for each in _depths() if can_roll_back(each)]):
-        return nullcontext()
     stack = ExitStack()
-    for connection in in_blocks:
+    for connection in filter(can_roll_back, _depths()):
         stack.enter_context(connection.execute_wrapper(partial(_execute, note)))
     return stack
 

@@ -15,7 +15,7 @@ from litequeue.model import clock
 from litequeue.model.codec import calls
 from litequeue.model.codec.messages import MessageType
 from litequeue.model.codec.typed_json import Misfit
-from litequeue.model.errors import InvalidArguments, WaitError, WaitTimeout
+from litequeue.model.errors import InvalidArguments, LiteQueueError, WaitTimeout
 from litequeue.model.jobs.journal import Entry, Key, Suspension, WaitKind
 from litequeue.store.engine.sql import to_json
 from litequeue.store.engine.transaction import Transaction
@@ -24,7 +24,7 @@ from litequeue.worker.reporting.log import log
 from litequeue.worker.workflows.run import Run
 
 Write = Callable[[Transaction], object]
-E = TypeVar("E", bound=WaitError)
+E = TypeVar("E", bound=LiteQueueError)
 
 
 class _Wait:

@@ -40,11 +40,10 @@ AfterEnqueue = Callable[[Transaction, list[int]], object]
 class Workflow:
     def __init__(self, attempt: LiveAttempt, run: Run, report: Callable[[Progress], None]) -> None:
         self._attempt, self._run, self._report = attempt, run, report
+        #: Begins a step, given its name, its function, its arguments and its caller's frame.
+        self.step = partial(Step, attempt, run)
 
-    # Steps and spawns.
-
-    def step(self, name: str, fn: Any, args: Any, kwargs: Any, caller: FrameType) -> Step:
-        return Step(self._attempt, self._run, name, fn, args, kwargs, caller)
+    # Spawns and checkpoints.
 
     def spawn(
         self,

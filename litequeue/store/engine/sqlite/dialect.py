@@ -172,17 +172,17 @@ class SQLite(Database):
             self._retry(self._files.sync_wal, deadline)
         return result
 
-    def _writing(self, write: Callable[[sqlite3.Connection], T]) -> T:
+    def _writing(self, write: Callable[..., T], *args: object) -> T:
         with self._writer.lock:
             connection = self._connection(self._writer)
             try:
                 self._files.locks.begin_write()
-                return write(connection)
+                return write(*args, connection)
             finally:
                 self._files.locks.end_write()
 
     def _transact(self, work: Work[T]) -> T:
-        tx, result = self._writing(partial(self._commit, work))
+        tx, result = self._writing(self._commit, work)
         if tx.new_lanes:
             self._lanes.update(tx.new_lanes)
         if tx.wake_workers:
