@@ -182,7 +182,8 @@ class SQLite(Database):
                 self._files.locks.end_write()
 
     def _transact(self, work: Work[T]) -> T:
-        tx, result = self._writing(self._commit, work)
+        done: tuple[Transaction, T] = self._writing(self._commit, work)
+        tx, result = done
         if tx.new_lanes:
             self._lanes.update(tx.new_lanes)
         if tx.wake_workers:
