@@ -121,6 +121,19 @@ def test_a_message_that_comes_too_late_passes_to_the_follow_up(lq, frozen):
     assert done == ["billed", "1st"]
 
 
+def test_and_to_one_that_was_spawned(lq):
+    @lq.task
+    def renew(first: bool) -> str | None:
+        if not first:
+            return current_job().receive("stop", str)
+        current_job().spawn("next", renew.using(key="ada", on_duplicate="replace"), False)
+        return None
+
+    renew.using(key="ada").enqueue(True).send("stop", "now")
+    lq.run_due()
+    assert [info.result for info in lq.jobs(key="ada")] == ["now", None]
+
+
 def test_but_not_to_a_follow_up_that_someone_else_enqueued(lq):
     @lq.task
     def review(version: int) -> bool:

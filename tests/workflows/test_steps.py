@@ -233,6 +233,78 @@ def test_a_loop_can_have_only_its_failed_items_retried(flow, finish, shop):
     assert (finish(flow(body)).state, shop.calls) == ("succeeded", list("abcdacc"))
 
 
+def test_forgetting_a_failed_step_also_covers_what_caused_its_error(flow, finish, shop):
+    shop.failing["a"] = 1
+
+    def fetch():
+        try:
+            shop.do("a")
+        except Declined as error:
+            raise ConnectionError from error
+
+    def body(job):
+        try:
+            job.step("a", fetch)
+        except ConnectionError:
+            shop.step("note")
+            job.forget("a")
+            raise
+
+    assert (finish(flow(body)).state, shop.calls) == ("succeeded", ["a", "note", "a"])
+
+
+def test_but_not_the_error_that_was_being_handled_when_it_began(flow, finish, shop):
+    shop.failing["unlock"] = 1
+
+    def body(job):
+        try:
+            raise OSError
+        finally:
+            try:
+                shop.step("unlock")
+            except Declined:
+                shop.step("force")
+                job.forget("unlock")
+
+    info = finish(flow(body))
+    assert (info.state, info.attempt, shop.calls) == ("dead", 1, ["unlock", "force"])
+
+
+@pytest.mark.parametrize("call", ["step", "receive", "gather"])
+def test_a_record_that_no_longer_fits_is_no_error_to_go_on_from(lq, flow, run, finish, shop, call):
+    hint = [str]
+
+    def value():
+        return "paid"
+
+    value.__annotations__["return"] = str
+    child = lq.task(value, name="child")
+
+    def body(job):
+        def card():
+            return value()
+
+        card.__annotations__["return"] = hint[0]
+        try:
+            if call == "step":
+                job.step("card", card)
+            elif call == "receive":
+                job.receive("card", hint[0])
+            else:
+                job.gather(job.spawn("card", child))
+        except Exception:
+            shop.step("wallet")
+        pause()
+
+    job = flow(body, retries=1)
+    job.send("card", "paid")
+    run()
+    hint[0] = value.__annotations__["return"] = int
+    child._handler.codec._signature = None  # As after a restart.
+    info = finish(job)
+    assert (info.state, info.error.type, shop.calls) == ("dead", "InvalidArguments", [])
+
+
 # Clean-ups.
 
 
@@ -618,6 +690,73 @@ def test_a_task_group_fails_in_the_same_way_in_every_run(lq, finish, shop):
         await job.asuspend("pause", 60)
 
     assert (finish(both.enqueue()).state, shop.calls) == ("succeeded", ["fast", "other"])
+
+
+async def in_group(*coroutines):
+    async with asyncio.TaskGroup() as group:
+        for each in coroutines:
+            group.create_task(each)
+
+
+@pytest.fixture(params=["wait_for", "shield", "gather", "group"])
+def in_new_task(request):
+    others = {"wait_for": functools.partial(asyncio.wait_for, timeout=WAIT), "group": in_group}
+    return others.get(request.param) or getattr(asyncio, request.param)
+
+
+def test_a_clean_up_counts_in_a_task_that_was_made_for_it(lq, finish, shop, in_new_task):
+    shop.failing["use"] = 1
+
+    @lq.task
+    async def use():
+        job = current_job()
+        await job.astep("lock", shop.do, "lock")
+        try:
+            await in_new_task(job.astep("use", shop.do, "use"))
+        finally:
+            await in_new_task(job.astep("unlock", shop.do, "unlock"))
+
+    assert (finish(use.enqueue()).state, shop.calls) == ("dead", ["lock", "use", "unlock"])
+
+
+def test_and_its_own_failure_there_is_retried(lq, finish, shop, in_new_task):
+    shop.failing |= {"card": 1, "wallet": 1}
+
+    @lq.task
+    async def pay():
+        job = current_job()
+        try:
+            await job.astep("card", shop.do, "card")
+        except Declined:
+            await in_new_task(job.astep("wallet", shop.do, "wallet"))
+
+    assert (finish(pay.enqueue()).state, shop.calls) == ("succeeded", ["card", "wallet", "wallet"])
+
+
+def test_a_task_that_its_group_cancels_cleans_up_for_the_groups_error(lq, finish, shop):
+    shop.failing["other"] = 1
+
+    @lq.task
+    async def both():
+        job, locked, worked = current_job(), asyncio.Event(), asyncio.Event()
+
+        async def use():
+            await job.astep("lock", shop.do, "lock")
+            try:
+                locked.set()
+                await worked.wait()
+                await job.astep("use", shop.do, "use")
+            finally:
+                await job.astep("unlock", shop.do, "unlock")
+
+        async def other():
+            await locked.wait()
+            await job.astep("other", shop.do, "other")
+            worked.set()
+
+        await in_group(use(), other())
+
+    assert (finish(both.enqueue()).state, shop.calls) == ("dead", ["lock", "other", "unlock"])
 
 
 def test_an_attempt_ends_only_when_its_other_steps_have(lq, finish, shop):

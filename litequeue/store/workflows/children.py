@@ -35,6 +35,9 @@ def spawn(
     ids = enqueue.enqueue(tx, new)
     if new and new[0].options.unique:
         needs.add(tx, claim.id, set(ids))  # They may be existing jobs, which are no children.
+    under = (new[0].options.key, new[0].options.namespace) if new else None
+    if claim.key is not None and under == (claim.key, claim.lane.namespace) and ids != [claim.id]:
+        journal.save(tx, claim, Entry("follow_up", value=str(ids[0])))
     journal.save(tx, claim, msgspec.structs.replace(entry, value=to_json(Spawned(ids, items))))
     return ids
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
@@ -14,6 +15,7 @@ from litequeue.model import clock
 from litequeue.system.signals import InterruptibleEvent
 from litequeue.worker.chores.helper_thread import NoThread, start_thread
 from litequeue.worker.running.attempt import LiveAttempt
+from litequeue.worker.workflows.step_errors import inherited_error
 
 T = TypeVar("T")
 
@@ -26,6 +28,7 @@ class EventLoop:
         self._loop = asyncio.new_event_loop()
         # freezegun stops the loop's own clock, and `asyncio.sleep` would then never return.
         self._loop.time = clock.awake  # type: ignore[method-assign]
+        self._loop.set_task_factory(_make_task)
         self._closing = False
         # asyncio itself keeps only weak references to tasks.
         self._tasks: set[asyncio.Task[None]] = set()
@@ -101,6 +104,19 @@ class EventLoop:
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join(_CLEAN_UP)
+
+
+def _make_task(
+    loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any
+) -> "asyncio.Task[Any]":
+    """A new task does not see the error that its maker is handling, so this hands it on.
+
+    Or a step would not count as a clean-up if `shield`, `gather` or `wait_for` ran it.
+    """
+    if (error := sys.exception()) is not None and options.get("context") is None:
+        options["context"] = context = copy_context()
+        context.run(inherited_error.set, error)
+    return asyncio.Task(coroutine, loop=loop, **options)
 
 
 def _wait(finished: InterruptibleEvent, attempt: LiveAttempt) -> None:

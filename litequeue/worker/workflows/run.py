@@ -136,11 +136,13 @@ class Run:
         try:
             return self.db.read(while_ours)
         except (DatabaseUnavailable, ClaimLost) as error:
-            self._end_by(error)
+            self.end_by(error)
 
-    def _end_by(self, error: LiteQueueError) -> NoReturn:
-        # A handler that caught this as the step's own error would take a path that no later run
-        # takes. So the attempt fails, whatever the handler does.
+    def end_by(self, error: LiteQueueError) -> NoReturn:
+        """Fails the attempt, whatever the handler does.
+
+        One that caught this as a step's own error would take a path that no other run takes.
+        """
         self.end = self.end or error
         raise error
 
@@ -180,7 +182,7 @@ class Run:
         try:
             return self.db.write(work, Access.APPEND)
         except (DatabaseUnavailable, ClaimLost) as error:
-            self._end_by(error)
+            self.end_by(error)
 
     def write_step(self, work: Work[T]) -> T:
         """`write`, for a new step or spawn. That shows the job not to be stuck at a crash."""

@@ -34,7 +34,7 @@ from litequeue.worker.running.channel import current_step
 from litequeue.worker.workflows import transactions
 from litequeue.worker.workflows.calls import refuse_awaitable
 from litequeue.worker.workflows.run import Run, StepNotStored
-from litequeue.worker.workflows.step_errors import Failure, chain
+from litequeue.worker.workflows.step_errors import Failure, chain, inherited_error
 
 #: Stores a spawn's jobs, and returns their ids.
 Commit = Callable[[Sequence[NewJobs]], list[int]]
@@ -47,9 +47,8 @@ _has_digit = re.compile(r"\d").search
 
 def errors_in_flight(attempt: LiveAttempt) -> list[BaseException]:
     """Those whose `except`, `finally` or `__exit__` the caller is in."""
-    if (error := sys.exception()) is None:
-        return []
-    return list(chain(error, lambda each: each is attempt.callers_error))
+    errors = sys.exception(), inherited_error.get()
+    return list(chain(errors, lambda each: each is attempt.callers_error))
 
 
 def go_on(
@@ -96,7 +95,7 @@ class Step:
         self._fn, self._args, self._kwargs = fn, args, kwargs
         # A commit takes only as long as a few dozen calls, so here and in `_prepare` the usual
         # step, in a run where nothing has gone wrong, is spared those that it does not need.
-        if sys.exception():
+        if sys.exception() is not None or inherited_error.get() is not None:
             self._in_flight = errors_in_flight(attempt)
         if run.end or self._in_flight or attempt.signalled or attempt.deadline:
             run.raise_if_ended()
@@ -207,7 +206,7 @@ class Step:
             self._arguments = self._digest_arguments()
         if self._in_flight and (entry is None or entry.cleans_up):
             with run.lock:
-                run.errors.add_clean_up(self.name, self._in_flight)
+                run.errors.add_clean_up(self.name, self._in_flight, self._task)
         if entry is None:
             if (self._in_flight or self._is_after_the_end) and self._blocks_retry():
                 run.note_clean_up(self.name)
@@ -246,7 +245,10 @@ class Step:
 
     def _replay(self, entry: Entry) -> Any:
         if entry.status == "done":
-            return self._codec(Codec.decode_result, self._stored)
+            try:
+                return self._codec(Codec.decode_result, self._stored)
+            except InvalidArguments as misfit:
+                self.run.end_by(misfit)
         if entry.status != "not_stored":
             self._raise_recorded(entry)
         if not self._codec(lambda codec, _: codec.allows_none_result(), None):
@@ -269,7 +271,7 @@ class Step:
         except Misfit as misfit:
             give_up(f"its error cannot be raised again: {misfit}")
         with run.lock:
-            run.errors.add_replayed(Failure(error, entry, self._task))
+            run.errors.add_replayed(Failure(error, entry, self._task, self._in_flight))
         raise error
 
     def _save(self, value: object) -> Any:
@@ -341,7 +343,7 @@ class Step:
             for name in self._inner:  # The handler does not go on from these, but from this one.
                 run.errors.pending.pop(name, None)
             if entry:
-                run.errors.add_pending(Failure(error, entry, self._task))
+                run.errors.add_pending(Failure(error, entry, self._task, self._in_flight))
         run.free_names([self.name, *self._inner])
 
     def _codec(self, convert: Callable[[Codec, Any], Any], value: object) -> Any:

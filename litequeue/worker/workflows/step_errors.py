@@ -6,14 +6,23 @@ have been chosen for it. A step that begins while an error is being raised or ca
 that error, and may have undone earlier steps.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from litequeue.model.errors import LiteQueueError
 from litequeue.model.jobs.journal import Entry, Key, RetryBlock
+from litequeue.system.threads import is_cancel
+
+if TYPE_CHECKING:
+    from asyncio import Task
 
 # Each error holds on to its frames and their variables, so only the latest are told apart.
 _MOST_TRACED = 1000
+
+#: The error in whose `except`, `finally` or `__exit__` this code's asyncio task was made.
+inherited_error: ContextVar[BaseException | None] = ContextVar("litequeue_error", default=None)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,7 +32,9 @@ class Failure:
     error: BaseException
     entry: Entry
     #: The asyncio task in which the step ran, if any.
-    task: object
+    task: "Task[Any] | None"
+    #: The errors that were being raised or caught when the step began.
+    in_flight: Sequence[BaseException]
 
 
 @dataclass(slots=True)
@@ -34,15 +45,21 @@ class _Trace:
     pending: Failure | None = None
     recorded: list[Failure] = field(default_factory=list)
     clean_ups: list[str] = field(default_factory=list)
+    #: The asyncio task in which it was first seen, if any.
+    task: "Task[Any] | None" = None
+
+    @property
+    def has_cancelled_its_task(self) -> bool:
+        return is_cancel(self.error) and self.task is not None and self.task.cancelled()
 
 
 def chain(
-    error: BaseException | None,
+    errors: Iterable[BaseException | None],
     skip: Callable[[BaseException], bool],
     is_last: Callable[[BaseException], bool] = lambda _: False,
 ) -> Iterator[BaseException]:
-    """An error, those in whose place it was raised, and the members of any groups."""
-    todo, seen = [error], set()
+    """Errors, those in whose place they were raised, and the members of any groups."""
+    todo, seen = list(errors), set()
     while todo:
         if (each := todo.pop()) is not None and id(each) not in seen and not skip(each):
             seen.add(id(each))
@@ -61,21 +78,25 @@ class StepErrors:
         self.pending: dict[str, Failure] = {}
         self._traces: dict[int, _Trace] = {}
 
-    def _trace(self, error: BaseException) -> _Trace:
-        trace = self._traces.pop(id(error), None) or _Trace(error)
+    def _trace(self, error: BaseException, task: "Task[Any] | None" = None) -> _Trace:
+        trace = self._traces.pop(id(error), None) or _Trace(error, task=task)
         self._traces[id(error)] = trace
         if len(self._traces) > _MOST_TRACED:
             del self._traces[next(iter(self._traces))]
         return trace
 
     def add_pending(self, failure: Failure) -> None:
-        self.pending[failure.entry.name] = self._trace(failure.error).pending = failure
+        self.pending[failure.entry.name] = self._trace(failure.error, failure.task).pending = (
+            failure
+        )
 
     def add_replayed(self, failure: Failure) -> None:
         self._trace(failure.error).recorded.append(failure)
 
-    def add_clean_up(self, name: str, errors: Sequence[BaseException]) -> None:
-        for trace in map(self._trace, errors):
+    def add_clean_up(
+        self, name: str, errors: Sequence[BaseException], task: "Task[Any] | None"
+    ) -> None:
+        for trace in [self._trace(error, task) for error in errors]:
             own = [*trace.recorded, *filter(None, [trace.pending])]
             if all(each.entry.name != name for each in own):  # A second try cleans nothing up.
                 trace.clean_ups.append(name)
@@ -111,7 +132,8 @@ class StepErrors:
         self.pending.pop(name, None)
         others = []
         for trace in self._traces.values():
-            if any(each.entry.name == name for each in trace.recorded):
+            if own := [each for each in trace.recorded if each.entry.name == name]:
+                self._lift(set(trace.clean_ups), but_for=own[0].in_flight)
                 trace.recorded, trace.clean_ups = [], []
             elif name in trace.clean_ups:
                 trace.clean_ups = [each for each in trace.clean_ups if each != name]
@@ -124,6 +146,12 @@ class StepErrors:
                     trace.recorded = []
         return others
 
+    def _lift(self, clean_ups: set[str], but_for: Sequence[BaseException]) -> None:
+        """A clean-up for a step's error was also noted for its causes, and for what wraps it."""
+        for trace in self._traces.values() if clean_ups else ():
+            if trace.clean_ups and not any(trace.error is each for each in but_for):
+                trace.clean_ups = [each for each in trace.clean_ups if each not in clean_ups]
+
     def retry_block(
         self, escaping: BaseException, job: int, skip: Callable[[BaseException], bool]
     ) -> RetryBlock | None:
@@ -134,10 +162,18 @@ class StepErrors:
         def is_own_failure(error: BaseException) -> bool:
             # As of the wallet's step, in an `except` for the card's: a retry tries the wallet.
             trace = self._traces.get(id(error))
-            return bool(trace and trace.pending and not trace.clean_ups)
+            if trace and (trace.pending or trace.clean_ups or trace.recorded):
+                return bool(trace.pending and not trace.clean_ups)
+            return isinstance(error, BaseExceptionGroup) and all(
+                map(is_own_failure, error.exceptions)
+            )
 
-        errors = list(chain(escaping, skip, is_own_failure))
+        errors = list(chain([escaping], skip, is_own_failure))
         traces = [self._traces[id(each)] for each in errors if id(each) in self._traces]
+        if any(isinstance(each, BaseExceptionGroup) for each in errors):
+            # A task group cancels its other tasks for this error, and leaves them out of it.
+            cancels = (each for each in self._traces.values() if each.has_cancelled_its_task)
+            traces += [each for each in cancels if each.clean_ups and not skip(each.error)]
         clean_ups = [name for trace in traces for name in trace.clean_ups]
         steps = [failure.entry.key for trace in traces for failure in trace.recorded]
         if not clean_ups and not steps:

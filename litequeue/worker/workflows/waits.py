@@ -147,10 +147,12 @@ def receive(
     try:
         return typed.decode(wait.value(f"No message {name!r} came within the timeout."))
     except Misfit as misfit:
-        raise InvalidArguments(
-            f"The message {name!r} that an earlier run took no longer fits: {misfit}. Restore the "
-            "type that it was received as."
-        ) from None
+        run.end_by(
+            InvalidArguments(
+                f"The message {name!r} that an earlier run took no longer fits: {misfit}. Restore "
+                "the type that it was received as."
+            )
+        )
 
 
 def _next_that_fits(
@@ -220,4 +222,7 @@ def _result(run: Run, job: int, stored: dict[int, tuple[str, str | None]]) -> An
         )
     task, result = stored[job]
     handler = run.registry.handlers.get(task)
-    return (handler.codec.decode_result if handler else calls.unhinted)(result or "null")
+    try:
+        return (handler.codec.decode_result if handler else calls.unhinted)(result or "null")
+    except InvalidArguments as misfit:
+        run.end_by(misfit)
