@@ -157,6 +157,8 @@ class Job(JobHandle, Generic[R]):
         began = clock.awake()
         limit = float("inf") if timeout is None else timeout
         while (waited := clock.awake() - began) < limit:
+            if channel := current_channel.get():
+                channel.raise_if_told_to_stop()
             yield min(0.001 + waited / 10, 0.1, limit - waited)
         raise ResultTimeout(
             f"Job {self.id} did not finish within {limit:g} s. Wait longer, or check that a "

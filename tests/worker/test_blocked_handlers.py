@@ -1,6 +1,7 @@
 """Handlers that block in `result()` or `aresult()` on other jobs."""
 
 import asyncio
+import threading
 
 import pytest
 
@@ -128,3 +129,51 @@ def test_run_due_raises_the_awaited_jobs_error_unless_told_not_to(lq):
     job = outer.using(retries=0).enqueue(0)
     lq.run_due(raise_errors=False)
     assert job.info().error.type == JobFailed.__name__
+
+
+def test_a_stopping_worker_starts_what_its_handlers_await_and_nothing_else(lq, double):
+    middle = blocks_on(lq, double.using(delay=0.05), "middle")
+
+    @lq.task(name="outer")
+    def outer():
+        until(lambda: not lq.health().running)
+        return middle.enqueue(2).result(WAIT)
+
+    job, other = outer.enqueue(), double.enqueue(3)
+    lq.start(threads=1)
+    until(lambda: job.info().state == "running")
+    assert lq.stop(timeout=WAIT)
+    assert (job.result(0), other.info().state) == (4, "ready")
+
+
+def test_a_stopping_worker_starts_awaited_jobs_that_stand_in_line_for_their_limit_key(lq):
+    @lq.task(name="inner", concurrency=1)
+    def inner(number):
+        until(lambda: not lq.health().running)
+        return number
+
+    first, second = (inner.using(limit_key="host").enqueue(number) for number in (1, 2))
+    job = lq.task(lambda: second.result(WAIT), name="outer").enqueue()
+    lq.start(threads=3)
+    until(lambda: first.info().state == job.info().state == "running")
+    assert lq.stop(timeout=WAIT)
+    assert job.result(0) == 2
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_a_stop_that_interrupts_ends_the_wait_as_it_starts_nothing_more(lq, double, cancelled):
+    inner, waits = double.using(delay=3600).enqueue(1), threading.Event()
+
+    @lq.task(name="outer")
+    def outer():
+        if cancelled:
+            lq.job(current_job().id).cancel()
+            until(lambda: current_job().interrupted)
+        waits.set()
+        return inner.result(2 * WAIT)
+
+    job = outer.enqueue()
+    lq.start(threads=1)
+    assert waits.wait(WAIT)
+    assert lq.stop(interrupt=True, timeout=WAIT)
+    assert job.info().state == ("cancelled" if cancelled else "ready")

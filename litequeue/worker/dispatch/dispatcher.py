@@ -90,7 +90,7 @@ class Dispatcher:
 
     def _room(self) -> int | None:
         """The free slots, or None if the worker may not claim."""
-        barred = self._control.stopping or self._events.backlogged
+        barred = not self._in_flight.takes_jobs or self._events.backlogged
         able = self._heartbeat.registered and self._db.holds_lock
         return self._in_flight.free if able and not barred else None
 
@@ -163,6 +163,7 @@ class Dispatcher:
             self._events,
             self.view,
             claiming,
+            only_awaited=self._control.stopping,
         )
         return self._db.write(lambda tx: take_turn(tx, given), Access.SHARED, self._patience)
 
@@ -173,7 +174,7 @@ class Dispatcher:
         if not result.registered:
             self._heartbeat.register_again()
         test_signals.turn_committed.send(result.attempts)
-        self._in_flight.start(result.attempts)
+        self._in_flight.start(result.attempts, result.only_awaited)
         self._room_left = self._in_flight.free if claimed else None
         for attempt in result.to_signal:
             self._in_flight.cancel(attempt)

@@ -30,7 +30,7 @@ class InFlight:
         #: Those of `busy` that have a timeout, or were cancelled, and so may become overdue.
         self.watched: set[LiveAttempt] = set()
         self._crashed_before: set[LiveAttempt] = set()
-        self._woken = False
+        self._woken = self._interrupted = False
         self._collected_at, self._collected_in = 0.0, control.phase
         self._hand_back_at: dict[Runner, float] = {}
 
@@ -51,15 +51,22 @@ class InFlight:
         return self._control.stopping and len(self) > 0
 
     @property
+    def takes_jobs(self) -> bool:
+        """A stop waits for blocked handlers, so it must still start the jobs that they await."""
+        if not self._control.stopping:
+            return True
+        return not self._interrupted and any(runner.blocked for runner in self.runners.all)
+
+    @property
     def crashed_before(self) -> list[Claim]:
         """The running jobs that have been through a crash."""
         return [attempt.claim for attempt in self._crashed_before]
 
-    def start(self, attempts: list[LiveAttempt]) -> None:
+    def start(self, attempts: list[LiveAttempt], only_awaited: bool) -> None:
         """Gives newly claimed jobs to their runners."""
         self.busy.update(attempts)
         # Read only after `busy` is updated. See `Worker.ask_to_stop`.
-        if self._control.stopping:
+        if self._interrupted or (self._control.stopping and not only_awaited):
             self._take_outcomes(attempts)
             return
         for attempt in attempts:
@@ -93,9 +100,10 @@ class InFlight:
         return min([self._collected_at + gap, *self._hand_back_at.values()])
 
     def run(self) -> None:
-        self._collected_in, now = self._control.phase, clock.awake()
+        before, self._collected_in, now = self._collected_in, self._control.phase, clock.awake()
+        stop_began = before < Phase.STOPPING <= self._collected_in
         for runner in self.runners.all:
-            if self._collected_in >= Phase.STOPPING or now >= self._hand_back_at.get(runner, NEVER):
+            if stop_began or now >= self._hand_back_at.get(runner, NEVER):
                 self._hand_back_at.pop(runner, None)
                 runner.withdraw()
         self.collect()
@@ -148,6 +156,7 @@ class InFlight:
 
     def interrupt(self) -> None:
         """Any thread may call it."""
+        self._interrupted = True  # First, so that `start` hands back any that we do not find.
         for attempt in self.all():
             attempt.signal("stop")
 

@@ -90,15 +90,23 @@ class _Awaited:
 
 
 def pick(
-    tx: Transaction, registry: Registry, profile: Profile, in_flight: InFlight, last: Picked
+    tx: Transaction,
+    registry: Registry,
+    profile: Profile,
+    in_flight: InFlight,
+    last: Picked,
+    only_awaited: bool,
 ) -> tuple[list[LiveAttempt], Picked]:
     """The jobs that blocked handlers await. If none of those can start, the best of all."""
     retry_at = None
     if in_flight.runners.awaited:
         picker = Picker(tx, registry, profile, in_flight, for_awaited=True)
-        attempts, retry_at = picker.pick_awaited()
+        attempts, last = picker.pick_awaited(last)
         if attempts:
-            return attempts, replace(last.skipped(), more=True)
+            return attempts, last
+        retry_at = last.retry_at
+    if only_awaited:
+        return [], replace(last.skipped(), retry_at=retry_at)
     attempts, picked = Picker(tx, registry, profile, in_flight).pick(last)
     if retry_at is not None:
         picked = replace(picked, retry_at=min(retry_at, picked.retry_at or retry_at))
@@ -164,17 +172,20 @@ class Picker:
             walk.heads_after(), gated, retry_at, admission.limited, more, crowded, served
         )
 
-    def pick_awaited(self) -> tuple[list[LiveAttempt], int | None]:
-        """Also returns when time alone may let another of them be picked."""
+    def pick_awaited(self, last: Picked) -> tuple[list[LiveAttempt], Picked]:
         tx, admission = self._tx, self._admission
         if all(quota.full for quota in self._quotas.values()):
-            return [], None
+            return [], last.skipped()
+        # An awaited job may be parked, and `pick` opens no gate while it has no slot to fill.
+        if last.gated and self._open_gates()[1]:
+            last = last.outdated()
         jobs, skipped = claim.needed_by(
             tx, self._in_flight.runners.awaited, self._profile.serves, secrets.randbits(62)
         )
         attempts = self._take(_Awaited(jobs))
         times = (admission.retry_at, self._wait_ends_at, tx.now + LOOK_AGAIN if skipped else None)
-        return attempts, min(filter(None, times), default=None)
+        retry_at = min(filter(None, times), default=None)
+        return attempts, replace(last.skipped(), retry_at=retry_at, more=bool(attempts))
 
     def _is_at_limit(self, task: str, lane_id: int) -> bool:
         """Whether a task's limit has no room, and still keeps a job of this lane waiting."""

@@ -72,6 +72,8 @@ class TurnInput:
     events: Events
     view: View
     claiming: bool
+    #: Whether it may claim only the jobs that blocked handlers await.
+    only_awaited: bool
 
     @property
     def worker(self) -> int:
@@ -94,6 +96,8 @@ class TurnResult:
     orphans: list[Outcome]
     #: False if a janitor has removed this worker's row, as it does when the lock is missing.
     registered: bool
+    #: As in its `TurnInput`.
+    only_awaited: bool
 
 
 def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
@@ -125,7 +129,9 @@ def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
     attempts: list[LiveAttempt] = []
     starts: list[Event] = []
     if given.claiming and (behind_since is None or awake >= behind_since + _SORTING):
-        attempts, picked = pick(tx, given.registry, given.profile, given.in_flight, known)
+        attempts, picked = pick(
+            tx, given.registry, given.profile, given.in_flight, known, given.only_awaited
+        )
         starts = _claim(tx, given, attempts)
     else:
         picked = known.skipped()
@@ -137,7 +143,9 @@ def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
         version, tx.now, upcoming, picked, behind_since, cascading, unchecked, check_at, stale_gates
     )
     registered = not changed or workers.is_registered(tx, given.worker)
-    return TurnResult(view, recorded, events, attempts, starts, to_signal, orphans, registered)
+    return TurnResult(
+        view, recorded, events, attempts, starts, to_signal, orphans, registered, given.only_awaited
+    )
 
 
 def forgetting(view: View) -> View:

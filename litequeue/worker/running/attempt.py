@@ -79,6 +79,8 @@ class LiveAttempt(Struct, eq=False):
     signalled: bool = False
     #: What it was signalled for, if whoever did so said.
     reason: Reason | None = None
+    #: Whether its worker is stopping, even if a cancel is the `reason`.
+    told_to_stop: bool = False
 
     def __post_init__(self) -> None:
         self.timeout = self.handler.timeout if self.claim.timeout is None else self.claim.timeout
@@ -141,6 +143,8 @@ class LiveAttempt(Struct, eq=False):
 
     def signal(self, reason: Reason | None = None) -> None:
         """Asks the handler to stop. Any thread may call it."""
+        if reason == "stop":
+            self.told_to_stop = True
         if reason and self.reason != "cancel":
             self.reason = reason  # First, as the handler may look as soon as it is signalled.
         if not self.signalled:

@@ -62,6 +62,9 @@ class Channel(Protocol):
     ) -> AbstractContextManager[Callable[[], object] | None]:
         """Gives up the attempt's slot while it blocks on a job. See `BlockedHandlers.awaiting`."""
 
+    def raise_if_told_to_stop(self) -> None:
+        """Ends a wait for another job, which a worker that interrupts its jobs would not start."""
+
     def workflow(self) -> "Workflow": ...
 
     def complete(self, connection: object, value: object) -> None: ...

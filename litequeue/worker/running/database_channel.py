@@ -110,6 +110,10 @@ class DatabaseChannel(Struct):
         ours = location == self._shared.db.location
         return self._shared.blocked.awaiting(self._attempt, job if ours else 0)
 
+    def raise_if_told_to_stop(self) -> None:
+        if self._attempt.told_to_stop:
+            self._attempt.raise_interrupted()
+
     def workflow(self) -> Workflow:
         return Workflow(self._attempt, self._run(), self.report)
 
