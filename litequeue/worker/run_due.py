@@ -1,5 +1,6 @@
 """Runs whatever is due in the calling thread, by the same loop as a started worker."""
 
+import threading
 from collections.abc import Callable
 from contextlib import closing
 from contextvars import copy_context
@@ -23,9 +24,16 @@ def run_due(
 ) -> int:
     """Returns how many attempts it ran. With `awaited`, it runs only what that job needs."""
     callers_variables, nested_counts = copy_context(), list[int]()
+    # An async handler's awaited jobs run in other threads, which would otherwise overlap.
+    running_awaited = threading.Lock()
 
     def run_awaited(job: int) -> None:
-        nested_counts.append(callers_variables.copy().run(run_due, db, registry, raise_errors, job))
+        if running_awaited.acquire(blocking=False):  # Or else at the handler's next look.
+            try:
+                context = callers_variables.copy()
+                nested_counts.append(context.run(run_due, db, registry, raise_errors, job))
+            finally:
+                running_awaited.release()
 
     def runners(executor: Executor, wake: Callable[[], None]) -> Runners:
         executor.blocked.run_here = run_awaited
@@ -52,6 +60,8 @@ def run_due(
         while True:
             try:
                 loop.round()
+                with running_awaited:  # The handler may have given up on a job that still runs.
+                    pass
             except KeyboardInterrupt:
                 # It came outside a handler. One more round hands back the job that was claimed.
                 parts.control.advance(Phase.STOPPING)

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 
@@ -177,3 +178,40 @@ def test_a_stop_that_interrupts_ends_the_wait_as_it_starts_nothing_more(lq, doub
     assert waits.wait(WAIT)
     assert lq.stop(interrupt=True, timeout=WAIT)
     assert job.info().state == ("cancelled" if cancelled else "ready")
+
+
+def test_run_due_runs_one_at_a_time_of_the_jobs_that_are_awaited_together(lq):
+    @lq.task(name="inner")
+    def inner():
+        time.sleep(0.05)  # Time for another to start, if it could.
+        return len(lq.jobs(task="inner", state="running"))
+
+    @lq.task(name="outer")
+    async def outer():
+        jobs = [await inner.aenqueue() for _ in range(3)]
+        return await asyncio.gather(*(job.aresult(WAIT) for job in jobs))
+
+    job = outer.enqueue()
+    lq.run_due()
+    assert job.result(0) == [1, 1, 1]
+
+
+def test_run_due_finishes_an_awaited_job_that_the_handler_has_given_up_on(lq):
+    began, given_up = threading.Event(), threading.Event()
+
+    @lq.task(name="inner")
+    def inner():
+        began.set()
+        assert given_up.wait(WAIT)
+        time.sleep(0.2)  # Time for run_due to return, if it could.
+
+    @lq.task(name="outer")
+    async def outer():
+        waiting = asyncio.create_task((await inner.aenqueue()).aresult(WAIT))
+        await asyncio.to_thread(began.wait, WAIT)
+        waiting.cancel()
+        given_up.set()
+
+    outer.enqueue()
+    assert lq.run_due() == 2
+    assert [each.state for each in lq.jobs()] == ["succeeded", "succeeded"]
