@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -10,6 +11,7 @@ from zipfile import ZipFile
 import pytest
 
 from litequeue.store.admin.doctor import examine
+from litequeue.store.engine.sqlite.wal import WAL_LIMIT
 from tests.support import WAIT, until
 
 pytestmark = [
@@ -129,6 +131,60 @@ def test_a_read_keeps_its_snapshot(others, lq, database):
         return tx.cursor.execute("SELECT id FROM litequeue_jobs").fetchall()
 
     assert lq._shared.db.read(read) == [(1,)]
+
+
+@pytest.mark.parametrize("during", ["write", "read"])
+@pytest.mark.parametrize(
+    ("fork", "victim"), [("os.fork()", "parent"), ("ctypes.PyDLL(None).fork()", "child")]
+)
+def test_a_killed_process_leaves_no_lock_with_the_other_side_of_its_fork(
+    others, lq, database, fork, victim, during
+):
+    others.spawn(f"""
+        import ctypes, sqlite3
+
+        own = sqlite3.connect(DATABASE)  # It keeps SQLite's descriptors open across the fork.
+        own.execute("SELECT * FROM litequeue_jobs").fetchall()
+        if ("parent" if {fork} else "child") == "{victim}":
+            lq._shared.db.{during}(lambda tx: (note(os.getpid()), wait_for("never")))
+        wait_for("end"), os._exit(0)
+    """)
+    until(others.ledger)
+    os.kill(int(others.ledger()[0][0]), signal.SIGKILL)
+
+    work = lq.task(lambda text: None, name="work")
+    for _ in range(100):
+        work.enqueue("x" * 200_000)
+
+    assert os.path.getsize(f"{database}-wal") < 2 * WAL_LIMIT
+    others.raise_flag("end")
+
+
+def test_a_daemon_that_forks_in_c_goes_on_after_one_of_its_children_has_closed(others):
+    others.spawn("""
+        import ctypes
+
+        fork, first = ctypes.PyDLL(None).fork, os.getpid()
+        work.enqueue()
+        if fork():
+            os._exit(0)
+        while os.getppid() == first:
+            time.sleep(0.01)
+        if not (child := fork()):
+            lq.close(), os._exit(0)
+        os.waitpid(child, 0)
+        try:
+            note(work.enqueue().id)
+        except Exception as error:
+            note(error)
+    """)
+    until(others.ledger)
+    assert others.ledger() == [["2"]]
+
+
+def test_a_closed_queue_keeps_no_descriptor_of_a_deleted_file(others, make_lq, database):
+    make_lq().close()
+    assert not [each for each in Path("/proc/self/fd").iterdir() if database in str(each.resolve())]
 
 
 def test_busy_producers_that_keep_reading_the_files_lose_nothing(others, lq, database):

@@ -3,8 +3,11 @@
 SQLite takes POSIX locks, and a process loses all of those on a file when it closes any descriptor
 of it, as a job does that zips the data folder. Other processes would then delete the WAL under us,
 or write beside us. Linux also has locks that belong to one open file, and conflict with POSIX ones.
-We put those on SQLite's own descriptors, since to close one of ours would do the very same harm to
-the application's connections. Windows has no such trouble, and elsewhere this does nothing.
+Windows has no such trouble, and elsewhere this does nothing.
+
+To close a descriptor of ours would do the very same harm to the application's connections. So for
+the database we use SQLite's. For the -shm we cannot: a forked child that inherits SQLite's would
+keep the locks of a killed parent, and stop every writer. We open our own, and keep it for reuse.
 
 The offsets are part of SQLite's file format: https://sqlite.org/walformat.html
 """
@@ -22,6 +25,7 @@ from pathlib import Path
 
 from litequeue.store.engine.sqlite import errors
 from litequeue.system import files
+from litequeue.system.forks import on_fork
 
 # In the database: while any of these bytes is locked, no connection takes itself for the last.
 _CONNECTED = range(0x40000002, 0x40000002 + 510)
@@ -59,6 +63,13 @@ if sys.platform == "linux":
                     found = descriptor
         return found
 
+    def _open_shm(path: str) -> int | None:
+        wanted = files.identity(path)
+        for descriptor, identity in _spares.copy().items():
+            if identity == wanted and _spares.pop(descriptor, None):
+                return descriptor
+        return os.open(path, os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY)
+
 else:
     _SHARED, _ALONE, _FREE = range(3)
 
@@ -68,69 +79,86 @@ else:
     def _descriptor_of(path: str | Path) -> int | None:
         return None
 
+    def _open_shm(path: str) -> int | None:
+        return None
 
-# A process has one descriptor of a -shm, however many queues it has on that file. So they share
-# its locks, and these say who needs them, by descriptor.
-_writers: dict[int | None, "LastingLocks"] = {}
-_readers: list[int | None] = []
-_readers_mutex = threading.Lock()
+
+#: Our descriptors of a -shm that no queue is using. To pop one is to own it.
+_spares: dict[int, files.Identity | None] = {}
 _bytes = itertools.cycle(_CONNECTED)
+
+
+def close_spares(*, all_of_them: bool = False) -> None:
+    """Closes those whose file is deleted, as no connection needs its locks on that."""
+    for descriptor in _spares.copy():
+        with suppress(OSError):
+            if (all_of_them or not os.fstat(descriptor).st_nlink) and _spares.pop(descriptor, None):
+                os.close(descriptor)
+
+
+on_fork(after_in_child=lambda: close_spares(all_of_them=True))  # A child has no locks to lose.
 
 
 class LastingLocks:
     """SQLite keeps its descriptors open while any connection of the process is in the WAL.
 
     So `take` these after our first connection has opened the WAL, and `release` them before our
-    last one closes. That happens before a fork too, so no child inherits them.
+    last one closes. That happens before Python's forks too, so their children inherit none.
     """
 
     def __init__(self, path: Path) -> None:
         self._path, self._byte = path, next(_bytes)
         self._database: int | None = None
         self._shm: int | None = None
+        self._pid = os.getpid()
+        self._readers: list[object] = []  # One item for each read that is under way.
+        self._mutex = threading.Lock()
 
     def take(self) -> None:
         with suppress(OSError):
             self._database = _descriptor_of(self._path)
-            self._shm = _descriptor_of(f"{self._path}-shm")
+            self._shm = _open_shm(f"{self._path}-shm")
+        self._pid = os.getpid()
         _lock(self._database, _SHARED, self._byte)
-        _lock(self._shm, _SHARED, _IN_USE)  # It ends when SQLite closes the descriptor.
+        _lock(self._shm, _SHARED, _IN_USE)
 
     def release(self) -> None:
         database, shm, self._database, self._shm = self._database, self._shm, None, None
+        if self._pid != os.getpid():
+            return  # After a fork in C, our parent and its other children rely on the same locks.
         _lock(database, _FREE, self._byte)
-        self._end_write(shm)
+        if shm is not None:
+            for byte in (_WRITER, _CHECKPOINT, _IN_USE):
+                _lock(shm, _FREE, byte)
+            _spares[shm] = files.identity(shm)
+
+    def _own_shm(self) -> int | None:
+        """None after a fork in C, which runs no hooks: there, a lock would outlive its holder."""
+        return self._shm if self._pid == os.getpid() else None
 
     def begin_write(self) -> None:
         """Keeps litequeue's other writers out until `end_write`, or raises as a busy SQLite does.
 
         Call it before BEGIN, or another could commit in between, and we would overwrite that.
         """
-        if (shm := self._shm) is not None and not (
-            _writers.setdefault(shm, self) is self and _lock(shm, _ALONE, _WRITER)
-        ):
+        if not _lock(self._own_shm(), _ALONE, _WRITER):
             raise errors.like_sqlites(sqlite3.SQLITE_BUSY, "database is locked")
 
     def end_write(self) -> None:
         """Call it even if `begin_write` raised."""
-        self._end_write(self._shm)
-
-    def _end_write(self, shm: int | None) -> None:
-        if _writers.get(shm) is self:
-            _lock(shm, _FREE, _WRITER)
-            _writers.pop(shm, None)
+        _lock(self._own_shm(), _FREE, _WRITER)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Keeps checkpoints from overwriting the pages of a snapshot that begins inside."""
-        _readers.append(shm := self._shm)
+        self._readers.append(shm := self._own_shm())
         try:
-            with _readers_mutex:
+            with self._mutex:
                 # Refused only during a checkpoint. A read never waits, so SQLite's lock must do.
                 _lock(shm, _SHARED, _CHECKPOINT)
             yield
         finally:
-            with _readers_mutex:
-                _readers.remove(shm)
-                if shm not in _readers:
+            with self._mutex:
+                self._readers.pop()
+                if not self._readers:
                     _lock(shm, _FREE, _CHECKPOINT)

@@ -15,7 +15,7 @@ from litequeue.model import clock
 from litequeue.model.errors import UnusableDatabase
 from litequeue.store.engine.connections import PooledConnection
 from litequeue.store.engine.sqlite import errors
-from litequeue.store.engine.sqlite.lasting_locks import LastingLocks
+from litequeue.store.engine.sqlite.lasting_locks import LastingLocks, close_spares
 from litequeue.system import files
 from litequeue.system.files import Identity
 
@@ -167,6 +167,7 @@ class OpenFiles:
                 self._expected = dict(list(self._expected.items())[:1])
                 self.locks.release()
             connection.close()
+            close_spares()
 
     def _superseded(self) -> bool:
         """Whether the database has a -wal or a -shm other than ours."""
