@@ -233,6 +233,38 @@ def test_a_loop_can_have_only_its_failed_items_retried(flow, finish, shop):
     assert (finish(flow(body)).state, shop.calls) == ("succeeded", list("abcdacc"))
 
 
+def test_a_snooze_from_inside_a_later_step_is_that_steps_own(flow, finish, shop):
+    shop.failing |= {"card": 1, "wallet": 1}
+
+    def wallet():
+        with suppress(Declined):
+            return shop.do("wallet")
+        raise Snooze(60)
+
+    def body(job):
+        try:
+            shop.step("card")
+        except Declined:
+            job.step("wallet", wallet)
+
+    assert (finish(flow(body)).state, shop.calls) == ("succeeded", ["card", "wallet", "wallet"])
+
+
+@pytest.mark.parametrize("in_its_place", [ConnectionError(), Snooze(60)], ids=["error", "snooze"])
+def test_but_a_clean_up_inside_that_step_still_counts(flow, finish, shop, in_its_place):
+    shop.failing["use"] = 1
+
+    def whole():
+        try:
+            with locked(shop):
+                shop.do("use")
+        except Declined as error:
+            raise in_its_place from error
+
+    info = finish(flow(lambda job: job.step("whole", whole)))
+    assert (info.state, shop.calls) == ("dead", ["lock", "use", "unlock"])
+
+
 def test_forgetting_a_failed_step_also_covers_what_caused_its_error(flow, finish, shop):
     shop.failing["a"] = 1
 
@@ -690,6 +722,46 @@ def test_a_task_group_fails_in_the_same_way_in_every_run(lq, finish, shop):
         await job.asuspend("pause", 60)
 
     assert (finish(both.enqueue()).state, shop.calls) == ("succeeded", ["fast", "other"])
+
+
+def test_a_step_that_is_cancelled_just_before_a_wait_is_not_called_again(lq, finish, shop):
+    @lq.task
+    async def race():
+        job, begun = current_job(), asyncio.Event()
+
+        async def slow():
+            shop.do("slow")
+            begun.set()
+            await asyncio.Event().wait()
+
+        loser = asyncio.create_task(job.astep("slow", slow))
+        ready = asyncio.create_task(begun.wait())
+        await asyncio.wait([loser, ready], return_when=asyncio.FIRST_COMPLETED)
+        loser.cancel()
+        ready.cancel()
+        await job.asuspend("pause", 60)
+
+    assert (finish(race.enqueue()).state, shop.calls) == ("succeeded", ["slow"])
+
+
+def test_a_long_loop_notes_only_its_first_steps_after_a_cancel(lq, monkeypatch):
+    noted, note = [], journal.set_retry_block
+    monkeypatch.setattr(journal, "set_retry_block", lambda *args: noted.append(note(*args)))
+
+    @lq.task
+    def loop():
+        job = current_job()
+        lq.job(job.id).cancel()
+        until(lambda: job.interrupted)
+        for number in range(150):
+            job.step(f"item {number}", int)
+
+    lq.start()
+    job = loop.enqueue()
+    until(lambda: job.info().state == "cancelled")
+    assert (len(job.info().steps), len(noted)) == (150, 100)
+    with pytest.raises(LiteQueueError, match="cannot simply run again"):
+        job.retry()
 
 
 async def in_group(*coroutines):

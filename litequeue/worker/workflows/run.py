@@ -32,6 +32,8 @@ T = TypeVar("T")
 _CHECKPOINT = Key("checkpoint")
 # Seconds between looks at the steps that outlast their handler.
 _NAP = 0.005
+# A loop may go on through thousands of steps after a cancel, and each note repeats all the names.
+_MOST_NOTED = 100
 
 
 class BrokenWorkflow(Abort):
@@ -243,6 +245,8 @@ class Run:
 
     def note_clean_up(self, name: str) -> None:
         """Commits, before a step is called, that the job must not simply run again after it."""
+        if len(self._clean_ups) >= _MOST_NOTED:
+            return
         with self._writing:
             block = RetryBlock((*self._clean_ups, name), self.errors.recorded_in_flight(name))
             self.write(lambda tx: journal.set_retry_block(tx, self.claim, block))

@@ -271,7 +271,7 @@ class Step:
         except Misfit as misfit:
             give_up(f"its error cannot be raised again: {misfit}")
         with run.lock:
-            run.errors.add_replayed(Failure(error, entry, self._task, self._in_flight))
+            run.errors.add_replayed(Failure(error, entry, self._task), self._in_flight)
         raise error
 
     def _save(self, value: object) -> Any:
@@ -342,8 +342,10 @@ class Step:
         with run.lock:
             for name in self._inner:  # The handler does not go on from these, but from this one.
                 run.errors.pending.pop(name, None)
+            if entry or isinstance(error, Snooze):
+                run.errors.add_raised(error, self._in_flight, self._task)
             if entry:
-                run.errors.add_pending(Failure(error, entry, self._task, self._in_flight))
+                run.errors.add_pending(Failure(error, entry, self._task))
         run.free_names([self.name, *self._inner])
 
     def _codec(self, convert: Callable[[Codec, Any], Any], value: object) -> Any:

@@ -18,6 +18,9 @@ from litequeue.system.threads import is_cancel
 if TYPE_CHECKING:
     from asyncio import Task
 
+#: Says whether an error is to be left out, with all that is behind it.
+Skip = Callable[[BaseException], bool]
+
 # Each error holds on to its frames and their variables, so only the latest are told apart.
 _MOST_TRACED = 1000
 
@@ -33,8 +36,6 @@ class Failure:
     entry: Entry
     #: The asyncio task in which the step ran, if any.
     task: "Task[Any] | None"
-    #: The errors that were being raised or caught when the step began.
-    in_flight: Sequence[BaseException]
 
 
 @dataclass(slots=True)
@@ -45,6 +46,8 @@ class _Trace:
     pending: Failure | None = None
     recorded: list[Failure] = field(default_factory=list)
     clean_ups: list[str] = field(default_factory=list)
+    #: If it came out of a step, the errors that were being raised or caught when that began.
+    raised_during: list[BaseException] | None = None
     #: The asyncio task in which it was first seen, if any.
     task: "Task[Any] | None" = None
 
@@ -55,7 +58,7 @@ class _Trace:
 
 def chain(
     errors: Iterable[BaseException | None],
-    skip: Callable[[BaseException], bool],
+    skip: Skip,
     is_last: Callable[[BaseException], bool] = lambda _: False,
 ) -> Iterator[BaseException]:
     """Errors, those in whose place they were raised, and the members of any groups."""
@@ -85,12 +88,18 @@ class StepErrors:
             del self._traces[next(iter(self._traces))]
         return trace
 
-    def add_pending(self, failure: Failure) -> None:
-        self.pending[failure.entry.name] = self._trace(failure.error, failure.task).pending = (
-            failure
-        )
+    def add_raised(
+        self, error: BaseException, in_flight: Sequence[BaseException], task: "Task[Any] | None"
+    ) -> None:
+        """Notes that it came out of a step. It may go on through the steps around that one."""
+        trace = self._trace(error, task)
+        trace.raised_during = [*(trace.raised_during or ()), *in_flight]
 
-    def add_replayed(self, failure: Failure) -> None:
+    def add_pending(self, failure: Failure) -> None:
+        self.pending[failure.entry.name] = self._trace(failure.error).pending = failure
+
+    def add_replayed(self, failure: Failure, in_flight: Sequence[BaseException]) -> None:
+        self.add_raised(failure.error, in_flight, failure.task)
         self._trace(failure.error).recorded.append(failure)
 
     def add_clean_up(
@@ -132,8 +141,8 @@ class StepErrors:
         self.pending.pop(name, None)
         others = []
         for trace in self._traces.values():
-            if own := [each for each in trace.recorded if each.entry.name == name]:
-                self._lift(set(trace.clean_ups), but_for=own[0].in_flight)
+            if any(each.entry.name == name for each in trace.recorded):
+                self._lift(set(trace.clean_ups), but_for=trace.raised_during or ())
                 trace.recorded, trace.clean_ups = [], []
             elif name in trace.clean_ups:
                 trace.clean_ups = [each for each in trace.clean_ups if each != name]
@@ -152,23 +161,12 @@ class StepErrors:
             if trace.clean_ups and not any(trace.error is each for each in but_for):
                 trace.clean_ups = [each for each in trace.clean_ups if each not in clean_ups]
 
-    def retry_block(
-        self, escaping: BaseException, job: int, skip: Callable[[BaseException], bool]
-    ) -> RetryBlock | None:
+    def retry_block(self, escaping: BaseException, job: int, skip: Skip) -> RetryBlock | None:
         """Why a retry could not put this error right, if it could not."""
         if not self._traces:
             return None
 
-        def is_own_failure(error: BaseException) -> bool:
-            # As of the wallet's step, in an `except` for the card's: a retry tries the wallet.
-            trace = self._traces.get(id(error))
-            if trace and (trace.pending or trace.clean_ups or trace.recorded):
-                return bool(trace.pending and not trace.clean_ups)
-            return isinstance(error, BaseExceptionGroup) and all(
-                map(is_own_failure, error.exceptions)
-            )
-
-        errors = list(chain([escaping], skip, is_own_failure))
+        errors = self._escaping([escaping], skip)
         traces = [self._traces[id(each)] for each in errors if id(each) in self._traces]
         if any(isinstance(each, BaseExceptionGroup) for each in errors):
             # A task group cancels its other tasks for this error, and leaves them out of it.
@@ -181,3 +179,28 @@ class StepErrors:
         waits = [each._wait for each in errors if isinstance(each, LiteQueueError) and each._wait]
         escaped = (*steps, *(key for waiter, key in waits if waiter == job))
         return RetryBlock(tuple(dict.fromkeys(clean_ups)), escaped)
+
+    def _escaping(
+        self, outermost: Sequence[BaseException | None], skip: Skip
+    ) -> list[BaseException]:
+        """Their chain, but for the errors that a step was dealing with when it failed in its turn.
+
+        As the wallet's step may, in an `except` for the card's. A retry then tries the wallet.
+        """
+        errors = list(chain(outermost, skip, self._is_own_failure))
+        for error in [each for each in errors if self._is_own_failure(each)]:
+            if (trace := self._traces.get(id(error))) and trace.raised_during is not None:
+                inside_the_step = _skipping_too(skip, [error, *trace.raised_during])
+                errors += self._escaping([error.__context__, error.__cause__], inside_the_step)
+        return errors
+
+    def _is_own_failure(self, error: BaseException) -> bool:
+        """Whether it comes from steps that a retry calls again, and nothing was done about it."""
+        if trace := self._traces.get(id(error)):
+            return trace.raised_during is not None and not (trace.clean_ups or trace.recorded)
+        members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+        return bool(members) and all(map(self._is_own_failure, members))
+
+
+def _skipping_too(skip: Skip, errors: Sequence[BaseException]) -> Skip:
+    return lambda error: any(error is each for each in errors) or skip(error)

@@ -130,6 +130,8 @@ class Workflow:
     async def await_(self, find: Find) -> Any:
         with _taken_over(await _timeouts_around_caller()) as outer_timeout:
             self._refuse_transaction(await transactions.aopen_alias())
+            # Once more, as a step that the handler has just cancelled has only now had its turn.
+            go_on(self._attempt, self._run, errors_in_flight(self._attempt))
             return self._answer(await in_thread_to_the_end(self._find, find, outer_timeout))
 
     def _find(self, find: Find, outer_timeout: int | None) -> object:
