@@ -140,7 +140,9 @@ def test_a_result_that_cannot_be_stored_is_noted_and_the_job_succeeds(make_lq, r
     lq = make_lq(max_payload=100)
     job = lq.task(lambda: result, name="t").enqueue()
     assert lq.run_due() == 1
-    assert (job.result(), job.info().error.type) == (None, "ResultNotStored")
+    assert (job.info().state, job.info().error.type) == ("succeeded", "ResultNotStored")
+    with refused(Exception, "its result was not stored"):
+        job.result()
 
 
 def test_a_batch_mixes_tasks_and_options_and_keeps_their_order(lq, echo, fail):

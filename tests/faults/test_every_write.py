@@ -1,6 +1,7 @@
 """Each transition is wholly done or wholly undone, wherever an error or a kill cuts it off.
 
 Errors are raised on both dialects. On SQLite, where the process is the database, it is killed too.
+The first `run_due` of a test has one write more than later ones, which stores its tasks.
 """
 
 import os
@@ -133,14 +134,14 @@ def test_a_failed_enqueue_leaves_nothing_in_a_transaction_that_then_commits(wire
 )
 def test_a_claim_and_its_outcome_are_each_all_or_nothing(wire, lq, work, deed, state):
     job = work.enqueue(deed)
-    with wire.every_write(changes=2):
+    with wire.every_write(changes=3):
         lq.run_due(raise_errors=False)
     assert (job.info().state, job.info().attempt) == (state, 1)
 
 
 def test_a_running_job_is_cancelled_wholly_or_not_at_all(wire, lq, work):
     work.enqueue("cancel, fail")
-    with wire.every_write(changes=3):
+    with wire.every_write(changes=4):
         lq.run_due(raise_errors=False)
     assert states(lq) == ["cancelled"]
 
@@ -149,7 +150,7 @@ def test_a_death_and_its_on_dead_job_commit_together(wire, lq, work):
     lq.queue("alerts").pause()
     alert = lq.task(lambda job_id: None, name="alert", queue="alerts")
     lq.task(lambda: 1 / 0, name="doomed", retries=0, on_dead=alert).enqueue()
-    with wire.every_write(changes=2):
+    with wire.every_write(changes=3):
         lq.run_due(raise_errors=False)
     assert states(lq) == ["dead", "ready"]
 
@@ -157,7 +158,7 @@ def test_a_death_and_its_on_dead_job_commit_together(wire, lq, work):
 def test_a_success_and_the_release_of_its_waiters_commit_together(wire, lq, work):
     lq.queue("later").pause()
     work.using(after=work.enqueue(), queue="later").enqueue()
-    with wire.every_write(changes=2):
+    with wire.every_write(changes=3):
         lq.run_due()
     assert states(lq) == ["succeeded", "ready"]
 
@@ -286,7 +287,7 @@ def test_slots_and_their_jobs_commit_together(wire, lq, work, clock, dialect):
     lq.schedules.add("tick", work, 60, missed="all")
     clock.tick(120)
     # On PostgreSQL the next turn also marks the second run's wait as checked.
-    with wire.every_write(changes=2 if dialect == "postgres" else 1):
+    with wire.every_write(changes=3 if dialect == "postgres" else 2):
         lq.run_due()
     assert states(lq) == ["ready", "scheduled"]
 

@@ -10,7 +10,7 @@ from litequeue.store.inserts import INLINE
 from litequeue.store.schema.tables import jobs
 
 NOW = 1_800_000_000_000_000
-_ROWS = Statement(select(*(column for column in jobs.c if column.name != "id")))
+_ROWS = Statement(select(*(column for column in jobs.c if column.name not in ("id", "nonce"))))
 
 
 @pytest.mark.parametrize("text", ["", "x" * (INLINE - 11), "x" * (INLINE - 10)], ids=len)
