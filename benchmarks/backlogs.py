@@ -9,7 +9,7 @@ from benchmarks.harness import Run, require, until
 from benchmarks.ledger import Ledger
 from benchmarks.ours import Ours
 from litequeue import Abort, LiteQueue, Priority, State, current_job
-from litequeue.model.jobs.transitions import Stage
+from litequeue.model.jobs import Stage
 
 MONTH = timedelta(days=30)
 _TIMES = ("due_at", "enqueued_at", "started_at", "finished_at")

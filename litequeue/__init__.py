@@ -18,8 +18,7 @@ from litequeue.model.errors import (
     LiteQueueError,
     Suspended,
 )
-from litequeue.model.jobs.backoff import Backoff
-from litequeue.model.jobs.signals import Abort, Snooze
+from litequeue.model.retries import Abort, Backoff, Snooze
 from litequeue.model.values import (
     Activity,
     Attempt,
@@ -36,8 +35,8 @@ from litequeue.model.values import (
     Stats,
     Wait,
 )
+from litequeue.worker.context import current_job
 from litequeue.worker.reporting.job_log_handler import JobLogHandler
-from litequeue.worker.running.current import current_job
 
 if typing.TYPE_CHECKING:
     from litequeue.api.job import Job

@@ -18,9 +18,8 @@ except ModuleNotFoundError as error:
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.model import checks, text
 from litequeue.model.errors import InvalidValue
-from litequeue.model.jobs import meta
-from litequeue.model.jobs.options import NewJobs
-from litequeue.model.jobs.signals import Snooze
+from litequeue.model.options import NewJobs, encode_meta, merge_meta
+from litequeue.model.retries import Snooze
 from litequeue.model.values import JobInfo
 
 __all__ = ["instrument"]
@@ -102,7 +101,7 @@ def _with(new: NewJobs, carrier: dict[str, str]) -> NewJobs:
     """Tracing never fails an enqueue. Where `meta` is nearly full, the baggage goes first."""
     for wanted in (carrier, {name: value for name, value in carrier.items() if name != "baggage"}):
         with suppress(InvalidValue):
-            merged = meta.merge(new.options.meta, meta.encode("meta", wanted))
+            merged = merge_meta(new.options.meta, encode_meta("meta", wanted))
             options = msgspec.structs.replace(new.options, meta=merged)
             return msgspec.structs.replace(new, options=options)
     return new

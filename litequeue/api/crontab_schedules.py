@@ -14,13 +14,12 @@ from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.task import Task
 from litequeue.model import checks
 from litequeue.model.crontabs import spare_name
-from litequeue.model.jobs.options import NewJob
-from litequeue.model.schedules.schedule import Schedule
-from litequeue.model.schedules.when import When
+from litequeue.model.options import NewJob
+from litequeue.model.schedules.schedule import Schedule, When
 from litequeue.model.values import DEFAULT, State
 from litequeue.store import schedules as stored
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.reads import live_workers
+from litequeue.store.queries import live_workers
 from litequeue.store.schedules import Stored
 from litequeue.worker.reporting.log import log
 

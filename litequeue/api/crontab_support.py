@@ -9,7 +9,7 @@ from litequeue.api.crontab_runs import Command
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.task import Task
 from litequeue.store import crontabs
-from litequeue.worker.running.channel import current_channel
+from litequeue.worker.context import current_channel
 from litequeue.worker.running.outcomes import NeedsNewerCode
 
 P = ParamSpec("P")

@@ -7,15 +7,15 @@ from typing import Any, TypedDict
 
 from litequeue.api.shared_state import SharedState
 from litequeue.api.task import Task, own_task
-from litequeue.model import checks
-from litequeue.model.codec import functions
+from litequeue.model import checks, retries
+from litequeue.model.checks import Duration
+from litequeue.model.codec import signature
 from litequeue.model.codec.calls import Codec
 from litequeue.model.errors import InvalidArguments, InvalidType, InvalidValue
-from litequeue.model.jobs import retry_on
-from litequeue.model.jobs.backoff import BackoffRule, Duration
-from litequeue.model.jobs.limits import Limits, Rate
-from litequeue.model.jobs.options import OnDead, Options, check_timeout
-from litequeue.model.jobs.origin import Origin
+from litequeue.model.limits import Limits, Rate
+from litequeue.model.options import OnDead, Options, check_timeout
+from litequeue.model.origin import Origin
+from litequeue.model.retries import BackoffRule
 from litequeue.worker.registry import Handler, InProcess
 
 
@@ -26,7 +26,7 @@ class TaskOptions(TypedDict, total=False):
     priority: int
     retries: int
     backoff: BackoffRule
-    retry_on: retry_on.RetryOn | None
+    retry_on: retries.RetryOn | None
     timeout: Duration | None
     expires: Duration | None
     rate_limit: str | None
@@ -66,11 +66,13 @@ class Declarations:
             return function
         if isinstance(function, Task):
             function = function._handler.function
-        function = functions.check(function, checks.names("injected", given.get("injected", ())))
+        function = signature.check_function(
+            function, checks.names("injected", given.get("injected", ()))
+        )
         with self._lock:
             if not given and id(function) in self._first:
                 return self._first[id(function)]
-            name = given.get("name") or functions.default_name(function)
+            name = given.get("name") or signature.default_name(function)
             copies = self._tasks.get(name, [])
             for task, options in copies:
                 if task._handler.function == function and options == given:
@@ -86,7 +88,7 @@ class Declarations:
         names = (handler.name, *given.get("aliases", ()))
         # A script that is also imported defines everything twice. Each copy enqueues by its own
         # hints, as its classes are its own. Jobs call the script's, whose globals it has set up.
-        is_copy = earlier and all(functions.is_loaded_twice(handler.function, f) for f in earlier)
+        is_copy = earlier and all(signature.is_loaded_twice(handler.function, f) for f in earlier)
         for name in names:
             if name in handlers and not is_copy:
                 same = handlers[name].function == handler.function
@@ -95,7 +97,7 @@ class Declarations:
                     f"{'this function with other options' if same else 'another function'}. "
                     "Give one of them its own name=."
                 )
-        if not is_copy or functions.is_in_script(handler.function):
+        if not is_copy or signature.is_in_script(handler.function):
             handlers.update(dict.fromkeys(names, handler))
         self._tasks.setdefault(handler.name, []).append((task, given))
         self._first.setdefault(id(handler.function), task)
@@ -126,7 +128,7 @@ class Declarations:
             checks.duration("retention", given["retention"]),
             is_async=_is_async(function),
             process=_in_process(function, given),
-            retry_on=retry_on.check(given.get("retry_on")),
+            retry_on=retries.check_retry_on(given.get("retry_on")),
         )
         on_dead = None if given.get("on_dead") is None else self._on_dead(given["on_dead"])
         namespace = self._shared.namespace(None)

@@ -1,4 +1,4 @@
-"""The store and the worker, each module imported at its first use, as in `deferred.cancel`.
+"""The store and the worker, each module imported at its first use, as in `deferred.repair`.
 
 So a program that declares tasks, or enqueues plain jobs, loads neither SQLAlchemy nor the worker.
 Do not use one while a module of ours is being imported, nor first inside a write, which would hold
@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 # be older than the application's, so as to run after them.
 import litequeue.store.engine.connections
 import litequeue.system.file_lock
-import litequeue.system.lifelines
 import litequeue.worker.exiting  # noqa: F401
 from litequeue.system import forks
 
@@ -27,17 +26,15 @@ MODULES = {
     "borrowed": "litequeue.store.engine.borrowed",
     "opening": "litequeue.store.engine.opening",
     "urls": "litequeue.store.engine.urls",
-    "cancel": "litequeue.store.jobs.cancel",
-    "delete": "litequeue.store.jobs.delete",
-    "enqueue": "litequeue.store.jobs.enqueue",
-    "job_rows": "litequeue.store.jobs.job_rows",
-    "retry": "litequeue.store.jobs.retry",
-    "listing": "litequeue.store.reads.listing",
-    "live_workers": "litequeue.store.reads.live_workers",
-    "schedule_infos": "litequeue.store.reads.schedule_infos",
-    "search": "litequeue.store.reads.search",
-    "stats": "litequeue.store.reads.stats",
-    "suspend": "litequeue.store.workflows.suspend",
+    "enqueue": "litequeue.store.enqueue",
+    "job_rows": "litequeue.store.job_rows",
+    "repair": "litequeue.store.repair",
+    "listing": "litequeue.store.queries.listing",
+    "live_workers": "litequeue.store.queries.live_workers",
+    "schedule_infos": "litequeue.store.queries.schedule_infos",
+    "search": "litequeue.store.queries.search",
+    "stats": "litequeue.store.queries.stats",
+    "messages": "litequeue.store.messages",
     "run_due": "litequeue.worker.run_due",
     "worker": "litequeue.worker.worker",
 }
@@ -46,24 +43,22 @@ if TYPE_CHECKING:  # The same modules, for mypy and the import contracts.
     from litequeue.api import selection as selection
     from litequeue.api.process import foreground as foreground
     from litequeue.store import activity as activity
+    from litequeue.store import enqueue as enqueue
     from litequeue.store import inserts as inserts
+    from litequeue.store import job_rows as job_rows
     from litequeue.store import lanes as lanes
     from litequeue.store import logs as logs
+    from litequeue.store import messages as messages
+    from litequeue.store import repair as repair
     from litequeue.store import schedules as schedules
     from litequeue.store.engine import borrowed as borrowed
     from litequeue.store.engine import opening as opening
     from litequeue.store.engine import urls as urls
-    from litequeue.store.jobs import cancel as cancel
-    from litequeue.store.jobs import delete as delete
-    from litequeue.store.jobs import enqueue as enqueue
-    from litequeue.store.jobs import job_rows as job_rows
-    from litequeue.store.jobs import retry as retry
-    from litequeue.store.reads import listing as listing
-    from litequeue.store.reads import live_workers as live_workers
-    from litequeue.store.reads import schedule_infos as schedule_infos
-    from litequeue.store.reads import search as search
-    from litequeue.store.reads import stats as stats
-    from litequeue.store.workflows import suspend as suspend
+    from litequeue.store.queries import listing as listing
+    from litequeue.store.queries import live_workers as live_workers
+    from litequeue.store.queries import schedule_infos as schedule_infos
+    from litequeue.store.queries import search as search
+    from litequeue.store.queries import stats as stats
     from litequeue.worker import run_due as run_due
     from litequeue.worker import worker as worker
 else:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from litequeue.api import deferred
 from litequeue.model import checks, clock
+from litequeue.model.checks import Duration
 from litequeue.model.codec import calls, messages
-from litequeue.model.codec.job_handles import JobHandle
+from litequeue.model.codec.hooks import JobHandle
 from litequeue.model.errors import (
     Closed,
     InvalidValue,
@@ -18,18 +19,17 @@ from litequeue.model.errors import (
     job_failed,
     result_not_stored,
 )
-from litequeue.model.jobs.backoff import Duration
-from litequeue.model.jobs.transitions import Stage
+from litequeue.model.jobs import Stage
 from litequeue.model.values import ErrorInfo, JobInfo, LogLine
 from litequeue.system.threads import in_thread
-from litequeue.worker.running.channel import current_channel
+from litequeue.worker.context import current_channel
 
 if TYPE_CHECKING:
     from litequeue.api.shared_state import SharedState
     from litequeue.store.engine.database import Database
     from litequeue.store.engine.transaction import Transaction
     from litequeue.store.logs import LogPage
-    from litequeue.store.reads.listing import Brief
+    from litequeue.store.queries.listing import Brief
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
@@ -209,7 +209,7 @@ class Job(JobHandle, Generic[R]):
             if channel:
                 channel.workflow().send(db, self.id, name, value, text, on)
             else:
-                deferred.suspend.send(db, self.id, name, text, on)
+                deferred.messages.send(db, self.id, name, text, on)
 
         return lambda on: self._write(partial(store, on))
 
@@ -219,7 +219,7 @@ class Job(JobHandle, Generic[R]):
         A waiting job never runs. A running one is signalled, and ends `succeeded` if its handler
         still returns, and otherwise `cancelled`. Its unfinished descendants are cancelled too.
         """
-        return self._write(lambda db: deferred.cancel.cancel_job(db, self.id))
+        return self._write(lambda db: deferred.repair.cancel_job(db, self.id))
 
     def retry(self, *, restart: bool = False, forget: Collection[str] = ()) -> None:
         """Gives a dead or cancelled job fresh retries, or makes a scheduled one due now.
@@ -232,8 +232,8 @@ class Job(JobHandle, Generic[R]):
         names = checks.names("forget", forget)
         if checks.flag("restart", restart) and names:
             raise InvalidValue("restart forgets every step, so it cannot go with forget. Give one.")
-        self._write(lambda db: deferred.retry.retry_job(db, self.id, restart, names))
+        self._write(lambda db: deferred.repair.retry_job(db, self.id, restart, names))
 
     def delete(self) -> None:
         """Deletes the job, and cancels its descendants and dependents. A held job is refused."""
-        self._write(lambda db: deferred.delete.delete_job(db, self.id))
+        self._write(lambda db: deferred.repair.delete_job(db, self.id))

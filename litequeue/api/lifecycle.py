@@ -11,10 +11,10 @@ from litequeue.api.process import logs
 from litequeue.api.process.in_child import in_child
 from litequeue.api.shared_state import SharedState
 from litequeue.model import checks
+from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidValue, LiteQueueError
-from litequeue.model.jobs.backoff import Duration
 from litequeue.model.values import Health
-from litequeue.system import cpus
+from litequeue.system import machine
 from litequeue.system.forks import on_fork
 from litequeue.worker.reporting.log import log
 
@@ -204,7 +204,7 @@ class Lifecycle:
 def check_slots(
     threads: object, processes: object, coroutines: object, fair: object = False
 ) -> "Slots":
-    processes = cpus.usable() if processes is None else processes
+    processes = machine.usable() if processes is None else processes
     return deferred.worker.Slots(
         checks.integer("threads", threads, 1, checks.MOST_THREADS),
         checks.integer("processes", processes, 1, checks.MOST_PROCESSES),

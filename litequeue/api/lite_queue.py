@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Un
 from zoneinfo import ZoneInfo
 
 from litequeue.api import deferred, schedules
-from litequeue.api.batch import Batch
 from litequeue.api.declare import Declarations, TaskOptions
 from litequeue.api.job import Job
 from litequeue.api.lifecycle import Lifecycle
 from litequeue.api.queue import Queue
 from litequeue.api.shared_state import SharedState
-from litequeue.api.task import Task
+from litequeue.api.task import Batch, Task
 from litequeue.model import checks, clock
+from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidValue
-from litequeue.model.jobs.backoff import Backoff, BackoffRule, Duration
-from litequeue.model.jobs.filters import Filters, MoreFilters
-from litequeue.model.jobs.origin import Origin
-from litequeue.model.schedules.schedule import Missed, Overlap
-from litequeue.model.schedules.when import When
+from litequeue.model.filters import Filters, MoreFilters
+from litequeue.model.origin import Origin
+from litequeue.model.retries import Backoff, BackoffRule
+from litequeue.model.schedules.schedule import Missed, Overlap, When
 from litequeue.model.values import Activity, JobInfo, State, Stats
 from litequeue.worker.registry import Around, EnqueueHook, Registry, Subscriber
 
@@ -202,7 +201,7 @@ class LiteQueue(Lifecycle):
     def cancel(self, *, key: str, namespace: str | None = None) -> bool:
         """Cancels the unfinished jobs that hold this key. Returns whether there were any."""
         target = self._shared.namespace(namespace), checks.key("key", key)
-        return deferred.cancel.cancel_key(self._shared.db, *target)
+        return deferred.repair.cancel_key(self._shared.db, *target)
 
     def stats(
         self, *, queue: str | None = None, task: str | None = None, namespace: str | None = None

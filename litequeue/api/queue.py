@@ -4,10 +4,9 @@ from typing import Any
 
 from litequeue.api import deferred
 from litequeue.api.shared_state import SharedState
-from litequeue.model import checks
+from litequeue.model import checks, filters
 from litequeue.model.errors import InvalidValue
-from litequeue.model.jobs import filters
-from litequeue.model.jobs.options import Scope
+from litequeue.model.options import Scope
 from litequeue.model.values import State, Stats
 
 # Tells a filter that was left out from one that was given as None.
@@ -51,9 +50,9 @@ class Queue:
         chosen = None if state is None else checks.choice("state", state, list(State))
         if chosen is State.RUNNING:
             raise InvalidValue("state cannot be 'running': cancel running jobs, then purge them.")
-        return deferred.delete.purge(self._shared.db, self._scope(task), chosen)
+        return deferred.repair.purge(self._shared.db, self._scope(task), chosen)
 
     def retry_dead(self, *, task: str = _LEFT_OUT) -> int:
         """Retries the dead jobs, and returns how many. One whose key is taken stays dead."""
         filters.refuse_none("retry", filters.named_none({"task": task}))
-        return deferred.retry.retry_dead(self._shared.db, self._scope(task))
+        return deferred.repair.retry_dead(self._shared.db, self._scope(task))

@@ -13,11 +13,10 @@ from litequeue.api.job import Job
 from litequeue.api.shared_state import SharedState
 from litequeue.api.task import Task
 from litequeue.model import checks
+from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidValue
-from litequeue.model.jobs.backoff import Duration
-from litequeue.model.jobs.options import NewJob
-from litequeue.model.schedules.schedule import Missed, Overlap, Schedule
-from litequeue.model.schedules.when import When
+from litequeue.model.options import NewJob
+from litequeue.model.schedules.schedule import Missed, Overlap, Schedule, When
 from litequeue.model.values import ScheduleInfo
 
 if TYPE_CHECKING:

@@ -8,13 +8,12 @@ from typing import Any, Literal
 import msgspec
 
 from litequeue.api.shared_state import SharedState
-from litequeue.model import checks
-from litequeue.model.jobs import filters
-from litequeue.model.jobs.filters import Filter
+from litequeue.model import checks, filters
+from litequeue.model.filters import Filter
 from litequeue.model.values import ErrorGroup, JobInfo, State
-from litequeue.store.jobs import cancel, delete, retry
-from litequeue.store.reads import consequences, error_groups, search
-from litequeue.store.reads.search import Search
+from litequeue.store import repair
+from litequeue.store.queries import search, selections
+from litequeue.store.queries.search import Search
 
 Action = Literal["retry", "cancel", "delete"]
 
@@ -26,9 +25,9 @@ ACTS_ON: dict[Action, tuple[State, ...]] = {
 }
 _FAILING = (State.SCHEDULED, State.READY, State.RUNNING, State.DEAD)
 _ACTIONS = {
-    "retry": retry.retry_matches,
-    "cancel": cancel.cancel_matches,
-    "delete": delete.delete_matches,
+    "retry": repair.retry_matches,
+    "cancel": repair.cancel_matches,
+    "delete": repair.delete_matches,
 }
 
 
@@ -58,7 +57,7 @@ class Selection:
 
         Succeeded and cancelled jobs are left out, unless `state` asks for them.
         """
-        return error_groups.groups(self._shared.db, failing(self)._wanted)
+        return selections.groups(self._shared.db, failing(self)._wanted)
 
     def retry(self) -> int:
         """`Job.retry` for the dead, cancelled and scheduled ones.
@@ -127,7 +126,7 @@ def oldest_from(selection: Selection, first: int, limit: int) -> list[int]:
 
 def newest_errors(selection: Selection, most: int) -> list[ErrorGroup]:
     """`errors` for only the newest `most` jobs that have one, which bounds its cost."""
-    return error_groups.newest_groups(selection._shared.db, failing(selection)._wanted, most)
+    return selections.newest_groups(selection._shared.db, failing(selection)._wanted, most)
 
 
 def among(selection: Selection, ids: Iterable[int]) -> list[int]:
@@ -150,7 +149,7 @@ def preview(selection: Selection, action: Action, only: Iterable[int] | None = N
     """`only` names jobs to keep to, such as ticked rows."""
     db, found = selection._shared.db, selection._search_for(action)
     ids = found.ids() if only is None else found.matching(only)
-    return Preview(action, ids, 0 if action == "retry" else consequences.also_cancelled(db, ids))
+    return Preview(action, ids, 0 if action == "retry" else selections.also_cancelled(db, ids))
 
 
 def carry_out(selection: Selection, action: Action, ids: Iterable[int]) -> int:

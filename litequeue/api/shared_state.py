@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from litequeue.api.job import Job
 from litequeue.model import checks
 from litequeue.model.errors import Closed, InvalidValue
-from litequeue.model.jobs.options import Scope
+from litequeue.model.options import Scope
 from litequeue.model.values import DEFAULT
 from litequeue.system.threads import in_thread
 from litequeue.worker.registry import Registry

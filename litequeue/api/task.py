@@ -1,9 +1,10 @@
-"""A function that can be enqueued."""
+"""A function that can be enqueued, alone or in a batch."""
 
 import functools
 import sys
-from collections.abc import Coroutine, Iterable, Mapping
+from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import groupby
 from typing import (
     TYPE_CHECKING,
@@ -19,26 +20,30 @@ from typing import (
 
 import msgspec
 
-from litequeue.api import deferred, sending
+from litequeue.api import deferred
 from litequeue.api.job import Job
 from litequeue.api.process.in_child import in_child
 from litequeue.api.shared_state import SharedState
-from litequeue.model import celery, checks
+from litequeue.model import checks
+from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidType, InvalidValue
-from litequeue.model.jobs import meta
-from litequeue.model.jobs.backoff import Duration
-from litequeue.model.jobs.options import NewJob, NewJobs, OnDuplicate, Options
-from litequeue.model.jobs.transitions import Claim
-from litequeue.worker.registry import Handler
-from litequeue.worker.running.channel import current_channel
-from litequeue.worker.workflows.calls import Call
+from litequeue.model.jobs import Claim
+from litequeue.model.options import NewJob, NewJobs, OnDuplicate, Options, encode_meta, merge_meta
+from litequeue.worker.context import Call, current_channel
+from litequeue.worker.registry import Handler, Registry
 
 if TYPE_CHECKING:
+    from litequeue.store.engine.database import Database
+    from litequeue.store.engine.transaction import Transaction
     from litequeue.worker.workflows.step import Commit
+    from litequeue.worker.workflows.workflow import AfterEnqueue
 
-P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
+P = ParamSpec("P")
+
+
+# A function that can be enqueued.
 
 
 class JobOptions(TypedDict, total=False):
@@ -88,7 +93,7 @@ class Task(Generic[P, R]):
     if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
 
         def __getattr__(self, name):
-            advice = celery.instead_of_call(name)
+            advice = checks.instead_of_call(name)
             raise AttributeError(f"'Task' object has no attribute {name!r}{advice}")
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -185,7 +190,7 @@ class Task(Generic[P, R]):
         """The task, with the `meta` that the `on_enqueue` hooks give at this moment."""
         if not (registry := self._shared.registry).enqueue_hooks:
             return self
-        return _with_options(self, sending.with_context(registry, self._options))
+        return _with_options(self, with_context(registry, self._options))
 
     def _new_jobs(self, arguments: list[str], note: str | None) -> NewJobs:
         options = self._options if note is None else self._options_with(note)
@@ -206,7 +211,7 @@ class Task(Generic[P, R]):
         hooked = registry.around_send or current_channel.get()
         if options.plain and note is None and connection is None and not hooked:
             return Job(shared, db.location, deferred.inserts.submit_one(db, options, arguments))
-        [job_id] = sending.submit(registry, db, [self._new_jobs([arguments], note)], connection)
+        [job_id] = submit(registry, db, [self._new_jobs([arguments], note)], connection)
         return Job(shared, db.location, job_id, options.unique_for is not None)
 
     def _check_spawn(self, location: str, many: bool) -> None:
@@ -234,7 +239,7 @@ class Task(Generic[P, R]):
                 own,
                 parent=parent.id,
                 namespace=own.namespace if self._names_namespace else parent.lane.namespace,
-                meta=meta.merge(parent.meta, own.meta),
+                meta=merge_meta(parent.meta, own.meta),
             )
             new.append(msgspec.structs.replace(jobs, options=options))
         around_send = self._shared.registry.around_send
@@ -268,3 +273,131 @@ def own_task(shared: SharedState, option: str, task: object) -> Task[..., Any]:
             f"{option} ({task._name}) belongs to another LiteQueue. Use one of this one's."
         )
     return task
+
+
+# Many jobs in one transaction.
+
+#: Jobs in a row with the same options and note: their task, that note, and the arguments of each.
+_Stretch = tuple[Task[..., Any], str | None, list[str]]
+_NO_STRETCH: tuple[Any, str | None, list[str]] = (object(), None, [])
+
+
+class Batch:
+    """Enqueues all its jobs when its `with` block ends, or none if anything raises."""
+
+    def __init__(self, shared: SharedState, connection: object) -> None:
+        if connection is not None:
+            deferred.borrowed.check(connection)
+        self._shared, self._connection = shared, connection
+        self._new: list[_Stretch] | None = None
+        # The last task added, with its stretch's note and arguments. One value, as threads may
+        # share a batch.
+        self._last = _NO_STRETCH
+        self._location = ""
+        # For each stretch, how many jobs it has, and whether they use `unique_for`.
+        self._unique: list[tuple[int, bool]] = []
+        self._ids: list[int] | None = None
+        self._jobs: list[Job[Any]] = []
+
+    def __enter__(self) -> Self:
+        self._new, self._last, self._ids, self._jobs = [], _NO_STRETCH, None, []
+        return self
+
+    def add(self, task: Task[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Adds a job. Its options come from the task, as in `b.add(task.using(delay=5), x)`."""
+        if self._new is None:
+            raise InvalidValue("This batch is not open. Add jobs inside `with lq.batch() as b:`.")
+        last, last_note, stretch = self._last
+        if task is not last:
+            self._check(task)
+        if self._shared.registry.enqueue_hooks:
+            task = task._in_context()
+        arguments, note = task._encode(args, kwargs)
+        if task is not last or note is not last_note:
+            stretch = self._stretch_for(task, note, self._new)
+        stretch.append(arguments)
+
+    def _check(self, given: object) -> None:
+        task = own_task(self._shared, "The first argument of add()", given)
+        if task._connection is not None and task._connection is not self._connection:
+            raise InvalidValue("A batch is one transaction. Pass connection to lq.batch() instead.")
+
+    def _stretch_for(
+        self, task: Task[..., Any], note: str | None, new: list[_Stretch]
+    ) -> list[str]:
+        """The list of arguments that a job joins: the last stretch's, or a new one's."""
+        # Each call of `using` gives a new object, though often with the same options.
+        if not new or (stretch := new[-1])[0]._options != task._options or stretch[1] != note:
+            new.append(stretch := (task, note, []))
+        self._last = task, note, stretch[2]
+        return stretch[2]
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        stretches, self._new, self._last = self._new or [], None, _NO_STRETCH
+        if kind is None:
+            if stretches and in_child.is_importing:
+                raise in_child.enqueue_refused()
+            new = [task._new_jobs(each, note) for task, note, each in stretches if each]
+            self._unique = [(len(n.arguments), n.options.unique_for is not None) for n in new]
+            db = self._shared.db
+            self._location = db.location
+            self._ids = submit(self._shared.registry, db, new, self._connection) if new else []
+
+    @property
+    def jobs(self) -> list[Job[Any]]:
+        """The jobs, in the order in which they were added."""
+        if self._ids is None:
+            raise InvalidValue(
+                "A batch has no jobs until its `with` block has ended without error."
+            )
+        # Made on demand: most batches are never asked, and a handle costs a tenth of an insert.
+        if not self._jobs:
+            unique = (is_unique for count, is_unique in self._unique for _ in range(count))
+            pairs = zip(self._ids, unique, strict=True)
+            self._jobs = [Job(self._shared, self._location, *pair) for pair in pairs]
+        return self._jobs
+
+
+# The application's hooks on the way from a call of `enqueue` to the store.
+
+
+def with_context(registry: Registry, options: Options) -> Options:
+    """Adds what the `on_enqueue` hooks give now. A later hook wins, and `using(meta=)` over all."""
+    added = None
+    for hook in registry.enqueue_hooks:
+        name = getattr(hook, "__qualname__", type(hook).__name__)
+        added = merge_meta(added, encode_meta(f"What on_enqueue hook {name} returns", hook()))
+    if added is None:
+        return options
+    return msgspec.structs.replace(options, meta=merge_meta(added, options.meta))
+
+
+def submit(registry: Registry, db: "Database", new: list[NewJobs], connection: object) -> list[int]:
+    store = partial(_store, registry, db, connection)
+    if channel := current_channel.get():
+        return channel.workflow().enqueue(registry, db, new, connection, store)
+    return store(new, None)
+
+
+def _store(
+    registry: Registry,
+    db: "Database",
+    connection: object,
+    new: list[NewJobs],
+    also: "AfterEnqueue | None",
+) -> list[int]:
+    # Without keys, sequences and `after`, there is no need to load SQLAlchemy.
+    enqueue = deferred.inserts.enqueue_plain
+    for each in new:
+        if not each.options.plain:
+            enqueue = deferred.enqueue.enqueue
+
+    def work(tx: "Transaction", new: Sequence[NewJobs]) -> list[int]:
+        ids = enqueue(tx, new)
+        if also:
+            also(tx, ids)
+        return ids
+
+    if registry.around_send is None:
+        return deferred.inserts.submit(db, work, connection, new)
+    return registry.around_send(new, partial(deferred.inserts.submit, db, work, connection))

@@ -10,7 +10,7 @@ import click
 
 from litequeue.model.errors import LiteQueueError
 from litequeue.model.text import holds_password, printable
-from litequeue.system import shell
+from litequeue.system import machine
 
 # The module of each command, in the order that --help lists them.
 _COMMANDS = {
@@ -67,7 +67,7 @@ class _Commands(click.Group):
         except click.UsageError as error:
             raise click.UsageError(_one_line(error, error.ctx or ctx)) from error
         except (LiteQueueError, OSError) as error:
-            if shell.is_closed_pipe(error):
+            if machine.is_closed_pipe(error):
                 # Or Python would complain at its exit, of the output that it cannot flush.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
                 ctx.exit(1)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from litequeue.model.text import printable
-from litequeue.system import shell
+from litequeue.system import machine
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -102,4 +102,4 @@ def _named(database: str) -> str:
 
 
 def _to_paste(words: Sequence[str]) -> "Text":
-    return verbatim(f"  $ {printable(shell.join(words))}", "cyan")
+    return verbatim(f"  $ {printable(machine.join(words))}", "cyan")

@@ -6,8 +6,8 @@ import shutil
 from dataclasses import dataclass
 
 from litequeue.model.errors import InvalidValue
-from litequeue.model.schedules.cron_syntax import REBOOT, as_in_cron, five_fields, wrong_count
-from litequeue.system import users
+from litequeue.model.schedules.cron import REBOOT, as_in_cron, five_fields, wrong_count
+from litequeue.system import machine
 
 _DAY = "(?:sun|mon|tue|wed|thu|fri|sat)"
 _TIME_FIELD = re.compile(rf"(?:[0-9*?]|{_DAY})(?:[0-9*?,/#l-]|{_DAY})*", re.IGNORECASE)
@@ -84,4 +84,4 @@ def _first_word(text: str) -> tuple[str, str]:
 
 
 def _is_account(word: str) -> bool:
-    return bool(_USER.fullmatch(word)) and users.exists(word)
+    return bool(_USER.fullmatch(word)) and machine.exists(word)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from litequeue.model.schedules.cron_syntax import REBOOT, as_in_cron
+from litequeue.model.schedules.cron import REBOOT, as_in_cron
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

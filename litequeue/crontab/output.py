@@ -5,8 +5,8 @@ import codecs
 from litequeue.api import crontab_support
 from litequeue.api.crontab_runs import TAIL_BYTES
 from litequeue.model.text import printable
+from litequeue.worker.context import current_job
 from litequeue.worker.reporting.log import log
-from litequeue.worker.running.current import current_job
 
 #: Past this many bytes of one attempt, logging stops, so that a flood cannot fill the disk.
 MOST_LOGGED = 10 << 20

@@ -10,7 +10,7 @@ from litequeue.crontab.entry import Crontab, Entry
 from litequeue.crontab.variables import NAME, Variables, split_assignment
 from litequeue.model.crontabs import digest, program_name
 from litequeue.model.errors import InvalidValue
-from litequeue.model.schedules.cron_syntax import REBOOT, as_in_cron
+from litequeue.model.schedules.cron import REBOOT, as_in_cron
 from litequeue.model.schedules.zones import find_zone
 
 MAX_BYTES = 1024 * 1024

@@ -13,7 +13,7 @@ from litequeue.crontab.accounts import SH, surroundings
 from litequeue.crontab.output import Output
 from litequeue.crontab.pid_files import PidFile
 from litequeue.model.errors import LiteQueueError
-from litequeue.worker.running.current import current_job
+from litequeue.worker.context import current_job
 
 # The shell waits for a first line of input, which is sent once its pid is on record. If the
 # runner dies before that, the input ends and the command never begins.

@@ -18,15 +18,14 @@ from litequeue.crontab.output import Output
 from litequeue.crontab.pid_files import PidFiles
 from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, DuplicateJob, LiteQueueError
-from litequeue.model.jobs.signals import Abort
+from litequeue.model.retries import Abort
 from litequeue.model.schedules import rules
-from litequeue.model.schedules.cron_syntax import REBOOT
-from litequeue.model.schedules.schedule import Schedule
-from litequeue.model.schedules.when import When
+from litequeue.model.schedules.cron import REBOOT
+from litequeue.model.schedules.schedule import Schedule, When
 from litequeue.model.text import printable, storable
 from litequeue.model.values import JobInfo
+from litequeue.worker.context import current_job
 from litequeue.worker.reporting.log import log
-from litequeue.worker.running.current import current_job
 
 QUEUE = "crontab"
 _LONGER_THAN_A_BOOT = timedelta(days=3650)

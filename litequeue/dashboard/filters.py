@@ -9,7 +9,7 @@ from litequeue.api.selection import Selection, narrowed
 from litequeue.dashboard.request import PageRequest, whole_number
 from litequeue.model import checks
 from litequeue.model.errors import InvalidValue
-from litequeue.model.jobs.filters import Filters
+from litequeue.model.filters import Filters
 from litequeue.model.values import State
 
 #: What pages and questions call each filter.

@@ -11,7 +11,7 @@ from django.db import connections
 
 from litequeue.django import process_kind
 from litequeue.model.values import JobInfo
-from litequeue.worker.running.calling import OnlyForCoroutines
+from litequeue.worker.running.executor import OnlyForCoroutines
 
 #: The running job, as it was claimed.
 claimed_job: ContextVar[JobInfo] = ContextVar("claimed_job")

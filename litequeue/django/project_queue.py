@@ -21,8 +21,8 @@ from litequeue.store.engine.database import Database
 from litequeue.store.engine.opening import locate, open_database
 from litequeue.store.engine.urls import Location
 from litequeue.system.forks import on_fork
+from litequeue.worker.child import messages
 from litequeue.worker.registry import Registry
-from litequeue.worker.running.processes import framework
 from litequeue.worker.worker import Slots, Worker
 
 T = TypeVar("T")
@@ -172,4 +172,4 @@ def _make() -> ProjectQueue:
 _queue = _make()
 state = _queue._shared
 lq: LiteQueue = _queue
-framework.set_up_makers.append(_child_set_up)
+messages.set_up_makers.append(_child_set_up)

@@ -15,7 +15,7 @@ from typing import Any
 
 from django.db import connections
 
-from litequeue.store.engine.sqlite.scratch import Scratch
+from litequeue.store.engine.sqlite.dialect import Scratch
 
 #: Stands for the outermost `atomic` block, where the others have their savepoint's name.
 _TRANSACTION = ""

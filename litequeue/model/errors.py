@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from litequeue.model.jobs.journal import Key
+    from litequeue.model.journal import Key
     from litequeue.model.values import JobInfo
 
 

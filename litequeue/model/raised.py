@@ -14,8 +14,7 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-from litequeue.model import text
-from litequeue.model.jobs import origin
+from litequeue.model import origin, text
 
 # The innermost frames of one exception, and the exceptions of one chain or group.
 _MOST_FRAMES, _MOST_EXCEPTIONS = 200, 20

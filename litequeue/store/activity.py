@@ -6,8 +6,8 @@ from typing import Any
 from sqlalchemy import func, literal_column, select
 
 from litequeue.model import clock
-from litequeue.model.jobs.options import Lane, Scope
-from litequeue.model.jobs.transitions import Ending, Outcome
+from litequeue.model.jobs import Ending, Outcome
+from litequeue.model.options import Lane, Scope
 from litequeue.model.values import Activity
 from litequeue.store import lanes
 from litequeue.store.engine.sql import Statement, among, p, to_json

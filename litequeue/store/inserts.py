@@ -11,9 +11,9 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from litequeue.model.jobs.options import Lane, NewJobs, Options
-from litequeue.model.jobs.transitions import Stage
-from litequeue.store.engine import counters
+from litequeue.model.jobs import Stage
+from litequeue.model.options import Lane, NewJobs, Options
+from litequeue.store.engine import transaction
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.sql_text import InsertRows, SqlText, to_json
 from litequeue.store.engine.transaction import Access, Transaction
@@ -36,7 +36,7 @@ _ADD_LANE = SqlText(
     "VALUES ($namespace, $queue, $task, $keyed) ON CONFLICT DO NOTHING"
 )
 _ADD_PAYLOADS = InsertRows("litequeue_payloads", ["job", "arguments"])
-_COUNT_ONE = counters.ADD.render("qmark", 1).text
+_COUNT_ONE = transaction.ADD.render("qmark", 1).text
 _APPEND = Access.APPEND
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import asdict, astuple
 from sqlalchemy import ColumnElement, delete, exists, insert, select
 
-from litequeue.model.jobs.options import Lane, Scope
+from litequeue.model.options import Lane, Scope
 from litequeue.store.engine.sql import Statement, p
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import lanes, pauses

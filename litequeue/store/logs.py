@@ -1,25 +1,64 @@
-"""Stores the end of each job's log, several lines to a row, and reads it back.
-
-A row's `end_byte` and `end_line` count all that the job has logged up to its last line, dropped
-lines included. So the newest row alone says which rows are too old, and how many lines are gone.
-"""
+"""Stores the end of each job's log, several lines to a row, and reads it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 from sqlalchemy import delete, exists, func, select
 
 from litequeue.model import clock
-from litequeue.model.jobs.log_tail import MOST_BYTES, Line, LogTail, size_of
-from litequeue.model.jobs.transitions import Stage
+from litequeue.model.jobs import Stage
 from litequeue.model.text import count
 from litequeue.model.values import LogLine
 from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import jobs, logs
+
+# The end of a job's log: as many of its last lines as fit, and a count of those before.
+
+#: How much of a job's log is kept.
+MOST_BYTES = 256 << 10
+#: The characters of one line. Escaped and encoded, that many still fit in `MOST_BYTES`.
+LINE_LENGTH = 40_000
+# A line's time and level take room too, so that even empty lines fill a log.
+_LEAST_SIZE = 32
+
+
+class Line(Struct, array_like=True, frozen=True, gc=False):
+    """A line as it is stored."""
+
+    at: int
+    attempt: int
+    level: str
+    message: str
+
+
+def size_of(line: Line) -> int:
+    size = len(line.message.encode()) + 1
+    return size if size > _LEAST_SIZE else _LEAST_SIZE
+
+
+class LogTail(Struct, gc=False):
+    lines: list[Line] = []
+    size: int = 0
+    dropped: int = 0
+
+    def add(self, line: Line, most: int = MOST_BYTES) -> None:
+        """Drops the oldest lines to stay within `most` bytes, but never the new one."""
+        self.lines.append(line)
+        self.size += size_of(line)
+        while self.size > most and len(self.lines) > 1:
+            self.size -= size_of(self.lines.pop(0))
+            self.dropped += 1
+
+
+# Stores the end of each job's log, several lines to a row, and reads it back.
+#
+# A row's `end_byte` and `end_line` count all that the job has logged up to its last line, dropped
+# lines included. So the newest row alone says which rows are too old, and how many lines are gone.
 
 # Rows are dropped whole, so a log may take this much more room than it shows.
 _ROW_BYTES = 16 << 10

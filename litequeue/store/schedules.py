@@ -8,16 +8,14 @@ from msgspec import Struct
 from sqlalchemy import delete, exists, func, insert, select, update
 
 from litequeue.model.errors import InvalidValue, ScheduleNotFound
-from litequeue.model.jobs.options import NewJob
-from litequeue.model.jobs.transitions import Stage
-from litequeue.model.schedules.schedule import Schedule
-from litequeue.model.schedules.slots import GRACE, Plan
-from litequeue.model.schedules.when import When
+from litequeue.model.jobs import Stage
+from litequeue.model.options import NewJob
+from litequeue.model.schedules.schedule import GRACE, Plan, Schedule, When
 from litequeue.model.values import ScheduleInfo
+from litequeue.store import enqueue
 from litequeue.store.engine.sql import Statement, p, to_json
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.jobs import enqueue
-from litequeue.store.reads.listing import optional_time
+from litequeue.store.queries.listing import optional_time
 from litequeue.store.schema.tables import HELD, jobs, meta, schedules, waits
 
 

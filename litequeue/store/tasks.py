@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from sqlalchemy import select
 
-from litequeue.model.jobs.options import Scope
+from litequeue.model.options import Scope
 from litequeue.store import lanes, workers
 from litequeue.store.engine.sql import Statement
 from litequeue.store.engine.sql_text import InsertRows

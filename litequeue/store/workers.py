@@ -1,24 +1,20 @@
-"""The register of workers, and the recovery of the jobs that a lost one held."""
+"""The register of workers."""
 
-import sys
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import msgspec
 from sqlalchemy import delete, insert, select, update
 
-from litequeue.model.jobs.limits import Limits
-from litequeue.model.jobs.options import Lane
-from litequeue.model.jobs.transitions import Claim, Ending, Outcome
-from litequeue.model.values import ErrorInfo
+from litequeue.model.limits import Limits
+from litequeue.model.options import Lane
 from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.jobs import chunks
-from litequeue.store.jobs.claim import claim_columns
-from litequeue.store.jobs.finish import Recorded, finish
-from litequeue.store.lanes import NAMES
-from litequeue.store.schema.tables import HELD, jobs, lanes, workers
+from litequeue.store.schema.tables import HELD, jobs, workers
+
+# The register of workers, and the recovery of the jobs that a lost one held.
 
 #: A worker's runners, each named after the option that gives its number of slots.
 RunnerName = Literal["threads", "processes", "coroutines"]
@@ -46,13 +42,6 @@ _PULSES = Statement(
 _HOLDINGS = Statement(
     select(jobs.c.id, jobs.c.token, jobs.c.cancel_requested).where(jobs.c.holder == p.worker)
 )
-_HELD_CLAIMS = (
-    select(jobs.c.started_at, jobs.c.lane, jobs.c.token, *NAMES, *claim_columns(jobs.c.attempt))
-    .join_from(jobs, lanes, lanes.c.id == jobs.c.lane)
-    .where(jobs.c.holder == p.worker)
-    .limit(p.limit)
-)
-_CLAIMS, _ONE_CLAIM = Statement(_HELD_CLAIMS), Statement(_HELD_CLAIMS.where(jobs.c.id == p.id))
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,43 +180,6 @@ def holdings(tx: Transaction, worker: int) -> dict[tuple[int, int], bool]:
     return {(row[0], row[1]): bool(row[2]) for row in tx.all(_HOLDINGS, worker=worker)}
 
 
-def outcomes_for(
-    tx: Transaction,
-    worker: int,
-    ending: Ending,
-    error: ErrorInfo | None = None,
-    most: int = sys.maxsize,
-    only: int | None = None,
-) -> list[Outcome]:
-    """An outcome for each job that a worker holds, or for the job `only`."""
-    rows = tx.all(_CLAIMS if only is None else _ONE_CLAIM, worker=worker, limit=most, id=only)
-    return [
-        Outcome(
-            Claim(lane, Lane(*row[:4]), token, *row[4:]), ending, started_at, tx.now, None, error
-        )
-        for started_at, lane, token, *row in rows
-    ]
-
-
-def recover(
-    tx: Transaction, seen: Pulse, reason: str, only: int | None = None, *, frozen: bool = False
-) -> list[Recorded]:
-    """Takes back a chunk of a dead or `frozen` worker's jobs, unless it beat since `seen`."""
-    if seen not in pulses(tx):
-        return []
-    if not frozen and was_stopping(tx, seen.worker):
-        # Most likely its supervisor ran out of patience, which is no fault of the jobs'.
-        ending = Ending.INTERRUPTED
-        cause = ErrorInfo("Interrupted", "Its worker was killed while it was stopping.")
-    else:
-        ending, cause = Ending.CRASHED, ErrorInfo("Crash", reason)
-    outcomes = outcomes_for(tx, seen.worker, ending, cause, chunks.MOST_ROWS, only)
-    if frozen and (profile := _profile_of(tx, seen.worker)):
-        taken = (*profile.taken_away, *(outcome.claim.id for outcome in outcomes))
-        tx.run(_SET_PROFILE, id=seen.worker, profile=to_json(replace(profile, taken_away=taken)))
-    return finish(tx, outcomes)
-
-
 def was_stopping(tx: Transaction, worker: int) -> bool:
     profile = _profile_of(tx, worker)
     return profile is not None and profile.report.stopping
@@ -236,3 +188,22 @@ def was_stopping(tx: Transaction, worker: int) -> bool:
 def _profile_of(tx: Transaction, worker: int) -> Profile | None:
     row = tx.first(_PROFILE, id=worker)
     return Profile.from_json(row[0]) if row else None
+
+
+# Names the worker that holds a job.
+
+_PROFILE_OF = Statement(select(workers.c.profile).where(workers.c.id == p.id))
+
+
+class _Address(msgspec.Struct):
+    host: str
+    pid: int
+
+
+def worker_address(tx: Transaction, worker: int) -> str | None:
+    """`host:pid`, or None if the worker is no longer in the register."""
+    for profile in tx.column(_PROFILE_OF, id=worker):
+        with suppress(msgspec.DecodeError):
+            address = msgspec.json.decode(profile, type=_Address)
+            return f"{address.host}:{address.pid}"
+    return None

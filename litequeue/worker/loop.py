@@ -1,13 +1,90 @@
 """Runs a worker's chores when they are due, and naps until the next one is."""
 
+import threading
 from collections.abc import Sequence
+from enum import IntEnum
 
 from litequeue.model import clock
+from litequeue.model.errors import LiteQueueError
+from litequeue.model.text import printable
 from litequeue.system.clock import promise_reading
 from litequeue.worker import test_signals
-from litequeue.worker.chores.chore import NEVER, Chore
-from litequeue.worker.failures import Failures
-from litequeue.worker.phase import Control, Phase
+from litequeue.worker.chore import NEVER, Chore
+from litequeue.worker.reporting.log import log
+
+# How far a worker is on its way to stopping.
+
+
+class Phase(IntEnum):
+    """Each phase includes all that the earlier ones gave up."""
+
+    RUNNING = 0
+    DRAINING = 1
+    """It fires no more schedules."""
+    STOPPING = 2
+    """It claims nothing, and ends once every outcome is written."""
+    ABANDONING = 3
+    """It records every attempt as interrupted, without waiting for the handler."""
+
+
+class Control:
+    """How other threads steer a worker's loop: they change something, and then set `wake`."""
+
+    def __init__(self) -> None:
+        self.phase = Phase.RUNNING
+        self.wake = threading.Event()
+        self._lock = threading.RLock()  # Reentrant, as a signal handler may call `stop`.
+
+    def advance(self, phase: Phase) -> None:
+        """A worker never goes back, so an earlier phase than its own changes nothing."""
+        with self._lock:
+            self.phase = max(self.phase, phase)
+        self.wake.set()
+
+    @property
+    def stopping(self) -> bool:
+        return self.phase >= Phase.STOPPING
+
+
+# What is going wrong in a worker's loop. No failure ends the loop, and each is logged once.
+
+# Seconds before a chore that failed is tried again.
+_RETRY = 0.05
+
+
+class Failures:
+    def __init__(self) -> None:
+        self._messages: dict[Chore, str] = {}
+        #: For each chore that failed when it last ran, the awake time of its next try.
+        self.retry_at: dict[Chore, float] = {}
+
+    def first(self, besides: Chore | None = None) -> str | None:
+        """The oldest failure's message. Any thread may call it."""
+        for chore, message in self._messages.copy().items():
+            if chore is not besides:
+                return message
+        return None
+
+    def add(self, chore: Chore, error: Exception) -> None:
+        message = printable(str(error) or repr(error))
+        if message not in self._messages.values():
+            ours = isinstance(error, LiteQueueError)
+            log.error("The worker will keep trying: %s", message, exc_info=None if ours else error)
+        self._messages[chore], self.retry_at[chore] = message, clock.awake() + _RETRY
+
+    def clear(self, chore: Chore) -> None:
+        if chore in self.retry_at:
+            del self._messages[chore], self.retry_at[chore]
+            if not self._messages:
+                log.info("The worker has recovered.")
+
+
+class RaisedFailures(Failures):
+    """For a loop that has a caller to raise to."""
+
+    def add(self, chore: Chore, error: Exception) -> None:
+        raise error
+
 
 # Seconds. A nap is capped, because the wall clock moves on while a laptop sleeps.
 _LONGEST_NAP = 0.5

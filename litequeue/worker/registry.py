@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from litequeue.model.codec.calls import Codec
-from litequeue.model.codec.job_handles import MakeHandle
-from litequeue.model.jobs.backoff import BackoffRule
-from litequeue.model.jobs.limits import Limits
-from litequeue.model.jobs.options import NewJobs
-from litequeue.model.jobs.origin import Origin
-from litequeue.model.jobs.retry_on import RetryTest
+from litequeue.model.codec.hooks import MakeHandle
+from litequeue.model.limits import Limits
+from litequeue.model.options import NewJobs
+from litequeue.model.origin import Origin
+from litequeue.model.retries import BackoffRule, RetryTest
 from litequeue.model.schedules.schedule import Schedule
 from litequeue.model.values import Event, JobInfo
 

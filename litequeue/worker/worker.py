@@ -1,34 +1,159 @@
-"""A started worker: the thread that runs its loop, and how other threads wait for it or stop it."""
+"""A worker: how it is put together, the thread that runs its loop, and how it is stopped."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import os
+import secrets
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from litequeue.model import clock
-from litequeue.model.errors import InvalidValue
+from litequeue.model.errors import InvalidValue, LiteQueueError
+from litequeue.store import workers
 from litequeue.store.engine.database import Database
+from litequeue.store.workers import Profile
 from litequeue.system.clock import promise_reading
 from litequeue.system.signals import InterruptibleEvent
 from litequeue.worker import exiting
-from litequeue.worker.chores.helper_thread import HelperThread
-from litequeue.worker.chores.idle import IdleWaiter
-from litequeue.worker.chores.janitor import Janitor
-from litequeue.worker.chores.lock_keeper import ListeningLockKeeper
-from litequeue.worker.chores.renamed_tasks import RenamedTasks
-from litequeue.worker.failures import Failures
-from litequeue.worker.loop import Loop
-from litequeue.worker.parts import WRITE_TIMEOUT, Setup, WorkerParts
-from litequeue.worker.phase import Phase
+from litequeue.worker.child.pool import ProcessPool
+from litequeue.worker.chore import Chore, HelperThread
+from litequeue.worker.chores.idle import IdleCheck, IdleWaiter
+from litequeue.worker.chores.janitor import Janitor, RenamedTasks
+from litequeue.worker.chores.liveness import ListeningLockKeeper, Liveness, LockKeeper
+from litequeue.worker.chores.overdue import Overdue
+from litequeue.worker.chores.scheduler import Scheduler
+from litequeue.worker.context import current_channel
+from litequeue.worker.dispatch.dispatcher import Dispatcher, Rest
+from litequeue.worker.dispatch.in_flight import InFlight
+from litequeue.worker.dispatch.outbox import Outbox
+from litequeue.worker.heartbeat import Heartbeat, frozen_after
+from litequeue.worker.loop import Control, Failures, Loop, Phase
+from litequeue.worker.pools import CoroutinePool, Pools, StandIns, ThreadPool
 from litequeue.worker.registry import Registry
-from litequeue.worker.reporting.events import QueuedEvents
+from litequeue.worker.reporting.events import Events, QueuedEvents
 from litequeue.worker.reporting.log import LogThread, log
-from litequeue.worker.running.channel import current_channel
-from litequeue.worker.running.coroutines import CoroutineRunner
 from litequeue.worker.running.executor import Executor
-from litequeue.worker.running.processes.runner import ProcessRunner
-from litequeue.worker.running.runner import Runners
-from litequeue.worker.running.threads import ThreadRunner
+
+# Puts a worker together. A started worker and `run_due` differ only in what they pass here.
+
+#: Seconds that one write of a started worker waits for the database, before it is reported.
+WRITE_TIMEOUT = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    #: Makes the runners, from the executor and the function by which they wake the loop.
+    runners: Callable[[Executor, Callable[[], None]], Pools]
+    lock_keeper: type[LockKeeper]
+    events: Events
+    failures: Failures
+    queues: tuple[str, ...] | None
+    #: Seconds that one write waits for the database. None is as long as any call does.
+    patience: float | None
+    #: False if the worker cannot beat while it runs a job, so that it never counts as frozen.
+    beats: bool
+    fair: bool = False
+
+
+class WorkerParts:
+    """Holds the worker's lock from construction until `close`."""
+
+    def __init__(self, db: Database, registry: Registry, setup: Setup) -> None:
+        self._db, self._events = db, setup.events
+        self.id = worker = secrets.randbits(52) + 1
+        self.control, self.rest = Control(), Rest(db)
+        self._executor = Executor(db, registry, worker)
+        self._runners = setup.runners(self._executor, lambda: self.in_flight.wake())
+        self._log_buffer = self._executor.log_buffer
+        self._outbox = Outbox(
+            db, setup.events, self._executor.progressed, self._log_buffer, setup.patience
+        )
+        self.in_flight = InFlight(db, self._runners, self._outbox, self.control)
+        self._overdue = Overdue(db, self.in_flight)
+        processes, coroutines = self._runners.processes, self._runners.coroutines
+        profile = Profile(
+            socket.gethostname(),
+            os.getpid(),
+            self._runners.threads.slots,
+            db.now(),
+            registry.namespace,
+            setup.queues,
+            fair=setup.fair,
+            frozen_after=frozen_after(registry.stall_timeout) if setup.beats else None,
+            processes=processes.slots if processes else 0,
+            coroutines=coroutines.slots if coroutines else 0,
+        )
+        self._heartbeat = Heartbeat(
+            db,
+            registry,
+            worker,
+            profile,
+            self.in_flight,
+            self._outbox,
+            setup.failures,
+            registry.stall_timeout if setup.beats else None,
+            setup.patience,
+        )
+        self.dispatcher = Dispatcher(
+            db,
+            registry,
+            self._heartbeat,
+            self.in_flight,
+            self._outbox,
+            setup.events,
+            self.control,
+            self.rest,
+            setup.patience,
+        )
+        self._stand_ins = StandIns(
+            self._executor.blocked, self._runners, self.in_flight.wake, self.dispatcher.look_again
+        )
+        self._liveness = Liveness(db, worker, setup.events, self.dispatcher, setup.patience)
+        self._scheduler = Scheduler(db, registry, self.dispatcher, setup.patience)
+        self.idle = IdleCheck(self.dispatcher, self._liveness, self._scheduler, setup.failures)
+        self._lock_keeper = setup.lock_keeper(db, worker, self.dispatcher)
+        db.listeners.add(self.dispatcher.hint)
+
+    def chores(self, *more: tuple[Chore, Phase]) -> Sequence[tuple[Chore, Phase]]:
+        """In the order of a round, each with the last phase in which it runs."""
+        always = Phase.ABANDONING
+        return [
+            (self._heartbeat, always),
+            (self.in_flight, always),
+            (self._overdue, always),
+            (self._stand_ins, always),
+            (self._liveness, Phase.DRAINING),
+            (self._scheduler, Phase.RUNNING),
+            (self._outbox, always),
+            (self._log_buffer, always),
+            (self._lock_keeper, always),
+            (self.dispatcher, always),
+            *((runner, always) for runner in self._runners.all),
+            (self._executor.event_loop, always),
+            *more,
+            (self.idle, Phase.DRAINING),
+        ]
+
+    @property
+    def finished(self) -> bool:
+        """Whether it was told to stop, and has nothing left to run or to write."""
+        return self.control.stopping and not (self.in_flight or self._outbox.pending)
+
+    def close(self) -> None:
+        try:
+            self._db.listeners.discard(self.dispatcher.hint)
+            with suppress(LiteQueueError):  # Then another worker's janitor does it.
+                self._db.write(lambda tx: workers.leave(tx, self.id), patience=WRITE_TIMEOUT)
+        finally:
+            for runner in self._runners.all:
+                runner.close()
+            self._lock_keeper.close()
+            self._executor.close()
+            self._events.close()
+
+
+# A started worker: the thread that runs its loop, and how other threads wait for it or stop it.
 
 # Seconds without a finished round after which the loop counts as stalled.
 _STALLED = 10.0
@@ -51,11 +176,11 @@ class Worker:
     def __init__(
         self, db: Database, registry: Registry, slots: Slots, queues: tuple[str, ...] | None
     ) -> None:
-        def runners(executor: Executor, wake: Callable[[], None]) -> Runners:
-            return Runners(
-                ThreadRunner(executor, wake, slots.threads),
-                ProcessRunner(db, registry, executor, wake, slots.processes),
-                CoroutineRunner(executor, wake, slots.coroutines) if slots.coroutines else None,
+        def runners(executor: Executor, wake: Callable[[], None]) -> Pools:
+            return Pools(
+                ThreadPool(executor, wake, slots.threads),
+                ProcessPool(db, registry, executor, wake, slots.processes),
+                CoroutinePool(executor, wake, slots.coroutines) if slots.coroutines else None,
             )
 
         self._db, self._events, self._failures = db, QueuedEvents(registry), Failures()

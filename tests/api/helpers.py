@@ -7,9 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from litequeue import LiteQueueError
-from litequeue.model.jobs.options import Scope
-from litequeue.store import lanes
-from litequeue.store.jobs import prune
+from litequeue.model.options import Scope
+from litequeue.store import lanes, prune
 from tests.support import WAIT
 
 START = datetime(2026, 1, 6, 12, tzinfo=UTC)  # A Tuesday.

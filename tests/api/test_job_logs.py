@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from litequeue import JobLogHandler, JobNotFound, current_job
-from litequeue.model.jobs.log_tail import Line
-from litequeue.worker.chores.chore import NEVER
+from litequeue.store.logs import Line
+from litequeue.worker.chore import NEVER
 from litequeue.worker.reporting.log_buffer import LogBuffer
 from tests.api.helpers import count_rows
 from tests.support import WAIT, until

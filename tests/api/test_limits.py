@@ -3,7 +3,7 @@ from itertools import accumulate
 import pytest
 
 from litequeue import Backoff, Priority, current_job
-from litequeue.store.jobs import gates
+from litequeue.store import limits
 from tests.api.helpers import at, states
 from tests.cold import KILLED
 from tests.support import WAIT, until
@@ -123,7 +123,7 @@ def test_a_limit_follows_the_code_at_a_restart(make_lq, latch, limit_key, limit,
 
 
 def test_more_jobs_than_a_chunk_are_parked_and_let_through(make_lq, monkeypatch):
-    monkeypatch.setattr(gates, "CHUNK", 25)
+    monkeypatch.setattr(limits, "MOST_AT_A_GATE", 25)
     old, new = make_lq(), make_lq()
     enqueue_many(old, old.task(abs, rate_limit="1/d").using(limit_key="k"), 80)
     assert (old.run_due(), old.stats().ready) == (1, 79)

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from litequeue import LiteQueue, current_job
-from litequeue.store.jobs import prune
+from litequeue.store import prune
 from tests.api.helpers import count_rows, refused, states
 from tests.cli.terminal import ok
 from tests.support import WAIT, until

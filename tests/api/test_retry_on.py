@@ -1,7 +1,7 @@
 import pytest
 
 from litequeue import Snooze, current_job
-from litequeue.store.jobs import prune
+from litequeue.store import prune
 from tests.api.helpers import prunable, refused, states
 
 ERRORS = [

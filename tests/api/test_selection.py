@@ -4,9 +4,9 @@ import pytest
 
 from litequeue import ErrorGroup, State
 from litequeue.api import selection
-from litequeue.model.jobs.filters import Filters
-from litequeue.store.jobs import chunks
-from litequeue.store.reads import search
+from litequeue.model.filters import Filters
+from litequeue.store import job_rows
+from litequeue.store.queries import search
 from tests.api.helpers import at, execute, refused, states
 
 
@@ -15,7 +15,7 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(search, "_SLICE", 3)
     monkeypatch.setattr(search, "_FIRST_SLICE", 2)
     monkeypatch.setattr(search, "_READ_SECONDS", 0)
-    monkeypatch.setattr(chunks, "MOST_ROWS", 2)
+    monkeypatch.setattr(job_rows, "MOST_ROWS", 2)
 
 
 def ids(lq, **filters):

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from litequeue import DuplicateJob, LiteQueue, current_job
 from litequeue.cli import main
 from litequeue.model.errors import InvalidValue, UnusableDatabase
-from litequeue.store.admin.copy import copy_queue
+from litequeue.store.copy import copy_queue
 from litequeue.store.engine.opening import open_database
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema import tables
@@ -161,7 +161,7 @@ def test_an_interrupted_copy_leaves_nothing_and_can_be_repeated(lq, database, ot
 
 
 def test_a_page_that_ends_among_a_counters_shards_loses_none(lq, database, other, monkeypatch):
-    monkeypatch.setattr("litequeue.store.admin.copy._USUAL_PAGE", 1)
+    monkeypatch.setattr("litequeue.store.copy._USUAL_PAGE", 1)
     lq.task(echo).enqueue("")
     execute(lq, "INSERT INTO litequeue_counters VALUES (1, 0, 1, 5), (1, 0, 2, -5)")
     assert copy_queue(database, other, quietly) == 1

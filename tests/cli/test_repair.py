@@ -1,7 +1,7 @@
 import pytest
 
 from litequeue import current_job
-from litequeue.model.jobs.filters import Filters
+from litequeue.model.filters import Filters
 from tests.cli.terminal import dead_job, ok, refused, run, task_of
 from tests.support import until
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from litequeue.model import clock
-from litequeue.worker.dispatch import newer_jobs
+from litequeue.worker.dispatch import in_flight
 from tests.support import WAIT, until
 from tests.worker.helpers import db_of, reaches
 
@@ -97,8 +97,8 @@ def test_so_is_a_schedules_run(old, new, ship):
 
 
 def test_the_wait_ends_by_itself(old, ship, monkeypatch):
-    assert newer_jobs.WAIT == clock.HOUR
-    monkeypatch.setattr(newer_jobs, "WAIT", clock.SECOND)
+    assert in_flight.WAIT == clock.HOUR
+    monkeypatch.setattr(in_flight, "WAIT", clock.SECOND)
     old.start()
     job = ship.enqueue(NewOrder("a"))
     assert "the field 'gift'" in reaches(job, "dead").error.message
@@ -123,7 +123,7 @@ def test_a_flood_of_them_is_not_read_again_in_every_turn(old, new, ship):
     assert old.task(lambda: "free", name="other").enqueue().result(WAIT) == "free"
     assert old.wait_idle(WAIT)
     tried = [job for job in old.jobs(task="ship", limit=1000) if job.error]
-    assert newer_jobs.MOST_STEPPED_OVER <= len(tried) < 1000
+    assert in_flight.MOST_STEPPED_OVER <= len(tried) < 1000
     assert db_of(old).write_error is None
 
 

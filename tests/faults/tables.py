@@ -6,7 +6,7 @@ from contextlib import closing
 
 import psycopg
 
-from litequeue.model.jobs.transitions import Stage
+from litequeue.model.jobs import Stage
 
 
 def is_postgres(database):

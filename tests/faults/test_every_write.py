@@ -12,8 +12,8 @@ import pytest
 from freezegun import freeze_time
 
 from litequeue import Abort, Backoff, LiteQueue, Snooze, current_job
+from litequeue.store import prune
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.jobs import prune
 from tests.api.helpers import prunable
 from tests.faults import tables
 from tests.faults.tripwire import Tripwire, killed_in_a_child

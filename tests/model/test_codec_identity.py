@@ -23,8 +23,8 @@ import pytest
 from django.utils.functional import SimpleLazyObject
 from sqlalchemy import orm
 
+from litequeue.model.codec.hooks import JobHandle
 from litequeue.model.codec.identity import of_call, of_items, of_value
-from litequeue.model.codec.job_handles import JobHandle
 
 NOON = datetime(2026, 1, 2, 12, tzinfo=UTC)
 Color, Size, Mode = Enum("Color", "RED BLUE"), IntEnum("Size", "S M"), Flag("Mode", "R W")

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from litequeue.model.errors import InvalidValue
-from litequeue.model.jobs.options import Lane, NewJob, OnDead, Options
+from litequeue.model.options import Lane, NewJob, OnDead, Options
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 PLAIN = Options("t")

@@ -11,9 +11,8 @@ from apscheduler.triggers.interval import IntervalTrigger
 from litequeue.model import clock
 from litequeue.model.clock import DAY, HOUR, MINUTE, SECOND
 from litequeue.model.errors import InvalidValue
-from litequeue.model.schedules import slots
-from litequeue.model.schedules.slots import Plan, plan
-from litequeue.model.schedules.when import When
+from litequeue.model.schedules import schedule
+from litequeue.model.schedules.schedule import Plan, When, plan
 
 TEN_YEARS = 3650 * DAY
 
@@ -81,7 +80,7 @@ def searches(monkeypatch):
 @pytest.mark.parametrize(("when", "step"), [(1, SECOND), ("* * * * *", MINUTE)])
 def test_ten_missed_years_are_not_walked_through(searches, when, step, missed, runs):
     now = START + TEN_YEARS
-    count = TEN_YEARS // step - runs if when == 1 else slots.MAX_COUNTED
+    count = TEN_YEARS // step - runs if when == 1 else schedule.MAX_COUNTED
     latest = tuple(range(now - (runs - 1) * step, now + 1, step))
     assert first_plan(when, now, missed) == Plan(latest, count, now, now + step)
     assert len(searches) < 4000
@@ -162,8 +161,8 @@ def test_an_unknown_policy_is_refused():
 
 @pytest.mark.parametrize("expr", ["*/5 9 * * mon", "0 0 1,2,3 * *", "*/20 2 * * *", "@daily"])
 def test_the_search_agrees_with_walking_every_slot(monkeypatch, expr):
-    monkeypatch.setattr(slots, "MAX_CATCH_UP", 7)
-    monkeypatch.setattr(slots, "MAX_COUNTED", 5)
+    monkeypatch.setattr(schedule, "MAX_CATCH_UP", 7)
+    monkeypatch.setattr(schedule, "MAX_COUNTED", 5)
     rng, when, every = random.Random(expr), When.parse(expr, "Europe/Berlin"), [START]
     while every[-1] < START + 300 * DAY:
         every.append(when.next_after(every[-1], START))

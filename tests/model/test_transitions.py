@@ -1,7 +1,7 @@
 import pytest
 
-from litequeue.model.jobs.options import Lane
-from litequeue.model.jobs.transitions import Claim, Ending, Outcome, Stage, decide
+from litequeue.model.jobs import Claim, Ending, Outcome, Stage, decide
+from litequeue.model.options import Lane
 
 DUE, FINISHED, NOW = 10, 90, 100
 

@@ -12,8 +12,8 @@ from freezegun import freeze_time
 from litequeue.model import clock
 from litequeue.model.clock import DAY, SECOND
 from litequeue.model.errors import InvalidType, InvalidValue
-from litequeue.model.schedules import trigger_fields
-from litequeue.model.schedules.when import When
+from litequeue.model.schedules import rules
+from litequeue.model.schedules.schedule import When
 
 BERLIN = "Europe/Berlin"
 
@@ -288,7 +288,7 @@ def test_a_stored_rule_that_cannot_advance_is_reported_without_spinning(stored, 
 def test_a_trigger_that_answers_with_the_past_is_reported(monkeypatch):
     when = When.parse(cron(hour=1), None)
     # Past the cache, which must neither answer for the trigger nor keep its wrong answer.
-    monkeypatch.setattr(trigger_fields, "_first_match", trigger_fields._first_match.__wrapped__)
+    monkeypatch.setattr(rules, "_first_match", rules._first_match.__wrapped__)
     monkeypatch.setattr(CronTrigger, "get_next_fire_time", lambda *_: clock.to_datetime(DAY))
     with pytest.raises(InvalidValue, match="never advances"):
         when.next_after(at("2026-01-01"), 0)

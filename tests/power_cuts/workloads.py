@@ -17,7 +17,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from litequeue import DuplicateJob, LiteQueue, current_job
-from litequeue.store.admin.copy import copy_queue
+from litequeue.store.copy import copy_queue
 from tests.release import samples
 
 WORKLOADS = {}

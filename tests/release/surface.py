@@ -15,16 +15,15 @@ import litequeue
 import litequeue.dashboard
 import litequeue.django
 import litequeue.otel
-from litequeue.api.batch import Batch
 from litequeue.api.declare import TaskOptions
 from litequeue.api.queue import Queue
 from litequeue.api.schedules import Schedules
 from litequeue.api.selection import Selection
-from litequeue.api.task import JobOptions
+from litequeue.api.task import Batch, JobOptions
 from litequeue.cli import main
-from litequeue.model.jobs.filters import Filters
+from litequeue.model.filters import Filters
 from litequeue.model.values import WorkerInfo
-from litequeue.worker.running.current import CurrentJob
+from litequeue.worker.context import CurrentJob
 
 # Users never import these, but calls return them.
 RETURNED = [Batch, CurrentJob, Queue, Schedules, Selection, WorkerInfo]

@@ -6,8 +6,8 @@ import pytest
 from freezegun import freeze_time
 
 from litequeue import LiteQueue, Wait
-from litequeue.store.admin.copy import copy_queue
-from litequeue.store.admin.doctor import examine
+from litequeue.store.copy import copy_queue
+from litequeue.store.doctor import examine
 from tests.faults import tables
 from tests.release import format2, samples
 

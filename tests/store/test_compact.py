@@ -9,7 +9,7 @@ import pytest
 
 from litequeue import DatabaseUnavailable, LiteQueue, LiteQueueError
 from litequeue.store.engine import database as databases
-from litequeue.store.engine.sqlite import compact
+from litequeue.store.engine.sqlite import wal
 from tests.support import until
 
 MB = 10**6
@@ -101,8 +101,8 @@ def test_it_sees_a_gap_that_was_made_while_it_waited_for_the_lock(lq, database, 
         rows.append(with_a_gap(own, "(x)"))
         rewrite(*arguments, **options)
 
-    rows, rewrite = [], compact.rewrite
-    monkeypatch.setattr(compact, "rewrite", rewrite_after_the_application)
+    rows, rewrite = [], wal.rewrite
+    monkeypatch.setattr(wal, "rewrite", rewrite_after_the_application)
     with closing(sqlite3.connect(database)) as own:
         with pytest.raises(LiteQueueError, match='my "notes"'):
             lq.compact()
@@ -120,7 +120,7 @@ def test_no_one_can_make_a_gap_after_its_last_look(lq, database):
     looks = []
     with closing(sqlite3.connect(database, timeout=0)) as own:
         with closing(sqlite3.connect(database, isolation_level=None)) as writer:
-            compact.rewrite(writer, look)
+            wal.rewrite(writer, look)
         assert looks == ["locked"]
 
 

@@ -7,10 +7,9 @@ import psycopg
 import pytest
 
 from litequeue import Abort, current_job
-from litequeue.model.jobs.options import Scope
-from litequeue.store import lanes
+from litequeue.model.options import Scope
+from litequeue.store import cascades, claim, job_rows, lanes, prune
 from litequeue.store.engine.database import Database
-from litequeue.store.jobs import cascade, chunks, claim, due, gates, prune
 from tests.api.helpers import count_rows, execute, prunable, refused, states
 from tests.cold import KILLED
 from tests.faults import tables
@@ -22,9 +21,9 @@ LARGE = "x" * 20_000
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(chunks, "MOST_ROWS", ROWS)
-    monkeypatch.setattr(chunks, "MOST_BYTES", BYTES)
-    monkeypatch.setattr(cascade, "_LINK_COST", 1)
+    monkeypatch.setattr(job_rows, "MOST_ROWS", ROWS)
+    monkeypatch.setattr(job_rows, "MOST_BYTES", BYTES)
+    monkeypatch.setattr(cascades, "_LINK_COST", 1)
 
 
 @pytest.fixture
@@ -220,10 +219,10 @@ def test_jobs_with_large_errors_are_retried_promoted_and_expired_in_chunks(lq, e
     execute(lq, f"UPDATE litequeue_jobs SET error = '{LARGE}', due_at = 0")
     with in_chunks():
         assert lq.queue("default").retry_dead() == 8
-        repeat(lq, due.promote)
-        repeat(lq, due.expire)
+        repeat(lq, claim.promote)
+        repeat(lq, claim.expire)
     assert (lq.stats().ready, lq.stats().cancelled) == (16, 8)
-    assert lq._shared.db.read(due.upcoming).due_at is None
+    assert lq._shared.db.read(claim.upcoming).due_at is None
 
 
 @pytest.mark.parametrize("act", ["cancel", "delete"])
@@ -274,11 +273,11 @@ def test_dependents_run_even_if_their_blocker_is_deleted_halfway_through_freeing
     add(lq, echo.using(after=head, queue="later"), 45)
     lq.queue("later").pause()
     with monkeypatch.context() as patch:
-        patch.setattr(gates, "recheck", lambda tx: False)
+        patch.setattr(cascades, "recheck", lambda tx: False)
         lq.run_due()
     head.delete()
     assert 0 < lq.stats().scheduled < 45
-    repeat(lq, gates.recheck)
+    repeat(lq, cascades.recheck)
     assert lq.stats().ready == 45
 
 
@@ -288,9 +287,9 @@ def test_a_cancel_that_is_killed_halfway_dooms_them_all(app, lq, echo, then):
     add(lq, echo.using(after=head), 45)
     app.write("")
     process = app.spawn(f"""
-        from litequeue.store.jobs import cascade, chunks
-        chunks.MOST_ROWS = {ROWS}
-        cascade.go_on = lambda *given: os.kill(os.getpid(), 9)
+        from litequeue.store import cascades, job_rows
+        job_rows.MOST_ROWS = {ROWS}
+        cascades.go_on_with_dependents = lambda *given: os.kill(os.getpid(), 9)
         LiteQueue(DATABASE).job({head.id}).cancel()
     """)
     process.communicate(timeout=WAIT)
@@ -309,7 +308,7 @@ def test_a_retry_does_not_overtake_a_cascade_that_has_just_begun(
 ):
     head = echo.enqueue()
     add(lq, echo.using(after=head), 15)
-    monkeypatch.setattr(gates, "finish_cancelling", lambda db: None)
+    monkeypatch.setattr(cascades, "finish_cancelling", lambda db: None)
     head.cancel()
     with refused(ValueError, "still being cancelled"):
         head.retry()
@@ -323,7 +322,7 @@ def test_a_dependent_in_a_callers_transaction_does_not_stop_the_worker(
     add(lq, echo.using(after=head), 15)
     keyed = echo.using(key="k", on_duplicate="replace")
     last = keyed.using(after=head).enqueue()
-    repeat(lq, gates.recheck)
+    repeat(lq, cascades.recheck)
     with psycopg.connect(database.replace("+psycopg", "")) as connection:
         keyed.using(connection=connection).enqueue()
         head.retry()

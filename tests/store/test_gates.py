@@ -8,10 +8,9 @@ import pytest
 from freezegun import freeze_time
 
 from litequeue import State
-from litequeue.store import schedules
+from litequeue.store import claim, dependencies, prune, schedules
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.jobs import claim, prune, waits
-from litequeue.worker.dispatch import turn
+from litequeue.worker.dispatch import dispatcher
 from tests.api.helpers import prunable
 from tests.support import until
 
@@ -48,7 +47,7 @@ def test_purging_a_line_of_runs_rewrites_each_wait_once(lq, monkeypatch):
 
     def counting(tx, statement, **values):
         count = run(tx, statement, **values)
-        if statement is waits._PASS_ON:
+        if statement is dependencies._PASS_ON:
             changed.append(count)
         return count
 
@@ -65,7 +64,7 @@ def test_an_expired_backlog_is_not_read_again_in_every_turn(lq, monkeypatch):
     with lq.batch() as batch:
         for _ in range(20_000):
             batch.add(stale.using(at=datetime.now(UTC) - timedelta(hours=1)))
-    monkeypatch.setattr(turn, "_SORTING", 0)  # As in any backlog that takes over 0.5 s.
+    monkeypatch.setattr(dispatcher, "_SORTING", 0)  # As in any backlog that takes over 0.5 s.
     candidates, read = claim.candidates, []
     monkeypatch.setattr(
         claim, "candidates", lambda *a: read.append(len(found := candidates(*a))) or found

@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 from freezegun import freeze_time
 
-from litequeue.store.reads import search, stats
+from litequeue.store.queries import search, stats
 
 
 @pytest.mark.parametrize("priorities", [1, 4])
@@ -43,7 +43,7 @@ def test_a_job_that_starts_during_a_search_is_still_found(lq, make_lq, monkeypat
     rare = worker.task(lambda: None, name="rare").enqueue()
     for _ in range(10):
         common.enqueue()
-    counts, ran = stats.counts, []
+    counts, ran = stats.counts_by_lane, []
 
     def count_then_run(tx, lane_ids):
         found = counts(tx, lane_ids)
@@ -52,6 +52,6 @@ def test_a_job_that_starts_during_a_search_is_still_found(lq, make_lq, monkeypat
             ran.append(worker.run_due())
         return found
 
-    monkeypatch.setattr(stats, "counts", count_then_run)
+    monkeypatch.setattr(stats, "counts_by_lane", count_then_run)
     assert lq.select(task="rare").count() == 1
     assert rare.info().state == "succeeded"

@@ -9,10 +9,10 @@ from contextlib import closing
 import pytest
 
 import litequeue.store
+from litequeue.store import bulk, prune
 from litequeue.store.engine.sql_text import SqlText
-from litequeue.store.jobs import bulk, discard
-from litequeue.store.reads import search
-from litequeue.store.reads.state_parts import PARTS
+from litequeue.store.queries import search
+from litequeue.store.queries.stats import PARTS
 
 
 def statements():
@@ -21,7 +21,7 @@ def statements():
             for name, value in vars(importlib.import_module(module.name)).items():
                 if isinstance(value, SqlText) and not name.endswith("_POSTGRES"):
                     yield f"{module.name.rpartition('.')[2]}.{name}", value
-    for number, pair in enumerate(discard._SIDE_ROWS):
+    for number, pair in enumerate(prune._SIDE_ROWS):
         yield from zip(
             [f"find side rows {number}", f"delete side rows {number}"], pair, strict=True
         )

@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from litequeue import LiteQueue
-from litequeue.store.admin.doctor import examine
+from litequeue.store.doctor import examine
 
 pytestmark = pytest.mark.unix("The tests start PostgreSQL through a Unix shell.")
 

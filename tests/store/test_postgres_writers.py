@@ -11,10 +11,10 @@ import pytest
 
 from litequeue import DatabaseUnavailable, DuplicateJob, State, current_job
 from litequeue.model import clock
+from litequeue.store import prune
 from litequeue.store.engine import database as store
-from litequeue.store.engine.postgres import dialect, scripts, session
+from litequeue.store.engine.postgres import dialect, session
 from litequeue.store.engine.transaction import Access
-from litequeue.store.jobs import prune
 from tests.api.helpers import prunable
 from tests.support import WAIT, until
 
@@ -236,7 +236,7 @@ def test_an_outcome_whose_row_is_locked_holds_up_no_other_job(lq, database):
 
 
 def test_a_frozen_writer_loses_the_lock_and_later_writes_again(make_lq, monkeypatch):
-    monkeypatch.setattr(scripts, "FROZEN", 0.3)
+    monkeypatch.setattr(session, "FROZEN", 0.3)
     frozen, other = make_lq(), make_lq()
     entered, thaw, tries = threading.Event(), threading.Event(), []
 

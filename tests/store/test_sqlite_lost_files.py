@@ -10,7 +10,7 @@ import pytest
 
 from litequeue import LiteQueue, LiteQueueError
 from litequeue.api.reports.overview import open_existing
-from litequeue.store.admin.doctor import examine
+from litequeue.store.doctor import examine
 from litequeue.store.engine.sqlite import open_files
 from tests.support import WAIT, until
 

@@ -10,7 +10,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from litequeue.store.admin.doctor import examine
+from litequeue.store.doctor import examine
 from litequeue.store.engine.sqlite.wal import WAL_LIMIT
 from tests.support import WAIT, until
 

@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 
 from litequeue import JobNotFound
-from litequeue.worker.chores import heartbeat
-from litequeue.worker.running.processes import runner
+from litequeue.worker import heartbeat
+from litequeue.worker.child import pool
 from tests.torture import archive, outside, sabotage
 from tests.torture.ledger import Kind, Ledger
 from tests.torture.workload import children, plan
@@ -69,7 +69,7 @@ class Role:
         coroutines = plan.COROUTINES if seat % 2 else None
         self.ledger.note(Kind.SEATED, self.ledger.process, coroutines or 0)
         children.introduce(self.ledger, seat)
-        runner.IMPORT_TIMEOUT *= 10  # On a crowded machine, an import can outlast the usual limit.
+        pool.IMPORT_TIMEOUT *= 10  # On a crowded machine, an import can outlast the usual limit.
         queues = ["default", "limited", "coroutines" if coroutines else "threads"]
         if seat < self.settings.parents:
             queues.append(children.QUEUE)

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from litequeue import JobNotFound
-from litequeue.model.jobs.options import NewJobs
-from litequeue.store.engine.counters import Total
-from litequeue.store.jobs import job_rows
-from litequeue.store.jobs.enqueue import enqueue
+from litequeue.model.options import NewJobs
+from litequeue.store import job_rows
+from litequeue.store.engine.transaction import Total
+from litequeue.store.enqueue import enqueue
 from litequeue.worker.running import outcomes
 from tests.torture.ledger import Kind
 
@@ -180,7 +180,7 @@ SABOTAGES = {
     "token": Sabotage(
         "worker.dispatch.picker:secrets", _token, "only the current owner records an outcome"
     ),
-    "recovery": Sabotage("store.workers:recover", _gives([]), "every job finishes"),
+    "recovery": Sabotage("store.finish:recover", _gives([]), "every job finishes"),
     "theft": Sabotage(
         "store.workers:beat",
         # A worker that was given no `stall_timeout` registers one all the same.
@@ -197,48 +197,46 @@ SABOTAGES = {
         "store.engine.transaction:Transaction.flush", _counters, "the counters equal the rows"
     ),
     "limits": Sabotage(
-        "store.jobs.limits:room",
+        "store.limits:room",
         _with(lambda tx, limits, key: (tx, None, key)),
         "concurrency limits hold",
     ),
     "cancel": Sabotage(
-        "store.jobs.cancel:_cancel", _false_cancel, "a cancelled job stops and is not run again"
+        "store.repair:_cancel", _false_cancel, "a cancelled job stops and is not run again"
     ),
     "stray-cancel": Sabotage(
-        "store.jobs.cancel:_cancel", _stray_cancel, "a job is cancelled only on request"
+        "store.repair:_cancel", _stray_cancel, "a job is cancelled only on request"
     ),
     "descendants": Sabotage(
-        "store.workflows.family:note_cancel", _gives(None), "a cancel takes the descendants along"
+        "store.cascades:note_cancel", _gives(None), "a cancel takes the descendants along"
     ),
     "timeout": Sabotage(
         "worker.running.executor:Executor._begin", _no_timeout, "a timeout ends the attempt"
     ),
     "late": Sabotage(
-        "store.jobs.finish:_apply",
+        "store.finish:_apply",
         _with(lambda tx, outcome: (tx, replace(outcome, late=False))),
         "a late return is a success",
     ),
     "stuck": Sabotage(
-        "store.jobs.finish:_apply",
+        "store.finish:_apply",
         _with(lambda tx, outcome: (tx, replace(outcome, held=False))),
         "no job overlaps itself",
     ),
-    "replace": Sabotage(
-        "store.jobs.enqueue:_replace", _lost_replacement, "the last replacement runs"
-    ),
+    "replace": Sabotage("store.enqueue:_replace", _lost_replacement, "the last replacement runs"),
     "follow-up": Sabotage(
-        "store.jobs.unique:key_use", _blind_to_running, "a running job is followed and not replaced"
+        "store.enqueue:key_use", _blind_to_running, "a running job is followed and not replaced"
     ),
     "unique-for": Sabotage(
-        "store.jobs.unique:open_window", _gives(None), "a unique for window has one job"
+        "store.enqueue:open_window", _gives(None), "a unique for window has one job"
     ),
     "retention": Sabotage(
-        "store.jobs.prune:find",
+        "store.prune:find",
         _with(lambda tx, lanes: (tx, {0: list(itertools.chain(*lanes.values()))})),
         "only old finished jobs are pruned",
     ),
     "side-rows": Sabotage(
-        "store.jobs.discard:_delete_side_rows", _gives([]), "a pruned job leaves nothing behind"
+        "store.prune:_delete_side_rows", _gives([]), "a pruned job leaves nothing behind"
     ),
     "async-cancel": Sabotage(
         "worker.running.event_loop:Cancelling._cancel",
@@ -249,16 +247,14 @@ SABOTAGES = {
         "api.lite_queue:LiteQueue.start", _more_slots, "async jobs keep to their slots"
     ),
     "child-kill": Sabotage(
-        "worker.running.processes.batch:Batch._enforce_limits",
+        "worker.child.parent:Batch._enforce_limits",
         _gives(None),
         "a child is signalled or killed",
     ),
     "child-death": Sabotage(
         "worker.running.outcomes:of_kill", _innocent_child, "a childs death is a failed attempt"
     ),
-    "spawn": Sabotage(
-        "store.workflows.children:spawn", _spawn_twice, "a spawn makes its children once"
-    ),
+    "spawn": Sabotage("store.enqueue:spawn", _spawn_twice, "a spawn makes its children once"),
     "gather": Sabotage(
         "worker.workflows.waits:gather_jobs",
         _reversed_results,
@@ -266,10 +262,10 @@ SABOTAGES = {
     ),
     "suspend": Sabotage("worker.workflows.waits:suspend", _gives(None), "a suspend lasts its time"),
     "messages": Sabotage(
-        "store.workflows.messages:take", _gives(None), "messages are taken once and in order"
+        "store.messages:take", _gives(None), "messages are taken once and in order"
     ),
     "sequence": Sabotage(
-        "store.workflows.sequences:back",
+        "store.dependencies:back_of_sequence",
         _gives((0, None)),
         "a sequence runs one at a time in order",
     ),

@@ -15,7 +15,7 @@ import pytest
 from litequeue.store import workers
 from litequeue.worker import test_signals, worker
 from litequeue.worker.chores import janitor
-from litequeue.worker.dispatch.rest import Rest
+from litequeue.worker.dispatch.dispatcher import Rest
 from tests.support import WAIT, until
 from tests.worker.helpers import db_of, until_awaited
 

@@ -8,12 +8,11 @@ from sqlalchemy import select
 
 from litequeue.model.clock import SECOND
 from litequeue.model.errors import UnusableDatabase
-from litequeue.store import workers
+from litequeue.store import claim, workers
 from litequeue.store.engine.sql import Statement
-from litequeue.store.jobs import claim
 from litequeue.store.schema import tables
 from litequeue.worker.chores import janitor, liveness
-from litequeue.worker.dispatch.rest import Rest
+from litequeue.worker.dispatch.dispatcher import Rest
 from litequeue.worker.reporting.events import Events
 from tests.support import WAIT
 from tests.worker.helpers import db_of, outcomes

@@ -1,10 +1,8 @@
 """The loop runs each due chore, guards each alone, and naps until the first is due."""
 
 from litequeue.model import clock
-from litequeue.worker.chores.chore import NEVER, NOW
-from litequeue.worker.failures import Failures
-from litequeue.worker.loop import Loop
-from litequeue.worker.phase import Control, Phase
+from litequeue.worker.chore import NEVER, NOW
+from litequeue.worker.loop import Control, Failures, Loop, Phase
 
 
 class Chore:

@@ -4,14 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from litequeue.store.jobs import claim
+from litequeue.store import claim
 from litequeue.store.workers import Profile
 from litequeue.worker.dispatch.heap import Heads, Walk
-from litequeue.worker.dispatch.newer_jobs import NewerJobs
+from litequeue.worker.dispatch.in_flight import NewerJobs, RunTimes
 from litequeue.worker.dispatch.picker import Picked, Picker
-from litequeue.worker.dispatch.prefetch import RunTimes
-from litequeue.worker.running.runner import Runners
-from litequeue.worker.running.threads import ThreadRunner
+from litequeue.worker.pools import Pools, ThreadPool
 from tests.worker.helpers import db_of
 
 
@@ -69,7 +67,7 @@ def pick(lq, slots, crashed_before=()):
     registry = lq._shared.registry
     profile = Profile("host", 1, slots, 0, None, None, frozenset(registry.handlers))
     in_flight = SimpleNamespace(
-        runners=Runners(ThreadRunner(None, None, slots)),
+        runners=Pools(ThreadPool(None, None, slots)),
         run_times=RunTimes(),
         newer_jobs=NewerJobs(),
         crashed_before=[SimpleNamespace(crashes=each) for each in crashed_before],

@@ -7,7 +7,7 @@ import pytest
 
 from litequeue import Priority, current_job
 from litequeue.worker import test_signals
-from litequeue.worker.dispatch import prefetch
+from litequeue.worker.dispatch import in_flight
 from tests.support import WAIT, until
 from tests.worker.helpers import db_of
 
@@ -23,14 +23,14 @@ def grants(listen):
 @pytest.fixture
 def instant(monkeypatch):
     """Has every job measured as a microsecond long, however busy the machine is."""
-    measure = prefetch.RunTimes.measure
+    measure = in_flight.RunTimes.measure
 
     def measure_as_instant(self, attempts):
         for attempt in attempts:
             attempt.seconds = attempt.seconds and 1e-6
         measure(self, attempts)
 
-    monkeypatch.setattr(prefetch.RunTimes, "measure", measure_as_instant)
+    monkeypatch.setattr(in_flight.RunTimes, "measure", measure_as_instant)
 
 
 def add(lq, task, count):
@@ -46,12 +46,12 @@ def test_short_jobs_are_claimed_ahead_once_measured_and_up_to_the_bound(lq, gran
 
     assert lq.wait_idle(WAIT)
     assert len(grants[0]) == 1
-    assert max(map(len, grants)) == 1 + prefetch.MOST
+    assert max(map(len, grants)) == 1 + in_flight.MOST
     assert {job.attempt for job in lq.jobs(limit=1000)} == {1}
 
 
 def test_jobs_longer_than_the_horizon_are_not_claimed_ahead(lq, grants, release):
-    add(lq, lq.task(lambda n: release.wait(2 * prefetch.HORIZON), name="work"), 8)
+    add(lq, lq.task(lambda n: release.wait(2 * in_flight.HORIZON), name="work"), 8)
     lq.start(threads=1)
 
     assert lq.wait_idle(WAIT)
@@ -168,7 +168,7 @@ def test_an_event_has_the_job_just_as_a_look_at_it_would(lq):
 
 
 def test_a_job_cancelled_while_claimed_ahead_never_runs(lq, instant, monkeypatch):
-    monkeypatch.setattr(prefetch, "HAND_BACK_AFTER", 0.2)
+    monkeypatch.setattr(in_flight, "HAND_BACK_AFTER", 0.2)
     runs = []
 
     @lq.task
@@ -199,12 +199,12 @@ def test_a_pause_stops_a_flood_of_short_jobs_within_the_bound(lq, instant):
     lq.start(threads=1)
 
     assert lq.wait_idle(WAIT)
-    assert 11 <= len(runs) <= 11 + prefetch.MOST
+    assert 11 <= len(runs) <= 11 + in_flight.MOST
     assert lq.stats().ready == 1000 - len(runs)
 
 
 def test_a_stop_hands_back_what_was_claimed_ahead(lq, grants, instant, monkeypatch):
-    monkeypatch.setattr(prefetch, "HAND_BACK_AFTER", 600)
+    monkeypatch.setattr(in_flight, "HAND_BACK_AFTER", 600)
 
     @lq.task
     def work(n):

@@ -19,9 +19,9 @@ unix_only = pytest.mark.unix("It is about its signals, terminals or forks.")
 
 PRELUDE = """
 import ctypes, re, subprocess
-from litequeue.worker.running.processes import child, runner
+from litequeue.worker.child import parent, pool
 
-child.KILL_AFTER = 0.3
+parent.KILL_AFTER = 0.3
 lq = LiteQueue(DATABASE, retries=0, backoff=lambda failures: 0)
 
 def hold_the_gil():
@@ -139,8 +139,8 @@ def test_a_timeout_a_cancel_and_a_stop_each_kill_a_child_that_holds_the_gil_and_
     )
     worker = app.spawn("""
         # To start the grandchildren can take longer than the timeout.
-        kill = child.Child.kill_for_stack
-        child.Child.kill_for_stack = lambda self: wait_for("hogging") or kill(self)
+        kill = parent.Child.kill_for_stack
+        parent.Child.kill_for_stack = lambda self: wait_for("hogging") or kill(self)
         hog.using(timeout=0.5).enqueue(), hog.enqueue(), hog.enqueue()
         lq.start(processes=1)
         wait_for("stop")
@@ -169,7 +169,7 @@ def test_a_job_that_stops_when_signalled_keeps_its_child_unless_it_leaves_a_proc
     write(
         app,
         """
-        child.KILL_AFTER = 20
+        parent.KILL_AFTER = 20
 
         @lq.task(process=True, timeout=0.05)
         def polite(messy):
@@ -290,7 +290,7 @@ def test_children_are_apart_from_threads_start_on_demand_and_leave_when_idle(app
     write(
         app,
         """
-        runner.IDLE = 0.3
+        pool.IDLE = 0.3
         blocker = lq.task(lambda: wait_for("go"), name="blocker")
     """,
     )
@@ -316,7 +316,7 @@ def test_killing_the_parent_leaves_no_orphan_and_never_two_copies_of_a_job(app, 
         app,
         f"""
         stage = {stage!r}
-        child.KILL_AFTER = 600
+        parent.KILL_AFTER = 600
         if stage == "importing" and (HERE / "started").exists():
             note("at")
             hold_the_gil()
@@ -437,7 +437,7 @@ def test_a_child_whose_import_goes_wrong_gives_a_clear_error_and_no_storm(app, f
         if (HERE / "started").exists():
             note("pid", os.getpid())
             {fault}
-        runner.IMPORT_TIMEOUT, runner._FIRST_PAUSE = 3 if "sleep" in {fault!r} else 30, 600
+        pool.IMPORT_TIMEOUT, pool._FIRST_PAUSE = 3 if "sleep" in {fault!r} else 30, 600
         lq._shared.registry.stall_timeout = 2_000_000
     """,
     )
@@ -556,10 +556,10 @@ def test_a_child_that_finds_its_parent_gone_leaves_without_an_error(app):
     write(app)
     app.run("""
         import socket
-        from litequeue.worker.running.processes import message_socket, messages, serve
+        from litequeue.worker.child import messages, serve
 
         parents, childs = socket.socketpair()
-        parent = message_socket.MessageSocket(parents, blocking=True)
+        parent = messages.MessageSocket(parents, blocking=True)
         parent.send(messages.Hello(1, DATABASE, True, None, 1000, None, []))
         parent.send(messages.Load("pid", None, 0, 0, None, None, {}))
 

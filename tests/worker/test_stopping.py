@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from litequeue import Closed, current_job
-from litequeue.store.jobs import prune
+from litequeue.store import prune
 from tests.support import WAIT, until
 from tests.worker.helpers import outcomes, reaches, until_awaited
 

@@ -8,9 +8,9 @@ import threading
 
 import pytest
 
+from litequeue.worker import pools
 from litequeue.worker.chores import overdue
 from litequeue.worker.reporting import log
-from litequeue.worker.running import pool
 from tests import warm
 from tests.cold import Process
 from tests.support import WAIT, until
@@ -219,13 +219,13 @@ def test_a_worker_makes_do_with_the_threads_that_it_has_and_says_so(
 
 def test_new_threads_take_no_job_until_all_of_them_have_started(lq, release, monkeypatch):
     """Each one that computed would slow the next start, and keep the worker from beating."""
-    start_thread, running, seen_at_each_start = pool.start_thread, [], []
+    start_thread, running, seen_at_each_start = pools.start_thread, [], []
 
     def start_and_look(*args):
         seen_at_each_start.append(len(running))
         return start_thread(*args)
 
-    monkeypatch.setattr(pool, "start_thread", start_and_look)
+    monkeypatch.setattr(pools, "start_thread", start_and_look)
     work = lq.task(lambda: running.append(1) or release.wait(), name="work")
     for _ in range(20):
         work.enqueue()

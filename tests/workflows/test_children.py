@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 from litequeue import Abort, Interrupted, Job, JobFailed, Wait, current_job
-from litequeue.store.jobs import chunks, prune
+from litequeue.store import job_rows, prune
 from tests.api.helpers import count_rows, outcomes, prunable, refused, states
 
 
@@ -143,7 +143,7 @@ def test_a_retry_takes_along_the_failed_children_that_were_not_handled(
 def test_descendants_are_cancelled_in_chunks_even_below_a_finished_child(
     lq, flow, echo, action, monkeypatch
 ):
-    monkeypatch.setattr(chunks, "MOST_ROWS", 3)
+    monkeypatch.setattr(job_rows, "MOST_ROWS", 3)
 
     @lq.task
     def middle(waits: bool):

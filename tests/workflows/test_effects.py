@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from litequeue import JobFailed, current_job
-from litequeue.store.workflows import journal, messages
+from litequeue.store import journal, messages
 from tests.faults.tables import is_postgres
 
 

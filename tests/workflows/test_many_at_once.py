@@ -4,7 +4,7 @@ import pytest
 
 from litequeue import Job, current_job
 from litequeue.api.selection import preview
-from litequeue.store.jobs import chunks
+from litequeue.store import job_rows
 from tests.api.helpers import states
 
 
@@ -16,8 +16,8 @@ def a_worker_runs_after_each_job(run, monkeypatch):
             more = write_chunk()
             run()
 
-    monkeypatch.setattr(chunks, "MOST_ROWS", 1)
-    monkeypatch.setattr(chunks, "write_all", write_all)
+    monkeypatch.setattr(job_rows, "MOST_ROWS", 1)
+    monkeypatch.setattr(job_rows, "write_all", write_all)
 
 
 @pytest.fixture

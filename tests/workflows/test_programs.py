@@ -13,8 +13,8 @@ import pytest
 from freezegun import freeze_time
 
 from litequeue import JobFailed, LiteQueue, current_job
-from litequeue.store import workers
-from litequeue.worker.running.channel import current_channel
+from litequeue.store import finish, workers
+from litequeue.worker.context import current_channel
 from tests.api.helpers import START
 
 SEEDS = range(int(os.environ.get("WORKFLOW_PROGRAMS", 8)))
@@ -244,7 +244,7 @@ def test_a_crash_at_any_point_changes_nothing(trial, tmp_path, frozen):
     assert len(crashes) == trial.points
     for path, job_id, world in crashes:
         with LiteQueue(path, durability="normal") as lq:
-            lq._shared.db.write(lambda tx: workers.recover(tx, *workers.pulses(tx), "Killed."))
+            lq._shared.db.write(lambda tx: finish.recover(tx, *workers.pulses(tx), "Killed."))
             restarted = Application(lq, trial.statements, trial.is_async)
             restarted.world = world
             info, ending = restarted.finish(job_id, frozen)

@@ -6,9 +6,7 @@ import pytest
 
 from litequeue import current_job
 from litequeue.model.errors import ClaimLost
-from litequeue.store import workers
-from litequeue.store.jobs import chunks
-from litequeue.store.workflows import progress
+from litequeue.store import dependencies, finish, job_rows, workers
 from tests.api.helpers import states
 from tests.faults import tables
 from tests.faults.tripwire import Tripwire
@@ -48,15 +46,15 @@ def test_what_commits_between_the_look_and_the_outcome_still_wakes_the_job(
 def test_a_gather_races_its_last_child(make_lq, latch, monkeypatch):
     parents, children = make_lq(), make_lq()
     child = children.task(lambda: latch.hold(), name="child")
-    set_count = progress.set_count
+    _set_gathered = dependencies._set_gathered
 
     def finish_the_child_meanwhile(tx, job_id, done, total, before=0):
         if not done:  # The waits are written, and not yet committed.
             latch.open()
             threading.Event().wait(0.3)  # The other worker's turn must not get through.
-        set_count(tx, job_id, done, total, before)
+        _set_gathered(tx, job_id, done, total, before)
 
-    monkeypatch.setattr(progress, "set_count", finish_the_child_meanwhile)
+    monkeypatch.setattr(dependencies, "_set_gathered", finish_the_child_meanwhile)
     running = child.enqueue()
     children.start()
     latch.entered()
@@ -102,9 +100,7 @@ def test_no_wake_up_is_lost_among_two_workers_and_a_sender(make_lq):
 
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 def test_each_write_of_a_workflow_is_all_or_nothing(wire, make_lq, frozen, monkeypatch):
-    monkeypatch.setattr(
-        "litequeue.store.workflows.messages.secrets", type("Same", (), {"randbits": int})
-    )
+    monkeypatch.setattr("litequeue.store.messages.secrets", type("Same", (), {"randbits": int}))
     lq = make_lq(durability="normal")
     child = lq.task(lambda n: n, name="child")
 
@@ -130,9 +126,9 @@ def test_each_write_of_a_workflow_is_all_or_nothing(wire, make_lq, frozen, monke
 def test_a_worker_ends_a_cancel_whose_caller_was_cut_off(lq, flow, echo, monkeypatch):
     job = flow(lambda job: job.gather(job.spawn_all("c", echo.using(delay=60), range(9))))
     lq.run_due()
-    monkeypatch.setattr(chunks, "MOST_ROWS", 2)
+    monkeypatch.setattr(job_rows, "MOST_ROWS", 2)
     with monkeypatch.context() as patch:
-        patch.setattr(chunks, "write_all", lambda write_chunk: None)
+        patch.setattr(job_rows, "write_all", lambda write_chunk: None)
         job.cancel()
     assert lq.stats().cancelled == 3
     assert (lq.run_due(), lq.stats().cancelled) == (0, 10)
@@ -190,7 +186,7 @@ def test_a_run_whose_job_was_taken_and_pruned_learns_that_and_nothing_wrong(lq, 
 
     def lose(job):
         db = lq._shared.db
-        db.write(lambda tx: workers.recover(tx, *workers.pulses(tx), "Frozen.", frozen=True))
+        db.write(lambda tx: finish.recover(tx, *workers.pulses(tx), "Frozen.", frozen=True))
         for each in (lq.job(job.id), child):
             each.delete()
 

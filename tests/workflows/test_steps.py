@@ -24,7 +24,7 @@ from litequeue import (
     Snooze,
     current_job,
 )
-from litequeue.store.workflows import journal
+from litequeue.store import journal
 from tests.support import WAIT, until
 
 

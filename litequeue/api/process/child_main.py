@@ -18,14 +18,14 @@ from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.process.in_child import in_child
 from litequeue.api.task import Task
 from litequeue.model.errors import InvalidValue, LiteQueueError
-from litequeue.model.jobs.origin import SCRIPT, Origin
+from litequeue.model.origin import SCRIPT, Origin
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.opening import locate, open_database
 from litequeue.system import child_process
+from litequeue.worker.child import messages
+from litequeue.worker.child.serve import Server
 from litequeue.worker.registry import EnqueueHook, Handler, Registry
 from litequeue.worker.running.executor import Executor
-from litequeue.worker.running.processes import messages
-from litequeue.worker.running.processes.serve import Server
 
 
 def main(connection: socket.socket) -> None:

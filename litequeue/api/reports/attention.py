@@ -18,8 +18,8 @@ from litequeue.model.crontabs import label_of
 from litequeue.model.durations import relative
 from litequeue.model.text import count, some
 from litequeue.model.values import JobInfo, ScheduleInfo, qualified
-from litequeue.store.reads import backlog
-from litequeue.store.reads.backlog import Group
+from litequeue.store.queries import stats
+from litequeue.store.queries.stats import Group
 from litequeue.store.schedules import Stored, changed_since, run_in_the_way
 
 Kind = Literal[
@@ -136,7 +136,7 @@ class _Finder:
             yield Notice("busy", "info", heading, (message,))
 
     def dead_and_scheduled_jobs(self) -> Iterator[Notice]:
-        found = self._db.read(lambda tx: backlog.read(tx, self._scope))
+        found = self._db.read(lambda tx: stats.read(tx, self._scope))
         for group, job, where in self._largest("retrying", found.retrying):
             jobs = f"{'At least ' * group.partial}{count(group.count, 'job')}"
             due = f"Newest: {_name(job)}, due again {relative(job.due_at, self._now)}"

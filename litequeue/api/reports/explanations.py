@@ -10,12 +10,12 @@ from litequeue.api.reports.overview import Overview
 from litequeue.api.reports.wording import worker_name
 from litequeue.model import clock
 from litequeue.model.durations import relative
-from litequeue.model.jobs.options import Lane
-from litequeue.model.jobs.transitions import ALONE_CRASHES
+from litequeue.model.jobs import ALONE_CRASHES
+from litequeue.model.options import Lane
 from litequeue.model.text import some
 from litequeue.model.values import JobInfo, State, Wait
-from litequeue.store.reads import listing, waiting
-from litequeue.worker.dispatch import newer_jobs
+from litequeue.store.queries import listing
+from litequeue.worker.dispatch import in_flight
 from litequeue.worker.running.outcomes import NeedsNewerCode
 
 NEXT_IN_LINE = "It is due, and starts when a worker gets to it."
@@ -60,7 +60,7 @@ def explain_wait(lq: LiteQueue, job: JobInfo) -> Explanation | None:
 
 def _in_words(wait: Wait, job: JobInfo, others: Sequence[str], now: datetime) -> str:
     named = f"job{'s' * (len(others) != 1)} {some(others)}" if others else "other jobs"
-    if len(others) == waiting.MOST_IDS:
+    if len(others) == listing.MOST_IDS:
         named = f"jobs {', '.join(others[:3])} and many more"
     match wait.kind:
         case "time" if wait.name:
@@ -87,10 +87,10 @@ def _ready(lq: LiteQueue, job: JobInfo, overview: Overview) -> Explanation:
     if job.waiting_for:
         return Explanation(_in_words(job.waiting_for, job, (), job.due_at))
     db = lq._shared.db
-    waits_until = clock.from_datetime(job.enqueued_at) + newer_jobs.WAIT
+    waits_until = clock.from_datetime(job.enqueued_at) + in_flight.WAIT
     if job.error and job.error.type == NeedsNewerCode.__name__ and db.now() < waits_until:
         return Explanation(job.error.message)
-    if (crashes := db.read(lambda tx: waiting.crashes(tx, job.id))) >= ALONE_CRASHES:
+    if (crashes := db.read(lambda tx: listing.crashes(tx, job.id))) >= ALONE_CRASHES:
         return Explanation(
             f"It is due, but after {crashes} crashes it runs alone. It starts when a worker has "
             "finished its other jobs."

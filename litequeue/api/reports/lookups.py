@@ -9,12 +9,11 @@ from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.queue import Queue
 from litequeue.model.codec import details, messages
 from litequeue.model.errors import InvalidValue
-from litequeue.model.jobs.journal import Key, RetryBlock
-from litequeue.model.jobs.options import Lane
+from litequeue.model.journal import Key, RetryBlock
+from litequeue.model.options import Lane
 from litequeue.model.values import Activity, JobInfo, ScheduleInfo
-from litequeue.store import activity, lanes, schedules
-from litequeue.store.reads import listing
-from litequeue.store.workflows import journal, timeline
+from litequeue.store import activity, journal, lanes, schedules
+from litequeue.store.queries import listing, timeline
 
 
 def probe(lq: LiteQueue) -> None:

@@ -7,13 +7,13 @@ from typing import Literal
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.reports.wording import worker_name
 from litequeue.model.crontabs import label_of
-from litequeue.model.jobs.options import Lane
-from litequeue.model.jobs.transitions import ALONE_CRASHES
+from litequeue.model.jobs import ALONE_CRASHES
+from litequeue.model.options import Lane
 from litequeue.model.text import some
 from litequeue.model.values import Stats, WorkerInfo
 from litequeue.store import lanes
-from litequeue.store.reads import live_workers, stats
-from litequeue.store.reads.live_workers import LiveWorker, Suspect
+from litequeue.store.queries import live_workers, stats
+from litequeue.store.queries.live_workers import LiveWorker, Suspect
 from litequeue.store.workers import RunnerName
 
 Cause = Literal["paused", "no_worker", "unknown_task", "limit", "worker_fault", "crashes"]

@@ -17,7 +17,7 @@ def copy(source: str, destination: str) -> None:
     from rich.console import Console
     from rich.progress import Progress
 
-    from litequeue.store.admin.copy import copy_queue
+    from litequeue.store.copy import copy_queue
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:

@@ -11,11 +11,10 @@ from litequeue.crontab.sources import Sources
 from litequeue.model.crontabs import HIDDEN
 from litequeue.model.durations import relative
 from litequeue.model.errors import InvalidValue
-from litequeue.model.schedules.cron import Cron, describe
-from litequeue.model.schedules.cron_syntax import REBOOT
+from litequeue.model.schedules.cron import REBOOT, Cron, describe
 from litequeue.model.schedules.zones import find_zone
 from litequeue.model.text import printable
-from litequeue.system.shell import IS_UNIX
+from litequeue.system.machine import IS_UNIX
 
 _TIME = "%a %Y-%m-%d %H:%M %Z"
 

@@ -50,7 +50,7 @@ def doctor(db: str, as_json: bool) -> None:
     It changes nothing, and is safe beside workers. It reads the whole of an SQLite file. The exit
     code is 1 if it finds a problem, and 0 for mere warnings.
     """
-    from litequeue.store.admin.doctor import examine
+    from litequeue.store.doctor import examine
 
     findings = examine(db)
     if as_json:

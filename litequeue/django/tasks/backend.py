@@ -18,11 +18,11 @@ from litequeue.django.tasks.framework import (
     exceptions,
     signals,
 )
-from litequeue.model import celery
+from litequeue.model import checks
+from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidType, InvalidValue, JobNotFound
-from litequeue.model.jobs.backoff import Duration
-from litequeue.model.jobs.transitions import Claim
-from litequeue.worker.workflows.calls import Call
+from litequeue.model.jobs import Claim
+from litequeue.worker.context import Call
 
 _OPTIONS = ("retries", "timeout", "process", "retention")
 
@@ -48,7 +48,7 @@ class Task(base.Task):
     retention: Duration = _FROM_OPTIONS
 
     def __getattr__(self, name: str) -> Any:
-        advice = celery.instead_of_call(name) if name == "delay" else ""
+        advice = checks.instead_of_call(name) if name == "delay" else ""
         if name == "apply_async":
             advice = (
                 ". In place of Celery's apply_async, use task.using(run_after=...).enqueue(...)"
@@ -67,7 +67,7 @@ class Backend(BaseTaskBackend):
         for option in self.options.keys() - _OPTIONS:
             raise ImproperlyConfigured(
                 f"TASKS[{alias!r}] has the option {option!r}. It takes {', '.join(_OPTIONS)}, and "
-                f"the queue's own settings go in LITEQUEUE{celery.instead_of_option(option)}."
+                f"the queue's own settings go in LITEQUEUE{checks.instead_of_option(option)}."
             )
 
     def validate_task(self, task: Any) -> None:

@@ -9,7 +9,7 @@ from django.apps import apps
 from litequeue.django.project_queue import lq
 from litequeue.django.tasks import handlers
 from litequeue.model.errors import LiteQueueError
-from litequeue.store.reads import stats
+from litequeue.store.queries import stats
 from litequeue.worker.reporting.log import log
 
 _INTERVAL = 1.0

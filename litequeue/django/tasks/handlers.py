@@ -22,7 +22,7 @@ from litequeue.model.codec.calls import Codec
 from litequeue.model.codec.signature import signature_of
 from litequeue.model.errors import Interrupted
 from litequeue.model.values import ErrorInfo, JobInfo
-from litequeue.worker.running.channel import current_channel
+from litequeue.worker.context import current_channel
 
 # Not a workflow's wait, or Ctrl-C.
 _FAILURES = (Exception, Interrupted, SystemExit, asyncio.CancelledError)

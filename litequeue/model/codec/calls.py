@@ -3,21 +3,103 @@
 import sys
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from litequeue.model.codec import note as notes
 from litequeue.model.codec.details import Details, join, split
 from litequeue.model.codec.equality import digest
-from litequeue.model.codec.hooks import to_json
-from litequeue.model.codec.job_handles import MakeHandle
-from litequeue.model.codec.refusals import Refusals
+from litequeue.model.codec.hooks import MakeHandle, to_json
 from litequeue.model.codec.signature import Signature, quote
-from litequeue.model.codec.size import TooLarge
-from litequeue.model.codec.typed_json import UNHINTED, Misfit, UnresolvedHint
+from litequeue.model.codec.typed_json import (
+    UNHINTED,
+    BadHint,
+    Misfit,
+    TooLarge,
+    TypedJson,
+    UnresolvedHint,
+)
 from litequeue.model.errors import InvalidArguments, InvalidValue
 from litequeue.model.text import excerpt
+
+# The note beside a job's arguments: what JSON by parameter name cannot say about a call.
+#
+# Most calls need none.
+
+
+class Note(msgspec.Struct, omit_defaults=True):
+    """Its fields are a stored format."""
+
+    #: The names that were passed as keywords, in order.
+    keywords: list[str] = []
+    #: By parameter.
+    details: dict[str, Details] = {}
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+_decode_note = msgspec.json.Decoder(Note).decode
+
+
+def read_note(note: str) -> Note:
+    """A stored note. One that is damaged says nothing."""
+    try:
+        return _decode_note(note)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return Note()
+
+
+# What a user is told when a call or a result cannot be stored or read.
+
+
+@dataclass(frozen=True, slots=True)
+class Refusals:
+    """The errors about the function called `name`."""
+
+    name: str
+    max_payload: int
+
+    def unfit(self, misfit: Misfit) -> InvalidArguments:
+        return InvalidArguments(
+            f"The arguments do not fit {self.name!r}: {misfit}. Pass what the function takes."
+        )
+
+    def too_large(self, what: str, size: int | None) -> InvalidArguments:
+        """Without a `size`, measuring was given up, as it also is on a value with no end."""
+        amount = f"over {self.max_payload:,}" if size is None else f"{size:,}"
+        doubt = "" if size else " A value that contains itself can never be stored."
+        return InvalidArguments(
+            f"The {what} of {self.name!r} would take {amount} bytes, and max_payload is "
+            f"{self.max_payload:,}. Keep the data elsewhere and pass its path or id, or raise "
+            f"max_payload.{doubt}"
+        )
+
+    def unstorable(self, what: str, typed: TypedJson, misfit: Misfit) -> InvalidArguments:
+        start = f"Cannot store the {what} of {self.name!r}"
+        if isinstance(misfit, BadHint):
+            return InvalidArguments(f"{start}: {misfit}.")
+        if typed.is_hinted:
+            return InvalidArguments(
+                f"{start} unchanged as `{typed.hint_name}`: {misfit}. "
+                "Make the value and the hint agree on a type that can be stored: JSON's own, a "
+                "dataclass, enum, date, time, UUID, Decimal, Path, bytes, set or Pydantic model."
+            )
+        if what == "result":
+            return InvalidArguments(
+                f"{start} unchanged: {misfit}. Return JSON's own types, dates, times, UUIDs, "
+                "Decimals, Paths, bytes, tuples or sets, or give the function a return hint."
+            )
+        return InvalidArguments(
+            f"{start} unchanged: {misfit}. Use JSON's own types (None, bool, int, finite float, "
+            "str, list, dict with str keys), or give it a type hint."
+        )
+
+    def unreadable(self, what: str, misfit: Misfit, way_out: str) -> InvalidArguments:
+        start = f"Cannot read the stored {what} of {self.name!r}: {misfit}."
+        return InvalidArguments(start if isinstance(misfit, BadHint) else f"{start} {way_out}.")
+
 
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -115,7 +197,7 @@ class Codec:
         keywords = []
         if kwargs and signature.is_wrapped and [*signature.unbind(dict(named))[1]] != [*kwargs]:
             keywords = [*kwargs]
-        note = notes.Note(keywords, details).to_json() if keywords or details else None
+        note = Note(keywords, details).to_json() if keywords or details else None
         if verbatim and self._room_for_shapes > 0:
             self._learn_shape([*map(type, named.values()), *kwargs], named, note)
         return self._within_limit("arguments", to_json(encoded)).decode(), note
@@ -165,7 +247,7 @@ class Codec:
                 except Exception:
                     pass  # It is no usual call, or the slower way finds the argument at fault.
             return signature.unbind(self._decode_named(signature, text, None))
-        found = notes.read(note)
+        found = read_note(note)
         args, kwargs = signature.unbind(self._decode_named(signature, text, found.details))
         return signature.with_keywords(args, kwargs, found.keywords)
 
@@ -186,7 +268,7 @@ class Codec:
     def fingerprint(self, text: str, note: str | None = None) -> str:
         """A hex digest of stored arguments, the same for equal values in any process."""
         signature = self._signature or self._inspect()
-        details = None if note is None else notes.read(note).details
+        details = None if note is None else read_note(note).details
         named = self._decode_named(signature, text, details)
         digests = {name: digest(value) for name, value in named.items()}
         # Defaults are dropped and not filled in, so that a new parameter changes no digest.

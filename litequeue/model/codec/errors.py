@@ -18,10 +18,9 @@ import msgspec
 
 from litequeue.model import raised, text
 from litequeue.model.codec import details
-from litequeue.model.codec.functions import imported_name
-from litequeue.model.codec.size import TooLarge
-from litequeue.model.codec.typed_json import UNHINTED, Misfit
-from litequeue.model.jobs.origin import SCRIPT, look_up
+from litequeue.model.codec.signature import imported_name
+from litequeue.model.codec.typed_json import UNHINTED, Misfit, TooLarge
+from litequeue.model.origin import SCRIPT, look_up
 
 # Values and messages share `_ROOM`. If names alone take the text past `_MOST_BYTES`, as those of a
 # group of many thousands do, only the error's class and message are kept.

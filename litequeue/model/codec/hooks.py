@@ -3,7 +3,9 @@
 import os
 import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import date, time, timedelta
 from numbers import Integral
@@ -12,9 +14,93 @@ from typing import Any, get_args, get_origin
 
 import msgspec
 
-from litequeue.model.codec import hints, job_handles
-from litequeue.model.codec.aliases import as_input
-from litequeue.model.codec.equality import is_pydantic_model
+from litequeue.model.codec import hints
+from litequeue.model.codec.equality import fields_of, is_pydantic_model
+
+# Lets a `Job` be an argument or a result. It is stored as its id.
+
+
+class JobHandle:
+    """The base of `Job`, which is in a layer above."""
+
+    __slots__ = ()
+    id: int
+    _location: str
+
+
+#: Makes the `Job` with an id, in the database of the `LiteQueue` that a value is decoded for.
+MakeHandle = Callable[[int], Any]
+
+_make: ContextVar[MakeHandle | None] = ContextVar("litequeue_job_handles", default=None)
+
+
+def handle_from_id(job_id: int) -> Any:
+    if (make := _make.get()) is None:
+        raise TypeError("a `Job` cannot be stored here")
+    return make(job_id)
+
+
+class handles_made_by:
+    """Enter it to decode. msgspec has no way to pass `make` down to our hook."""
+
+    def __init__(self, make: MakeHandle | None) -> None:
+        self._token = _make.set(make)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        _make.reset(self._token)
+
+
+# Writes a Pydantic model under the names that it reads, which may not be those that it writes.
+
+
+def as_input(model: Any) -> Any:
+    """Plain JSON values that validate as `model`."""
+    dump = model.model_dump_json(by_alias=False, round_trip=True, warnings=False)
+    return _rename(model, msgspec.json.decode(dump))
+
+
+def _rename(value: Any, dump: Any) -> Any:
+    """Walks a value and its dump side by side. A serializer's own shapes are left as they are."""
+    if getattr(type(value), "__pydantic_root_model__", False):
+        return _rename(value.root, dump)
+    if isinstance(dump, list) and isinstance(value, list | tuple | set | frozenset):
+        return list(map(_rename, value, dump)) if len(value) == len(dump) else dump
+    if not isinstance(dump, dict):
+        return dump
+    if isinstance(value, dict) and len(value) == len(dump):
+        return dict(zip(dump, map(_rename, value.values(), dump.values()), strict=True))
+    fields = dict(fields_of(value) or ())
+    renamed: dict[str, Any] = {}
+    for name, part in dump.items():
+        _put(renamed, _path(type(value), name), _rename(fields.get(name), part))
+    return renamed
+
+
+def _path(kind: Any, name: str) -> list[str | int]:
+    """The keys and indexes at which a class looks for a field."""
+    if not is_pydantic_model(kind) or not kind.model_config.get("validate_by_alias", True):
+        return [name]
+    alias = getattr(kind.model_fields.get(name), "validation_alias", None) or name
+    first = getattr(alias, "choices", [alias])[0]
+    return getattr(first, "path", [first])
+
+
+def _put(holder: Any, path: list[str | int], part: Any) -> Any:
+    if not path:
+        return part
+    step, *rest = path
+    if isinstance(step, str):
+        holder = {} if holder is None else holder
+        holder[step] = _put(holder.get(step), rest, part)
+    else:
+        holder = holder or []
+        holder += [None] * (max(step + 1, -step) - len(holder))
+        holder[step] = _put(holder[step], rest, part)
+    return holder
+
 
 _SUBCLASSED: tuple[type, ...] = (str, int, float, bytes)
 _NUMPY_SCALARS = ("integer", "floating", "bool_")
@@ -26,7 +112,7 @@ def _simplify(value: Any) -> Any:
     if isinstance(value, PurePath):
         # An undecodable file name holds lone surrogates, which JSON text cannot.
         return {"bytes": os.fsencode(value)} if _SURROGATE.search(str(value)) else str(value)
-    if isinstance(value, job_handles.JobHandle):
+    if isinstance(value, JobHandle):
         return value.id
     if is_pydantic_model(type(value)):
         return _dump(value)
@@ -67,8 +153,8 @@ def rebuild(kind: Any, stored: Any) -> Any:
     if kind is object:
         return stored
     origin = get_origin(kind) or kind
-    if isinstance(origin, type) and issubclass(origin, job_handles.JobHandle):
-        return job_handles.from_id(msgspec.convert(stored, int))
+    if isinstance(origin, type) and issubclass(origin, JobHandle):
+        return handle_from_id(msgspec.convert(stored, int))
     if origin is os.PathLike:
         kind = Path
     if isinstance(kind, type):

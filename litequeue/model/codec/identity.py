@@ -20,7 +20,7 @@ from typing import Any
 from uuid import UUID
 
 from litequeue.model.codec import equality
-from litequeue.model.codec.job_handles import JobHandle
+from litequeue.model.codec.hooks import JobHandle
 from litequeue.model.codec.typed_json import MAX_DEPTH
 
 # A call's arguments may contain themselves, and are followed round no further than this.

@@ -1,5 +1,8 @@
-"""Cron expressions: when one fires next, and what it says in English."""
+"""Cron expressions: which are accepted, when one fires next, and what it says in English."""
 
+import re
+import reprlib
+from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -7,8 +10,181 @@ from zoneinfo import ZoneInfo
 from litequeue.model import clock
 from litequeue.model.errors import InvalidType, InvalidValue
 from litequeue.model.schedules import zones
-from litequeue.model.schedules.cron_syntax import REBOOT, five_fields
 from litequeue.model.text import holds_password, quoted
+
+# Which cron expressions are accepted, and what to tell the author of one that is not.
+#
+# cronsim takes forms that Debian cron does not, and its errors give no cause, so we check first.
+
+REBOOT = "@reboot"
+MACROS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_MAX_LENGTH = 1000
+_MONTH_LENGTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
+_TERM = re.compile(r"(?:\*|(?P<first>\w+)(?:-(?P<last>\w+))?)(?:/(?P<step>\d+))?", re.ASCII)
+_QUARTZ = re.compile(r"\d*(?:l|w|lw)|l-\d+|\w+#\d+")
+
+
+class _SelectsNothing(InvalidValue):
+    """A backward range or a date that never comes, which Debian's cron takes without a word."""
+
+
+@dataclass(frozen=True)
+class _Field:
+    name: str
+    low: int
+    high: int
+    names: tuple[str, ...] = ()
+
+    def values(self, text: str) -> set[int]:
+        try:
+            return {value for term in text.lower().split(",") for value in self._term(term)}
+        except InvalidValue as error:
+            raise type(error)(f"{self.name} field {reprlib.repr(text)}: {error}") from None
+
+    def without_backward_ranges(self, text: str, causes: list[str]) -> str:
+        """What is left of a field, which may be nothing. Adds a cause for each range dropped."""
+        kept = []
+        for term in text.split(","):
+            try:
+                self._term(term.lower())
+                kept.append(term)
+            except _SelectsNothing as error:
+                causes.append(f"{self.name} field {reprlib.repr(term)}: {error}")
+            except InvalidValue as error:
+                raise InvalidValue(f"{self.name} field {reprlib.repr(text)}: {error}") from None
+        # A star at the front changes how the field is read, so none may move there.
+        if kept and kept[0].startswith("*") and not text.startswith("*"):
+            kept.insert(0, str(self.low))
+        return ",".join(kept)
+
+    def _term(self, term: str) -> range:
+        if term == "?":
+            raise InvalidValue("cron has no '?'; write *")
+        if self.name.startswith("day") and _QUARTZ.fullmatch(term):
+            raise InvalidValue(
+                "cron has no L, W or #; write a range of days, such as 28-31 or 1-7 in the "
+                "day-of-month field, and test the date in the job"
+            )
+        match = _TERM.fullmatch(term)
+        if match is None:
+            raise InvalidValue(
+                "expected *, a value, a range (1-5), a step (*/2, 1-5/2) or a list of these (1,3)"
+            )
+        step = int(match["step"] or 1)
+        if step == 0:
+            raise InvalidValue("a step cannot be 0; write 1 or more")
+        if match["first"] is None:
+            return range(self.low, self.high + 1, step)
+        first = self._value(match["first"])
+        if match["step"] and match["last"] is None:
+            raise InvalidValue(f"a step needs a range; write {first}-{self.high}/{step}")
+        last = self._value(match["last"] or match["first"])
+        if last < first:
+            raise _SelectsNothing(
+                f"a range cannot run backwards; write {self._wrapped(first, last, step)}"
+            )
+        return range(first, last + 1, step)
+
+    def _value(self, word: str) -> int:
+        if word in self.names:
+            return self.low + self.names.index(word)
+        if word.isdigit() and self.low <= int(word) <= self.high:
+            return int(word)
+        names = f" or {self.names[0]}-{self.names[-1]}" if self.names else ""
+        cause = "is out of range" if word.isdigit() else "is not a value"
+        raise InvalidValue(f"{reprlib.repr(word)} {cause}; use {self.low}-{self.high}{names}")
+
+    def _wrapped(self, first: int, last: int, step: int) -> str:
+        """A form that means what a backwards range was meant to."""
+        # Sunday is both 7 and 0, and must be counted once.
+        low = 1 if self.name == "day-of-week" else self.low
+        parts = [part for part in (range(first, self.high + 1), range(low, last + 1)) if part]
+        if step > 1:
+            return ",".join([str(value) for part in parts for value in part][::step])
+        return ",".join(f"{p[0]}-{p[-1]}" if len(p) > 1 else str(p[0]) for p in parts)
+
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_FIELDS = (
+    _Field("minute", 0, 59),
+    _Field("hour", 0, 23),
+    _Field("day-of-month", 1, 31),
+    _Field("month", 1, 12, _MONTHS),
+    _Field("day-of-week", 0, 7, ("sun", "mon", "tue", "wed", "thu", "fri", "sat")),
+)
+
+
+@lru_cache(maxsize=1024)
+def five_fields(expr: str) -> str:
+    """Check an expression or macro, and give it as five lower-case fields."""
+    if len(expr) > _MAX_LENGTH:
+        raise InvalidValue(f"it is over {_MAX_LENGTH} characters long; use ranges and steps")
+    words = expr.split()
+    if len(words) == 1 and words[0].startswith("@"):
+        return _macro(words[0])
+    if len(words) != len(_FIELDS):
+        raise InvalidValue(wrong_count(len(words)))
+    _, _, days, months, _ = (f.values(word) for f, word in zip(_FIELDS, words, strict=True))
+    # Unless a day field starts with a star, either may match, and every weekday comes round.
+    if words[4].startswith("*") and min(days) > max(_MONTH_LENGTHS[m - 1] for m in months):
+        raise _SelectsNothing(
+            f"day-of-month field {reprlib.repr(words[2])}: it never fires, as month "
+            f"{reprlib.repr(words[3])} has no day {min(days)}; choose another day or month"
+        )
+    return " ".join(words).lower()
+
+
+@dataclass(frozen=True, slots=True)
+class AsInCron:
+    #: One that `five_fields` accepts, or None if it never fires.
+    expression: str | None
+    warning: str | None = None
+
+
+@lru_cache(maxsize=1024)
+def as_in_cron(expr: str) -> AsInCron:
+    """Reads the times of a crontab's line, where one that selects nothing is no error."""
+    try:
+        five_fields(expr)
+        return AsInCron(expr)
+    except _SelectsNothing:
+        words, causes = expr.split(), list[str]()
+    kept = [f.without_backward_ranges(w, causes) for f, w in zip(_FIELDS, words, strict=True)]
+    either_day = not (words[2].startswith("*") or words[4].startswith("*"))
+    if either_day and (kept[2] or kept[4]):
+        kept[2], kept[4] = kept[2] or "*", kept[4] or "*"
+    try:
+        if all(kept):
+            rest = five_fields(" ".join(kept))
+            return AsInCron(rest, f"as in cron, this line runs only as '{rest}': {causes[0]}")
+    except _SelectsNothing as error:
+        causes.append(str(error))
+    return AsInCron(None, f"as in cron, this line never runs: {causes[0]}")
+
+
+def wrong_count(count: int) -> str:
+    advice = "drop the seconds or year field" if count in (6, 7) else "'30 2 * * *' is 02:30 daily"
+    names = " ".join(field.name for field in _FIELDS)
+    return f"expected 5 time fields ({names}), found {count}; {advice}"
+
+
+def _macro(word: str) -> str:
+    if word.lower() == REBOOT:
+        raise InvalidValue("@reboot has no times, and works only in a crontab file")
+    if word.lower() not in MACROS:
+        raise InvalidValue(f"unknown macro {reprlib.repr(word)}; use one of {', '.join(MACROS)}")
+    return MACROS[word.lower()]
+
+
+# Cron expressions: when one fires next, and what it says in English.
 
 
 class Cron:

@@ -10,7 +10,7 @@ from typing import ClassVar, Protocol, TypeVar
 
 from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, JobNotFound, UnusableDatabase
-from litequeue.model.jobs.options import Lane
+from litequeue.model.options import Lane
 from litequeue.store.engine.borrowed import Borrowed, unwrap
 from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.system import clock as system_clock

@@ -2,14 +2,40 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from itertools import chain
 from typing import Any
 
-from litequeue.model.jobs.options import Lane
-from litequeue.model.jobs.transitions import Stage
-from litequeue.store.engine import counters
-from litequeue.store.engine.sql_text import SqlText, Style
+from litequeue.model.jobs import Stage
+from litequeue.model.options import Lane
+from litequeue.store.engine.sql_text import SHARD, InsertRows, SqlText, Style
+
+# The counters of each lane's jobs. A transaction gathers its changes, and writes them once.
+
+
+class Total(IntEnum):
+    """Counters beside those of the stages, which use the numbers of `Stage`. They are on disk."""
+
+    REMOVED = 100
+    """With the stages, this adds up to the jobs ever enqueued, so an enqueue writes one counter."""
+    FAILED = 101
+    DEAD = 105
+    SUCCEEDED = 106
+    CANCELLED = 107
+
+
+#: The total that a job adds to when it enters a stage.
+TOTAL_OF: dict[int | None, int] = {
+    Stage[name]: Total[name] for name in ("DEAD", "SUCCEEDED", "CANCELLED")
+}
+
+ADD = InsertRows(
+    "litequeue_counters",
+    ["lane", "counter", "n"],
+    "ON CONFLICT (lane, counter, shard) DO UPDATE SET n = litequeue_counters.n + excluded.n",
+    shard=SHARD,
+)
+
 
 _MOST_ROWS = 256
 _WAITING = {Stage.READY, Stage.SCHEDULED, Stage.BLOCKED}
@@ -128,7 +154,7 @@ class Transaction:
     def count_all(self, jobs_by_lane: Mapping[int, int], old: int | None, new: int | None) -> None:
         """`count`, for several lanes."""
         changes = self.counters
-        for counter, sign in ((old, -1), (new, 1), (counters.TOTAL_OF.get(new), 1)):
+        for counter, sign in ((old, -1), (new, 1), (TOTAL_OF.get(new), 1)):
             if counter is not None:
                 counter = int(counter)  # The sqlite3 module binds an enum far more slowly.
                 for lane, jobs in jobs_by_lane.items():
@@ -140,5 +166,5 @@ class Transaction:
         """Writes the counters. The database calls this last."""
         if changes := self.counters:
             rows = [(lane, counter, n) for (lane, counter), n in changes.items() if n]
-            self.many(counters.ADD, rows)
+            self.many(ADD, rows)
             changes.clear()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import msgspec
 from sqlalchemy import update
 
-from litequeue.model.jobs.transitions import Stage
+from litequeue.model.jobs import Stage
 from litequeue.store.engine.sql import Statement, given
 from litequeue.store.engine.sql_text import SqlText, to_json
 from litequeue.store.engine.transaction import Transaction

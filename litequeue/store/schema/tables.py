@@ -18,7 +18,7 @@ from sqlalchemy import (
 )
 from sqlalchemy import text as sql_text
 
-from litequeue.model.jobs.transitions import Stage
+from litequeue.model.jobs import Stage
 from litequeue.store.engine.sql import Either
 
 metadata = MetaData()
@@ -120,7 +120,7 @@ attempts = _table(
     _text("worker"),
 )
 
-# The columns after `at` are those of an `Entry`, which `model/jobs/journal.py` explains.
+# The columns after `at` are those of an `Entry`, which `model/journal.py` explains.
 journal = _table(
     "journal",
     _key("job"),
@@ -145,7 +145,7 @@ waits = _table(
     _key("blocker"),
     _key("needs_success"),
     _count("unchecked"),
-    _count("kind"),  # See `store/jobs/waits.py`.
+    _count("kind"),  # See `store/dependencies.py`.
     sqlite_with_rowid=False,
 )
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from litequeue.model import clock
 from litequeue.system.signals import InterruptibleEvent
 from litequeue.worker import test_signals
-from litequeue.worker.chores.chore import NEVER, NOW
+from litequeue.worker.chore import NEVER, NOW
 from litequeue.worker.chores.liveness import Liveness
 from litequeue.worker.chores.scheduler import Scheduler
 from litequeue.worker.dispatch.dispatcher import Dispatcher
-from litequeue.worker.failures import Failures
+from litequeue.worker.loop import Failures
 
 
 @dataclass(slots=True, eq=False)

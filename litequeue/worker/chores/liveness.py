@@ -1,21 +1,73 @@
-"""Watches the other workers that hold jobs, and takes those jobs back from the dead.
-
-A frozen worker may thaw and go on with its jobs, so it loses them only if it has a `stall_timeout`.
-"""
+"""Who is alive: holds this worker's lock, and takes jobs back from workers that lack theirs."""
 
 from litequeue.model import clock
-from litequeue.model.errors import UnusableDatabase
-from litequeue.store import workers
+from litequeue.model.errors import DatabaseUnavailable, UnusableDatabase
+from litequeue.store import finish, job_rows, workers
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.jobs import chunks
-from litequeue.store.jobs.finish import Recorded
+from litequeue.store.finish import Recorded
 from litequeue.store.workers import Pulse
 from litequeue.worker import test_signals
-from litequeue.worker.chores.chore import NEVER
-from litequeue.worker.dispatch.dispatcher import Dispatcher
-from litequeue.worker.dispatch.turn import View
+from litequeue.worker.chore import NEVER, HelperThread
+from litequeue.worker.dispatch.dispatcher import Dispatcher, View
 from litequeue.worker.reporting.events import Events
+
+# Holds the lock that proves a worker alive, and wins it back if it is lost.
+
+
+class LockKeeper:
+    """Looks at the lock before each turn, and starts no thread. This is for `run_due`."""
+
+    def __init__(self, db: Database, worker: int, dispatcher: Dispatcher) -> None:
+        self._db, self._worker, self._dispatcher = db, worker, dispatcher
+        self._lock = db.take_worker_lock(worker)
+        self._has_lock = True
+
+    def next_at(self) -> float:
+        return self._dispatcher.next_at()
+
+    def run(self) -> None:
+        if not self._db.living([self._worker]):
+            self.close()
+            try:
+                self._lock, self._has_lock = self._db.take_worker_lock(self._worker), True
+            except DatabaseUnavailable:
+                self._dispatcher.write_last_outcomes()
+                raise
+
+    def close(self) -> None:
+        if self._has_lock:
+            self._has_lock = False
+            self._lock.close()
+
+
+class ListeningLockKeeper(LockKeeper):
+    """Has a thread wait on the lock, which brings hints, and wins the lock back at once."""
+
+    def __init__(self, db: Database, worker: int, dispatcher: Dispatcher) -> None:
+        super().__init__(db, worker, dispatcher)
+        self._thread = HelperThread("litequeue-hints", self._listen)
+
+    def next_at(self) -> float:
+        return self._thread.next_at()
+
+    def run(self) -> None:
+        self._thread.run()
+
+    def _listen(self) -> None:
+        while self._lock.wait():
+            self._dispatcher.hint()
+
+    def close(self) -> None:
+        self._lock.stop_waiting()
+        self._thread.join()
+        super().close()
+
+
+# Watches the other workers that hold jobs, and takes those jobs back from the dead.
+#
+# A frozen worker may thaw and go on with its jobs, so it loses them only if it has a
+# `stall_timeout`.
 
 #: Seconds between checks.
 INTERVAL = 0.25
@@ -101,14 +153,14 @@ class Liveness:
                 return []
             # We do not beat until all the jobs are back, and there may be thousands.
             workers.show_life(tx, self._own_id)
-            return workers.recover(tx, pulse, reason, only, frozen=not ended)
+            return finish.recover(tx, pulse, reason, only, frozen=not ended)
 
         def recover(only: int | None = None) -> int:
             return self._events.commit(self._db, lambda tx: take_back(tx, only), patience)
 
         test_signals.recovering.send(pulse.worker)
         try:
-            chunks.write_all(recover)
+            job_rows.write_all(recover)
         except UnusableDatabase:
             # One bad row must not keep its neighbours waiting.
             for job_id, _ in self._db.read(lambda tx: workers.holdings(tx, pulse.worker), patience):

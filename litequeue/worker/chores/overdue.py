@@ -4,17 +4,16 @@ from contextlib import suppress
 
 from litequeue.model import clock
 from litequeue.model.errors import LiteQueueError
-from litequeue.model.jobs.backoff import Backoff
-from litequeue.model.jobs.transitions import Outcome
+from litequeue.model.jobs import Outcome
+from litequeue.model.retries import Backoff
 from litequeue.model.text import some
 from litequeue.store.engine.database import Database
-from litequeue.worker.chores.chore import NEVER
-from litequeue.worker.chores.helper_thread import NoThread, start_thread
+from litequeue.worker.chore import NEVER, NoThread, start_thread
 from litequeue.worker.dispatch.in_flight import InFlight
+from litequeue.worker.pools import Pool
 from litequeue.worker.reporting.log import log
 from litequeue.worker.running import outcomes
 from litequeue.worker.running.attempt import LiveAttempt
-from litequeue.worker.running.runner import Runner
 
 #: Seconds after its timeout, and after its cancel, in which a handler may still stop by itself.
 TIMEOUT_GRACE, CANCEL_GRACE = 0.2, 5.0
@@ -64,7 +63,7 @@ class Overdue:
                     "process=True, so that they can be killed."
                 )
 
-    def _replace_cancelled(self, attempt: LiveAttempt, runner: Runner) -> None:
+    def _replace_cancelled(self, attempt: LiveAttempt, runner: Pool) -> None:
         """Nothing is recorded yet, as the job still succeeds if its handler returns."""
         if attempt not in runner.stuck:
             runner.stuck.add(attempt)
@@ -87,7 +86,7 @@ def _is_overdue(attempt: LiveAttempt, now: float) -> bool:
 class _TimeoutOutcome:
     """Works the outcome out. A `backoff` that is users' code is called in a thread of its own."""
 
-    def __init__(self, attempt: LiveAttempt, runner: Runner, now: int) -> None:
+    def __init__(self, attempt: LiveAttempt, runner: Pool, now: int) -> None:
         self._arguments = attempt, runner.whereabouts(attempt), now
         self._outcome: Outcome | None = None
         self._give_up_at = clock.awake() + BACKOFF_TIMEOUT

@@ -3,14 +3,13 @@
 import heapq
 
 from litequeue.model import clock
-from litequeue.model.schedules import slots
-from litequeue.model.schedules.slots import Plan
-from litequeue.model.schedules.when import When
+from litequeue.model.schedules import schedule
+from litequeue.model.schedules.schedule import Plan, When
 from litequeue.model.text import count, printable
 from litequeue.store import schedules
 from litequeue.store.engine.database import Database
 from litequeue.store.schedules import Fired, Stored
-from litequeue.worker.chores.chore import NEVER, NOW, awake_time
+from litequeue.worker.chore import NEVER, NOW, awake_time
 from litequeue.worker.dispatch.dispatcher import Dispatcher
 from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.log import log
@@ -59,7 +58,7 @@ class Scheduler:
         return self._latest_revision > self._revision or self._tasks != len(self._registry.handlers)
 
     def _clock_was_set_back(self, now: int) -> bool:
-        return self._latest_position - now >= slots.MAX_CLOCK_WAIT
+        return self._latest_position - now >= schedule.MAX_CLOCK_WAIT
 
     def run(self) -> None:
         """Does one chunk of work."""
@@ -143,7 +142,7 @@ class Scheduler:
         try:
             stored.new_job()
             when = When.from_json(stored.rule)
-            return slots.plan(
+            return schedule.plan(
                 when, anchor=stored.anchor, last=stored.position, now=now, missed=stored.missed
             )
         except Exception as error:
@@ -176,4 +175,4 @@ def _warn_of_lost_slots(key: _Key, fired: Fired) -> None:
 
 def _due_at(stored: Stored, now: int) -> int | None:
     """0, for at once, if the clock was set back: the next plan then restarts it from now."""
-    return 0 if stored.position - now >= slots.MAX_CLOCK_WAIT else stored.next_at
+    return 0 if stored.position - now >= schedule.MAX_CLOCK_WAIT else stored.next_at

@@ -4,9 +4,9 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from litequeue.model.jobs.options import Lane
-from litequeue.model.jobs.transitions import Claim
-from litequeue.store.jobs.claim import Head, LaneReader
+from litequeue.model.jobs import Claim
+from litequeue.model.options import Lane
+from litequeue.store.claim import Head, LaneReader
 
 _LARGEST_READ = 512
 # A walk that has read this many lanes one by one reads the next ones together.

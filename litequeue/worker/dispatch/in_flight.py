@@ -1,25 +1,105 @@
-"""The attempts that a worker has claimed, until their runners are done with them."""
+"""The attempts that a worker has claimed, until it is done with them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
 
 import msgspec
 
 from litequeue.model import clock
-from litequeue.model.jobs.transitions import Claim, Ending, Outcome
+from litequeue.model.jobs import Claim, Ending, Outcome
 from litequeue.store.engine.database import Database
-from litequeue.worker.chores.chore import NEVER, NOW
-from litequeue.worker.dispatch import prefetch
-from litequeue.worker.dispatch.newer_jobs import NewerJobs
+from litequeue.worker.chore import NEVER, NOW
 from litequeue.worker.dispatch.outbox import THROTTLE, Outbox
-from litequeue.worker.dispatch.prefetch import RunTimes
-from litequeue.worker.phase import Control, Phase
+from litequeue.worker.loop import Control, Phase
+from litequeue.worker.pools import Pool, Pools
+from litequeue.worker.registry import Handler
 from litequeue.worker.running import outcomes
 from litequeue.worker.running.attempt import LiveAttempt
-from litequeue.worker.running.runner import Runner, Runners
+
+# The policy for claiming jobs before a slot is free for them.
+#
+# A commit costs far more than a very short job, so such jobs are claimed and recorded by the
+# hundred. The bounds here keep priority, pause and cancel prompt, and a crash's repeats few.
+
+#: Seconds of work to claim ahead for each slot.
+HORIZON = 0.005
+#: The most jobs claimed ahead.
+MOST = 256
+#: Seconds after which a job that has not started is handed back.
+HAND_BACK_AFTER = 0.05
+
+_OVERHEAD = 5e-6
+_PER_BYTE = 2e-9
+#: The cost of a job that may not be claimed ahead.
+TOO_LONG = float("inf")
+
+
+class RunTimes:
+    """How long each task's jobs take. One with a limit is not measured, so never claimed ahead."""
+
+    def __init__(self) -> None:
+        self._seconds: dict[Handler, float] = {}
+
+    def measure(self, attempts: Iterable[LiveAttempt]) -> None:
+        samples: dict[Handler, list[float]] = defaultdict(list)
+        for attempt in attempts:
+            if attempt.seconds and attempt.handler.limits is None:
+                samples[attempt.handler].append(attempt.seconds)
+        for handler, seconds in samples.items():
+            mean = sum(seconds) / len(seconds) + _OVERHEAD
+            # Quick to believe that a task has slowed down, and slower to believe the opposite.
+            self._seconds[handler] = max(mean, (mean + self._seconds.get(handler, 0)) / 2)
+
+    def usual(self, handler: Handler) -> float:
+        return self._seconds.get(handler, TOO_LONG)
+
+    def cost(self, handler: Handler, job: Claim) -> float:
+        """The seconds that a job should take."""
+        if job.crashes or job.key or job.schedule or job.expires_at:
+            return TOO_LONG
+        seconds = self._seconds.get(handler, TOO_LONG)
+        # Size counts as time, which also bounds the memory that waiting jobs take.
+        return seconds + job.payload_size * _PER_BYTE if job.payload_size else seconds
+
+
+# The jobs that a worker leaves to a newer one, as they have arguments that its code lacks.
+
+#: For this long after its enqueue, such a job waits. Then it is run like any other.
+WAIT = clock.HOUR
+#: A pick steps over this many of them in one lane, and then leaves the rest of that lane too.
+MOST_STEPPED_OVER = 200
+
+
+class NewerJobs:
+    """They stay `ready`, so any other worker takes them at once. Only the loop uses this."""
+
+    def __init__(self) -> None:
+        #: When each was enqueued, by id. That changes if a job is replaced under its `key`.
+        self.left: dict[int, int] = {}
+        self._prune_at = 1000
+
+    def add(self, job: Claim, now: int) -> None:
+        self.left[job.id] = job.enqueued_at
+        if len(self.left) >= self._prune_at:
+            self.left = {each: at for each, at in self.left.items() if at + WAIT > now}
+            self._prune_at = 2 * len(self.left) + 1000
+
+    def is_left(self, job: Claim) -> bool:
+        return self.left.get(job.id) == job.enqueued_at
+
+
+def enqueued_after(worker_started_at: int, now: int) -> int:
+    """The instant after which a job must have been enqueued, if it is to wait."""
+    return max(worker_started_at, now - WAIT)
+
+
+# The attempts that a worker has claimed, until their runners are done with them.
 
 
 class InFlight:
     """Its chore is to bring outcomes from the runners to the outbox. Only the loop changes it."""
 
-    def __init__(self, db: Database, runners: Runners, outbox: Outbox, control: Control) -> None:
+    def __init__(self, db: Database, runners: Pools, outbox: Outbox, control: Control) -> None:
         self._db, self._outbox, self._control = db, outbox, control
         self.runners, self.run_times = runners, RunTimes()
         self.newer_jobs = NewerJobs()
@@ -32,7 +112,7 @@ class InFlight:
         self._crashed_before: set[LiveAttempt] = set()
         self._woken = self._interrupted = False
         self._collected_at, self._collected_in = 0.0, control.phase
-        self._hand_back_at: dict[Runner, float] = {}
+        self._hand_back_at: dict[Pool, float] = {}
 
     def __len__(self) -> int:
         return len(self.busy) + len(self.detached)
@@ -76,7 +156,7 @@ class InFlight:
                 self._crashed_before.add(attempt)
             if attempt.handler.limits and attempt.handler.limits.rate:
                 self._outbox.expect_start(attempt)
-        start_by = clock.awake() + prefetch.HAND_BACK_AFTER
+        start_by = clock.awake() + HAND_BACK_AFTER
         for runner, share in self.runners.divide(attempts):
             if ahead := share[max(runner.free + runner.reserve, 0) :]:
                 self._hand_back_at[runner] = start_by
@@ -96,7 +176,7 @@ class InFlight:
             return NEVER
         # No one wakes the loop for progress, or for a short job that a long one follows at once.
         quick = any(runner.load > runner.slow_load for runner in self.runners.all)
-        gap = prefetch.HAND_BACK_AFTER if quick else THROTTLE
+        gap = HAND_BACK_AFTER if quick else THROTTLE
         return min([self._collected_at + gap, *self._hand_back_at.values()])
 
     def run(self) -> None:

@@ -6,15 +6,13 @@ import msgspec
 
 from litequeue.model import clock, text
 from litequeue.model.errors import DatabaseUnavailable
-from litequeue.model.jobs.transitions import Outcome
+from litequeue.model.jobs import Outcome
 from litequeue.model.values import ErrorInfo, Event, Progress
-from litequeue.store import logs
+from litequeue.store import limits, logs
 from litequeue.store.engine.database import Database, RowLocked
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.jobs import limits
-from litequeue.store.jobs.finish import Recorded, finish
-from litequeue.store.workflows import progress
-from litequeue.worker.chores.chore import NEVER, NOW
+from litequeue.store.finish import Recorded, finish, report_progress
+from litequeue.worker.chore import NEVER, NOW
 from litequeue.worker.reporting.events import Events
 from litequeue.worker.reporting.log import log
 from litequeue.worker.reporting.log_buffer import LogBuffer
@@ -97,7 +95,7 @@ class Outbox:
         saved = [
             attempt.claim.id
             for attempt, reported in self._progress.items()
-            if progress.report(tx, attempt.claim, reported)
+            if report_progress(tx, attempt.claim, reported)
         ]
         events = self.events.of(tx, "progress", saved)
         recorded = finish(tx, self.outcomes)

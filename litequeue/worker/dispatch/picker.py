@@ -1,21 +1,90 @@
-"""Chooses the jobs that a turn claims, for the runners' free slots and under the limits."""
+"""Chooses the jobs that a turn claims, for the room that there is and under the limits."""
 
 import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from litequeue.model.jobs.options import Lane
-from litequeue.model.jobs.transitions import ALONE_CRASHES, SUSPECT_CRASHES, Claim
+from litequeue.model.jobs import ALONE_CRASHES, SUSPECT_CRASHES, Claim
+from litequeue.model.limits import Limits, Room
+from litequeue.model.options import Lane
+from litequeue.store import claim, limits
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.jobs import claim, gates
 from litequeue.store.workers import Profile
-from litequeue.worker.dispatch import newer_jobs, prefetch
-from litequeue.worker.dispatch.admission import Admission
+from litequeue.worker.dispatch import in_flight
 from litequeue.worker.dispatch.heap import Heads, Served, Walk
 from litequeue.worker.dispatch.in_flight import InFlight
+from litequeue.worker.pools import Pool
 from litequeue.worker.registry import Handler, Registry
 from litequeue.worker.running.attempt import LiveAttempt
-from litequeue.worker.running.runner import Runner
+
+# Lets jobs through their task's `concurrency` and `rate_limit`, or parks them at a gate.
+
+_GATES_PER_TURN = 100
+
+
+class Admission:
+    """The room under each limit during one turn."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+        self._rooms: dict[tuple[Limits | None, str | None], Room] = {}
+        self._refused: dict[tuple[Limits, str], list[Claim]] = {}
+        self._effort = 0
+        # The lanes with due gates that this turn did not get to.
+        self._unopened: set[int] = set()
+        #: Whether a limit keeps due jobs waiting.
+        self.limited = False
+        #: When a limit will next let a job through by itself.
+        self.retry_at: int | None = None
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether it has parked enough for one transaction."""
+        return self._effort >= limits.MOST_AT_A_GATE
+
+    def wait_until(self, instant: int | None) -> None:
+        self.limited = True
+        if instant is not None:
+            self.retry_at = instant if self.retry_at is None else min(self.retry_at, instant)
+
+    def room(self, task_limits: Limits | None, key: str | None) -> Room:
+        if (task_limits, key) not in self._rooms:
+            self._rooms[task_limits, key] = limits.room(self._tx, task_limits, key)
+        return self._rooms[task_limits, key]
+
+    def open_gates(self, lane_id: int, task_limits: Limits | None) -> None:
+        """Makes as many of a lane's parked jobs ready as their keys have room for."""
+        keys = limits.opening_gates(self._tx, lane_id, _GATES_PER_TURN)
+        if len(keys) == _GATES_PER_TURN:
+            self._unopened.add(lane_id)
+        for key in keys:
+            limits.unpark(self._tx, lane_id, key, self.room(task_limits, key))
+        self._tx.wake_workers = True  # So another turn follows, and reads the gates' new times.
+
+    def admit(self, task_limits: Limits, job: Claim) -> bool:
+        room = self.room(task_limits, job.limit_key)
+        if room.count > 0 and job.lane_id in self._unopened and limits.parked_before(self._tx, job):
+            room.count = room.grows_at = 0  # It joins the line, and that gate opens next.
+        if room.count > 0:
+            room.count -= 1
+            if task_limits.rate:
+                limits.record_start(self._tx, task_limits, job)
+            return True
+        self.wait_until(room.grows_at)
+        if job.limit_key is not None:
+            refused = self._refused.setdefault((task_limits, job.limit_key), [])
+            self._effort += 1 if refused else 20  # Each new key costs several statements.
+            refused.append(job)
+        return False
+
+    def park(self) -> bool:
+        """Parks the refused jobs that have a `limit_key`. Returns whether there were any."""
+        for group, jobs in self._refused.items():
+            limits.park(self._tx, jobs, self._rooms[group].grows_at)
+        return bool(self._refused)
+
+
+# Chooses the jobs that a turn claims, for the runners' free slots and under the limits.
 
 #: How soon to look again at a job that another writer had locked. No hint comes if it lets go.
 LOOK_AGAIN = 25_000
@@ -55,14 +124,16 @@ class Picked:
 class _Quota:
     """How many more jobs one runner can take in this turn."""
 
-    def __init__(self, runner: Runner, has_tasks: bool, for_awaited: bool) -> None:
+    def __init__(self, runner: Pool, has_tasks: bool, for_awaited: bool) -> None:
         self.slots, self.slow = runner.slots, runner.slow_load
         self.free = runner.free + (runner.reserve if for_awaited else 0) if has_tasks else 0
         self.may_prefetch = runner.prefetches and not (runner.blocked or for_awaited)
         #: The seconds of work that it may still claim ahead, beyond its free slots.
-        self.budget = self.slots * prefetch.HORIZON if self.may_prefetch and runner.tops_up else 0.0
+        self.budget = (
+            self.slots * in_flight.HORIZON if self.may_prefetch and runner.tops_up else 0.0
+        )
         #: The same as a number of jobs.
-        self.ahead = prefetch.MOST
+        self.ahead = in_flight.MOST
         self.full = self.free <= 0 and not self.budget
 
     def fill_slot(self, quick: bool) -> None:
@@ -70,7 +141,7 @@ class _Quota:
         self.slow += not quick
         if quick and self.may_prefetch and not self.budget:
             # Only slots with very short jobs will soon be free for those that are claimed ahead.
-            self.budget = (self.slots - self.slow) * prefetch.HORIZON
+            self.budget = (self.slots - self.slow) * in_flight.HORIZON
         self.full = self.free == 0 and self.budget <= 0
 
 
@@ -127,7 +198,7 @@ class Picker:
         self._for_awaited = for_awaited
         self._tx, self._registry, self._profile = tx, registry, profile
         self._in_flight, self._admission = in_flight, Admission(tx)
-        self._quotas: Mapping[Runner, _Quota] = {
+        self._quotas: Mapping[Pool, _Quota] = {
             runner: _Quota(runner, runner in in_flight.runners.used, for_awaited)
             for runner in in_flight.runners.all
         }
@@ -211,7 +282,7 @@ class Picker:
         if (quota := self._quota_for(handler)).full:
             return 0
         usual = self._in_flight.run_times.usual(handler)
-        ahead = int(quota.slots * prefetch.HORIZON / usual) if quota.may_prefetch else 0
+        ahead = int(quota.slots * in_flight.HORIZON / usual) if quota.may_prefetch else 0
         return max(max(quota.free, 0) + min(ahead, quota.ahead), 1)
 
     def _take(self, walk: Walk | _Awaited) -> list[LiveAttempt]:
@@ -223,7 +294,7 @@ class Picker:
         handlers, run_times = self._registry.handlers, self._in_flight.run_times
         attempts: list[LiveAttempt] = []
         newer = self._in_flight.newer_jobs
-        new_after = newer_jobs.enqueued_after(self._profile.started_at, self._tx.now)
+        new_after = in_flight.enqueued_after(self._profile.started_at, self._tx.now)
         task = None
         for job in walk:
             if job.enqueued_at > new_after and job.schedule is None:  # Newer code may have sent it.
@@ -236,7 +307,7 @@ class Picker:
                 handler = handlers[task]
                 quota, usual = self._quota_for(handler), run_times.usual(handler)
             cost = run_times.cost(handler, job) if job.unusual else usual
-            quick = cost <= prefetch.HORIZON
+            quick = cost <= in_flight.HORIZON
             if quota.free <= 0:
                 # Claiming ahead needs no `_admit`: a job with a limit, a crash or an expiry is
                 # never `quick`. See `RunTimes`.
@@ -261,10 +332,10 @@ class Picker:
         return attempts
 
     def _step_over(self, job: Claim, walk: Walk | _Awaited) -> None:
-        ends_at = job.enqueued_at + newer_jobs.WAIT
+        ends_at = job.enqueued_at + in_flight.WAIT
         self._wait_ends_at = min(self._wait_ends_at or ends_at, ends_at)
         count = self._stepped_over[job.lane_id] = self._stepped_over.get(job.lane_id, 0) + 1
-        if count < newer_jobs.MOST_STEPPED_OVER:
+        if count < in_flight.MOST_STEPPED_OVER:
             walk.pass_over()
         else:
             walk.close_lane()
@@ -294,7 +365,7 @@ class Picker:
 
     def _open_gates(self) -> tuple[bool, bool]:
         """Returns whether any of our lanes has parked jobs, and whether any gate was due."""
-        closed = gates.closed(self._tx, self._profile.serves)
+        closed = limits.closed_lanes(self._tx, self._profile.serves)
         opened = False
         for lane_id, opens_at, lane in closed:
             if opens_at is not None and opens_at <= self._tx.now:

@@ -1,5 +1,6 @@
-"""Tells the subscribers what has been committed."""
+"""Tells the log and the subscribers what has been committed."""
 
+import logging
 import queue
 from collections.abc import Iterator, Sequence
 
@@ -7,18 +8,78 @@ import msgspec
 
 from litequeue.model import clock
 from litequeue.model.errors import LiteQueueError
-from litequeue.model.jobs.transitions import Ending, Stage
+from litequeue.model.jobs import Ending, Stage
+from litequeue.model.text import printable, storable, title
 from litequeue.model.values import Event, EventKind
 from litequeue.store.engine.database import Database, Work
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.jobs.finish import Recorded
-from litequeue.store.reads import claim_infos, listing
-from litequeue.worker.chores.chore import NEVER
-from litequeue.worker.chores.helper_thread import HelperThread
+from litequeue.store.finish import Recorded
+from litequeue.store.queries import listing
+from litequeue.worker.chore import NEVER, HelperThread
 from litequeue.worker.registry import Registry
-from litequeue.worker.reporting.attempt_log import log_attempts
 from litequeue.worker.reporting.log import log
 from litequeue.worker.running.attempt import LiveAttempt
+
+# The log's line for each attempt whose outcome has been committed.
+
+
+def log_attempts(recorded: Sequence[Recorded]) -> None:
+    verbose, succeeded = log.isEnabledFor(logging.INFO), Stage.SUCCEEDED
+    for each in recorded:
+        if verbose or each.stage is not succeeded:
+            _log_attempt(each)
+
+
+def _log_attempt(recorded: Recorded) -> None:
+    outcome, stage = recorded.outcome, recorded.stage
+    claim, ending = outcome.claim, outcome.ending
+    if ending is Ending.UNSTARTED:
+        if outcome.error:  # It needs newer code.
+            words = claim.id, printable(claim.lane.task), printable(outcome.error.message)
+            log.warning("job %d %s was not started. %s", *words)
+        return
+    if stage is None:
+        level, sequel = logging.WARNING, ", but that was refused: its claim had been lost"
+    elif stage is Stage.DEAD:
+        level, sequel = logging.ERROR, ", and is dead"
+    else:
+        troubled = ending.spends_retry or ending is Ending.CRASHED
+        level = logging.WARNING if troubled else logging.INFO
+        sequel = {Stage.SUCCEEDED: "", Stage.CANCELLED: ", and is cancelled"}.get(
+            stage, ", and will run again"
+        )
+    if not log.isEnabledFor(level):
+        return
+    if outcome.error:
+        sequel += printable(f": {outcome.error.type}: {storable(outcome.error.message, 300)}")
+    due_at, started_at = clock.to_datetime(claim.due_at), clock.to_datetime(outcome.started_at)
+    duration = max(outcome.finished_at - outcome.started_at, 0) / clock.SECOND
+    # A handler that was killed, or is stuck, raised nothing. Its error has where it was.
+    stack = outcome.error.traceback if outcome.error and ending.spends_retry else ""
+    raised_nothing = not stack.startswith("Traceback") and not outcome.raised
+    log.log(
+        level,
+        "job %d %s attempt %d (due %s, started %s) %s after %.3f s%s",
+        *(claim.id, printable(title(claim.lane.task, claim.schedule)), claim.attempt),
+        *(each.isoformat(timespec="milliseconds") for each in (due_at, started_at)),
+        *(ending.value, duration, sequel),
+        exc_info=outcome.raised,
+        stack=stack.rstrip() if stack and raised_nothing else None,
+        extra={
+            "job_id": claim.id,
+            "task": claim.lane.task,
+            "queue": claim.lane.queue,
+            "namespace": claim.lane.namespace,
+            "attempt": claim.attempt,
+            "due_at": due_at,
+            "started_at": started_at,
+            "duration": duration,
+            "outcome": "refused" if stage is None else ending.value,
+        },
+    )
+
+
+# Tells the subscribers what has been committed.
 
 #: With this many bytes of events undelivered, the worker claims nothing until they have gone.
 BACKLOG = 32 << 20
@@ -63,7 +124,7 @@ class Events:
     def of_outcomes(self, tx: Transaction, recorded: Sequence[Recorded]) -> list[Event]:
         if not (recorded and self._registry.subscribers):
             return []
-        plain = claim_infos.of_successes(tx, [each.outcome for each in recorded if each.plain])
+        plain = listing.of_successes(tx, [each.outcome for each in recorded if each.plain])
         events = [Event("succeeded", job) for job in plain]
         others = [each for each in recorded if each.stage is not None and not each.plain]
         if kinds := {each.outcome.claim.id: _kind_of(each) for each in others}:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from litequeue.worker.running.channel import current_channel
+from litequeue.worker.context import current_channel
 
 _kept_already = ContextVar("litequeue_record_kept", default=False)
 

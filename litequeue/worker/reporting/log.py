@@ -18,8 +18,7 @@ from typing import Any
 from litequeue.model import clock
 from litequeue.model.raised import Raised, rebuild
 from litequeue.system.forks import on_fork
-from litequeue.worker.chores.chore import NEVER, NOW
-from litequeue.worker.chores.helper_thread import start_thread
+from litequeue.worker.chore import NEVER, NOW, start_thread
 from litequeue.worker.reporting.job_log_handler import JobLogHandler, handlers_of
 
 #: The most lines that wait for the handlers. Further ones are dropped, and counted.

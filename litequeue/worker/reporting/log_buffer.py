@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Sequence
 
 from litequeue.model import clock
-from litequeue.model.jobs.log_tail import MOST_BYTES, Line, LogTail, size_of
-from litequeue.model.jobs.transitions import Outcome
-from litequeue.worker.chores.chore import NEVER
+from litequeue.model.jobs import Outcome
+from litequeue.store.logs import MOST_BYTES, Line, LogTail, size_of
+from litequeue.worker.chore import NEVER
 
 #: Seconds between writes of running jobs' lines, and the bytes after which one write takes no more.
 INTERVAL, BYTES_PER_WRITE = 0.25, 2 << 20

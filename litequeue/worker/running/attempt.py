@@ -1,15 +1,17 @@
 """One attempt, as its runner and the worker's loop share it."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Literal, NoReturn
 
 from msgspec import Struct
 
 from litequeue.model import clock
 from litequeue.model.errors import Interrupted
-from litequeue.model.jobs.journal import Suspension
-from litequeue.model.jobs.transitions import Claim, Outcome
+from litequeue.model.jobs import Claim, Outcome
+from litequeue.model.journal import Suspension
 from litequeue.model.values import JobInfo, Progress
 from litequeue.system.forks import on_fork
 from litequeue.system.signals import LONGEST_WAIT
@@ -18,6 +20,7 @@ from litequeue.worker.registry import Handler
 
 if TYPE_CHECKING:
     from litequeue.worker.workflows.run import Run
+
 
 Reason = Literal["cancel", "stop"]
 
@@ -160,3 +163,39 @@ class LiveAttempt(Struct, eq=False):
         with _signalled:
             while not self.signalled and (left := until - clock.awake()) > 0:
                 _signalled.wait(min(left, LONGEST_WAIT))
+
+
+class BlockedHandlers:
+    """Those of one worker in one process. Any thread may use it."""
+
+    def __init__(self) -> None:
+        #: For each attempt, the jobs that its threads or asyncio tasks await. The latest is last.
+        self.awaited: dict[LiveAttempt, tuple[int, ...]] = {}
+        #: Is told of each change, in order.
+        self.on_change: Callable[[LiveAttempt, tuple[int, ...]], object] = lambda *_: None
+        #: Under `run_due`, which has no spares: runs a job in the calling thread if it is due.
+        self.run_here: Callable[[int], object] | None = None
+        self._lock = threading.RLock()
+
+    def set(self, attempt: LiveAttempt, jobs: tuple[int, ...]) -> None:
+        with self._lock:
+            self.awaited.pop(attempt, None)
+            if jobs:
+                self.awaited[attempt] = jobs
+            self.on_change(attempt, jobs)
+
+    @contextmanager
+    def awaiting(self, attempt: LiveAttempt, job: int) -> Iterator[Callable[[], object] | None]:
+        """Gives a function to call between looks at the job, if no one else would run it."""
+        if self.run_here:
+            yield partial(self.run_here, job)
+            return
+        with self._lock:
+            self.set(attempt, (*self.awaited.get(attempt, ()), job))
+        try:
+            yield None
+        finally:
+            with self._lock:
+                rest = list(self.awaited.get(attempt, (job,)))
+                rest.remove(job)
+                self.set(attempt, tuple(rest))

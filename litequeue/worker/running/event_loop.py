@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 
 from litequeue.model import clock
 from litequeue.system.signals import InterruptibleEvent
-from litequeue.worker.chores.helper_thread import NoThread, start_thread
+from litequeue.worker.chore import NoThread, start_thread
 from litequeue.worker.running.attempt import LiveAttempt
 from litequeue.worker.workflows.step_errors import inherited_error
 

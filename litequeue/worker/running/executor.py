@@ -1,29 +1,328 @@
 """Runs one attempt in the calling thread or task: its middleware, its handler, its outcome."""
 
+import functools
 import inspect
 import os
 import threading
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    suppress,
+)
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from types import AsyncGeneratorType, CodeType, GeneratorType
+from typing import TYPE_CHECKING, Any, Self
+
+from msgspec import Struct
 
 from litequeue.model import clock, text
-from litequeue.model.errors import LiteQueueError
+from litequeue.model.errors import ClaimLost, InvalidArguments, InvalidType, LiteQueueError
+from litequeue.model.jobs import Claim, claim_lost
+from litequeue.model.values import ErrorInfo, Progress
+from litequeue.store import finish, journal
 from litequeue.store.engine.database import Database
-from litequeue.store.workflows import journal
-from litequeue.worker.registry import Registry
-from litequeue.worker.running import calling, outcomes
-from litequeue.worker.running.attempt import LiveAttempt
-from litequeue.worker.running.channel import current_channel
-from litequeue.worker.running.database_channel import DatabaseChannel, Surroundings
-from litequeue.worker.running.shared_loop import NoEventLoop
+from litequeue.store.logs import LINE_LENGTH, Line
+from litequeue.worker.chore import NEVER, NOW, NoThread
+from litequeue.worker.context import current_channel
+from litequeue.worker.registry import Handler, Registry
+from litequeue.worker.reporting.log import log
+from litequeue.worker.reporting.log_buffer import LogBuffer
+from litequeue.worker.running import outcomes
+from litequeue.worker.running.attempt import BlockedHandlers, LiveAttempt
+from litequeue.worker.running.outcomes import CannotRun, NeedsNewerCode
 from litequeue.worker.running.stop_signal import stop_signal
+from litequeue.worker.workflows.run import Run
+from litequeue.worker.workflows.workflow import Workflow
 
 if TYPE_CHECKING:
     from litequeue.worker.running.event_loop import AttemptTask, EventLoop
+
+
+# Starts a worker's event loop when the first handler needs it, as asyncio is slow to import.
+
+
+class NoEventLoop(NoThread):
+    """Async handlers cannot run, for want of a thread."""
+
+
+class SharedLoop:
+    """If that start fails, the worker's loop takes it over as a chore, and so reports it."""
+
+    def __init__(self) -> None:
+        self._loop: EventLoop | None = None
+        self._lock = threading.Lock()
+        self._wanted = False
+
+    def get(self) -> "EventLoop":
+        if self._loop is None:
+            from litequeue.worker.running.event_loop import EventLoop
+
+            with self._lock:
+                try:
+                    self._loop = self._loop or EventLoop()
+                except NoThread as error:
+                    self._wanted = True
+                    raise NoEventLoop(f"Async jobs cannot run. {error}") from error
+        return self._loop
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether it has been wanted, and could not be started."""
+        return self._wanted and self._loop is None
+
+    def next_at(self) -> float:
+        return NOW if self.is_missing else NEVER
+
+    def run(self) -> None:
+        self.get()
+
+    @property
+    def is_current(self) -> bool:
+        return self._loop is not None and self._loop.is_current
+
+    def close(self) -> None:
+        if self._loop:
+            self._loop.close()
+
+
+# Calls a handler with its stored arguments, and makes sure that the call has run its body.
+
+_GENERATORS = (GeneratorType, AsyncGeneratorType)
+
+
+def call(attempt: LiveAttempt) -> Any:
+    claim, handler = attempt.claim, attempt.handler
+    if claim.may_be_newer and (part := handler.codec.unknown_part(claim.arguments)):
+        raise NeedsNewerCode(
+            f"It has {part}, which a worker's {handler.name!r} lacks. It waits for a newer "
+            "worker, until an hour after it was enqueued."
+        )
+    try:
+        args, kwargs = handler.codec.decode_arguments(claim.arguments, claim.call_note)
+    except InvalidArguments as error:
+        raise CannotRun(str(error)) from error
+    return handler.function(*args, **kwargs)
+
+
+class BodyRequired:
+    """Middleware may swallow a handler's error, but no job succeeds that could not be run.
+
+    Enter this outside the middleware, and its `watch` inside. That also lets the middleware see a
+    handler that has stopped at a wait as one that has returned.
+    """
+
+    _refusal: CannotRun | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def watch(self, attempt: LiveAttempt) -> ExitStack:
+        stack = ExitStack()
+        stack.push(functools.partial(self._note, attempt))
+        return stack
+
+    def _note(
+        self, attempt: LiveAttempt, kind: object, error: BaseException | None, traceback: object
+    ) -> bool:
+        if isinstance(error, CannotRun):
+            self._refusal = error
+        return error is not None and outcomes.waits_despite(attempt, error)
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if self._refusal and kind is None:
+            raise self._refusal
+
+
+class OnlyForCoroutines(AbstractAsyncContextManager[Any]):
+    """Async middleware that serves async code, and is not entered for a job that has none."""
+
+    def __init__(self, wrapper: AbstractAsyncContextManager[Any]) -> None:
+        self._wrapper = wrapper
+
+    async def __aenter__(self) -> Any:
+        return await self._wrapper.__aenter__()
+
+    async def __aexit__(self, *error: Any) -> bool | None:
+        return await self._wrapper.__aexit__(*error)
+
+
+async def within(wrappers: Iterable[Any], call: Callable[[], Any], attempt: LiveAttempt) -> Any:
+    """Awaits what `call` gives, inside context managers of either kind."""
+    import asyncio
+
+    attempt.task_id = id(asyncio.current_task())
+    with BodyRequired() as required:
+        async with AsyncExitStack() as stack:
+            for wrapper in wrappers:
+                if hasattr(wrapper, "__aenter__"):
+                    await stack.enter_async_context(wrapper)
+                else:
+                    stack.enter_context(wrapper)
+            with required.watch(attempt):
+                value = call()
+                # An async decorator may itself give the coroutine of the function that it wraps.
+                while value is not None and inspect.isawaitable(value):
+                    value = await value
+                return returned(attempt, value)
+
+
+def returned(attempt: LiveAttempt, value: object) -> object:
+    """Takes the handler's value. An interruption from now on is too late to undo its work."""
+    _refuse_generator(attempt, value)
+    attempt.returned = True
+    return value
+
+
+def _refuse_generator(attempt: LiveAttempt, value: object) -> None:
+    """Refuses the generator of a task that a decorator hid from the check at its declaration."""
+    if type(value) in _GENERATORS:
+        code = getattr(value, "gi_code", None) or getattr(value, "ag_code", None)
+        if any(code is each for each in _codes_behind(attempt.handler.function, depth=8)):
+            message = (
+                f"Task {attempt.handler.name!r} is a generator, whose body a call does not run. "
+                "Make the task a function that loops over it."
+            )
+            raise CannotRun(message) from InvalidType(message)
+
+
+def _codes_behind(function: Any, depth: int) -> Iterator[CodeType]:
+    """The code of a callable, and of the functions that it wraps."""
+    if code := getattr(function, "__code__", None):
+        yield code
+    inner = [getattr(function, "__wrapped__", None)]
+    if isinstance(function, functools.partial):
+        inner.append(function.func)
+    elif not inspect.isroutine(function):
+        inner.append(type(function).__call__)
+    elif getattr(code, "co_flags", 0) & inspect.CO_VARARGS:
+        # A wrapper without `functools.wraps` has the function only in its closure.
+        for cell in getattr(function, "__closure__", None) or ():
+            with suppress(ValueError):  # The cell is empty.
+                inner.append(cell.cell_contents)
+    for each in filter(callable, inner if depth else ()):
+        yield from _codes_behind(each, depth - 1)
+
+
+# A job's channel that writes steps, spawns, waits and `complete` straight to the database.
+
+_storable_level = lru_cache(partial(text.storable, longest=30))
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """What the attempts of one worker share, in one process."""
+
+    db: Database
+    registry: Registry
+    worker: int
+    event_loop: SharedLoop = field(default_factory=SharedLoop)
+    #: The attempts with progress that has not been collected yet.
+    progressed: set[LiveAttempt] = field(default_factory=set)
+    log_buffer: LogBuffer = field(default_factory=LogBuffer)
+    blocked: BlockedHandlers = field(default_factory=BlockedHandlers)
+    warned_of_sleep: set[Handler] = field(default_factory=set)
+
+
+class DatabaseChannel(Struct):
+    # A struct, as one is made for every attempt, and most are never used.
+    _attempt: LiveAttempt
+    _shared: Surroundings
+
+    @property
+    def claim(self) -> Claim:
+        return self._attempt.claim
+
+    @property
+    def worker(self) -> int:
+        return self._shared.worker
+
+    @property
+    def interrupted(self) -> bool:
+        return self._attempt.see_interruption()
+
+    @property
+    def interruption(self) -> str:
+        return self._attempt.interruption
+
+    @property
+    def is_last_attempt(self) -> bool:
+        return self._attempt.is_last
+
+    @property
+    def on_event_loop(self) -> bool:
+        return self._shared.event_loop.is_current
+
+    def note_return(self) -> ErrorInfo | None:
+        attempt = self._attempt
+        if attempt.run:
+            attempt.run.raise_if_ended()
+        if attempt.saw_interruption:
+            attempt.raise_interrupted()
+        attempt.returned = True
+        return outcomes.given_up_with(attempt, self._shared.db.now())
+
+    def fatal_error(self, error: BaseException) -> ErrorInfo | None:
+        return outcomes.fatal_error(self._attempt, error, self._shared.db.now())
+
+    def sleep(self, seconds: float) -> None:
+        handler = self._attempt.handler
+        if self.on_event_loop and handler not in self._shared.warned_of_sleep:
+            self._shared.warned_of_sleep.add(handler)
+            log.warning(
+                "Task %r calls current_job().sleep(), which holds up every async job of this "
+                "worker. Use `await current_job().asleep(...)`.",
+                handler.name,
+            )
+        self._attempt.sleep(seconds)
+
+    def report(self, progress: Progress) -> None:
+        self._attempt.progress = progress
+        self._shared.progressed.add(self._attempt)
+
+    def log(self, level: str, message: str) -> None:
+        claim, now = self._attempt.claim, self._shared.db.now()
+        line = Line(now, claim.attempt, _storable_level(level), text.storable(message, LINE_LENGTH))
+        self._shared.log_buffer.add(claim.id, line)
+
+    def awaiting(
+        self, location: str, job: int
+    ) -> AbstractContextManager[Callable[[], object] | None]:
+        # No job has the id 0. That of a job in another database would name one of ours.
+        ours = location == self._shared.db.location
+        return self._shared.blocked.awaiting(self._attempt, job if ours else 0)
+
+    def raise_if_told_to_stop(self) -> None:
+        if self._attempt.told_to_stop:
+            self._attempt.raise_interrupted()
+
+    def workflow(self) -> Workflow:
+        return Workflow(self._attempt, self._run(), self.report)
+
+    def _run(self) -> Run:
+        attempt, shared = self._attempt, self._shared
+        return attempt.run or attempt.adopt(Run(shared.db, shared.registry, attempt.claim))
+
+    def complete(self, connection: object, value: object) -> None:
+        attempt = self._attempt
+        if attempt.run:
+            attempt.run.raise_if_ended()
+        if attempt.saw_interruption:
+            raise claim_lost(attempt.claim)
+        result, note = outcomes.encode_result(attempt, value)
+        try:
+            self._shared.db.write_with(
+                connection, lambda tx: finish.complete(tx, attempt.claim, result, note)
+            )
+        except ClaimLost:
+            attempt.see_interruption()  # A handler that rolls back and returns has done nothing.
+            raise
+        attempt.completed = True
 
 
 class Executor:
@@ -57,7 +356,7 @@ class Executor:
             try:
                 if attempt.info is not None:  # Only if there is an `around`.
                     value = self._call_wrapped(attempt)
-                elif (value := calling.call(attempt)) is not None:
+                elif (value := call(attempt)) is not None:
                     value = self._resolve(attempt, value, [])
             finally:
                 if attempt.run is not None and os.getpid() == self._pid:
@@ -83,7 +382,7 @@ class Executor:
                     wrappers = (
                         around(attempt.info) for around in self._registry.arounds if attempt.info
                     )
-                    value = await calling.within(wrappers, partial(calling.call, attempt), attempt)
+                    value = await within(wrappers, partial(call, attempt), attempt)
             finally:
                 if attempt.run is not None:
                     await _let_steps_end(attempt)
@@ -130,10 +429,10 @@ class Executor:
         assert attempt.info is not None
         task: AttemptTask | None = None
         put_off: list[Any] = []
-        with calling.BodyRequired() as required, ExitStack() as stack:
+        with BodyRequired() as required, ExitStack() as stack:
             for around in self._registry.arounds:
                 wrapper: Any = around(attempt.info)
-                if isinstance(wrapper, calling.OnlyForCoroutines):
+                if isinstance(wrapper, OnlyForCoroutines):
                     put_off.append(wrapper)
                 elif hasattr(wrapper, "__aenter__") and not hasattr(wrapper, "__enter__"):
                     task = task or stack.enter_context(self._event_loop().task_for(attempt))
@@ -143,7 +442,7 @@ class Executor:
                 else:
                     stack.enter_context(wrapper)
             with required.watch(attempt):
-                return self._resolve(attempt, calling.call(attempt), put_off, task)
+                return self._resolve(attempt, call(attempt), put_off, task)
 
     def _resolve(
         self,
@@ -154,8 +453,8 @@ class Executor:
     ) -> Any:
         """The handler's result. An awaitable runs on the event loop, inside `wrappers`."""
         if not inspect.isawaitable(value):
-            return calling.returned(attempt, value)
-        handler = partial(calling.within, wrappers, lambda: value, attempt)
+            return returned(attempt, value)
+        handler = partial(within, wrappers, lambda: value, attempt)
         if task:
             return task.wait_for(handler)
         return self._event_loop(value).wait_for(handler(), attempt)

@@ -11,10 +11,9 @@ import msgspec
 
 from litequeue.model import checks, clock, raised, text
 from litequeue.model.errors import Interrupted, LiteQueueError, Suspended
-from litequeue.model.jobs.backoff import Backoff, BackoffRule
-from litequeue.model.jobs.journal import Key, RetryBlock, Suspension
-from litequeue.model.jobs.signals import Abort, Snooze
-from litequeue.model.jobs.transitions import Ending, Outcome, Stage, decide
+from litequeue.model.jobs import Ending, Outcome, Stage, decide
+from litequeue.model.journal import Key, RetryBlock, Suspension
+from litequeue.model.retries import Abort, Backoff, BackoffRule, Snooze
 from litequeue.model.values import ErrorInfo
 from litequeue.system.threads import is_cancel
 from litequeue.worker.reporting.log import log

@@ -12,9 +12,10 @@ from typing import Any, ClassVar, Literal, NoReturn
 
 from msgspec.structs import replace
 
+from litequeue.model import origin
 from litequeue.model.codec import errors, identity
 from litequeue.model.codec.calls import Codec
-from litequeue.model.codec.job_handles import MakeHandle
+from litequeue.model.codec.hooks import MakeHandle
 from litequeue.model.codec.typed_json import Misfit
 from litequeue.model.errors import (
     Interrupted,
@@ -22,17 +23,14 @@ from litequeue.model.errors import (
     InvalidValue,
     Suspended,
 )
-from litequeue.model.jobs import origin
-from litequeue.model.jobs.journal import Entry, Status
-from litequeue.model.jobs.options import NewJobs
-from litequeue.model.jobs.signals import Abort, Snooze
-from litequeue.store import inserts
-from litequeue.store.workflows import children, journal
+from litequeue.model.journal import Entry, Status
+from litequeue.model.options import NewJobs
+from litequeue.model.retries import Abort, Snooze
+from litequeue.store import enqueue, inserts, journal
 from litequeue.system.threads import current_task, in_thread_to_the_end, is_cancel
+from litequeue.worker.context import current_step, refuse_awaitable
 from litequeue.worker.running.attempt import LiveAttempt
-from litequeue.worker.running.channel import current_step
 from litequeue.worker.workflows import transactions
-from litequeue.worker.workflows.calls import refuse_awaitable
 from litequeue.worker.workflows.run import Run, StepNotStored
 from litequeue.worker.workflows.step_errors import Failure, chain, inherited_error
 
@@ -398,7 +396,7 @@ class Spawn(Step):
             self._raise_recorded(self._recorded)
         items = [identity.of_value(item) for item in self.items or ()]
         if self._recorded:
-            spawned = children.spawned_in(self._stored)
+            spawned = journal.spawned_in(self._stored)
             return _in_order_of(items, spawned.items, spawned.spawned)
         calls = (
             [(self._args, self._kwargs)]
@@ -411,7 +409,7 @@ class Spawn(Step):
     def _commit(self, items: list[str], new: Sequence[NewJobs]) -> list[int]:
         run, entry = self.run, self._entry("done", None)
         inserts.make_lanes(run.db, new)
-        ids = run.write_step(lambda tx: children.spawn(tx, run.claim, entry, new, items))
+        ids = run.write_step(lambda tx: enqueue.spawn(tx, run.claim, entry, new, items))
         self._keep_for_this_run(entry)
         return ids
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from litequeue.model.errors import LiteQueueError
-from litequeue.model.jobs.journal import Entry, Key, RetryBlock
+from litequeue.model.journal import Entry, Key, RetryBlock
 from litequeue.system.threads import is_cancel
 
 if TYPE_CHECKING:

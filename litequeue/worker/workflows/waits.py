@@ -16,10 +16,11 @@ from litequeue.model.codec import calls
 from litequeue.model.codec.messages import MessageType
 from litequeue.model.codec.typed_json import Misfit
 from litequeue.model.errors import InvalidArguments, LiteQueueError, WaitTimeout
-from litequeue.model.jobs.journal import Entry, Key, Suspension, WaitKind
+from litequeue.model.journal import Entry, Key, Suspension, WaitKind
+from litequeue.store import journal, messages
 from litequeue.store.engine.sql import to_json
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.workflows import gather, journal, messages, needs
+from litequeue.store.queries import gather
 from litequeue.worker.reporting.log import log
 from litequeue.worker.workflows.run import Run
 
@@ -195,7 +196,7 @@ def gather_jobs(
 
     if not wait.is_over:
         now, others, found = run.read(look)
-        keep_results = partial(needs.add, job=job, needed=others)
+        keep_results = partial(journal.keep_results, job=job, needed=others)
         wait.decide(now, _after(now, timeout, outer_timeout), found, on_first_reach=keep_results)
         if not wait.is_over:
             return wait.stop(job_ids=tuple(distinct))

@@ -11,21 +11,22 @@ from typing import TYPE_CHECKING, Any
 
 from litequeue.model import checks, clock
 from litequeue.model.codec import identity, messages
-from litequeue.model.codec.job_handles import JobHandle
+from litequeue.model.codec.hooks import JobHandle
 from litequeue.model.codec.typed_json import Misfit
 from litequeue.model.errors import Interrupted, InvalidArguments, InvalidValue
-from litequeue.model.jobs.journal import Entry, Suspension
-from litequeue.model.jobs.options import NewJob, NewJobs
-from litequeue.model.jobs.transitions import Claim
+from litequeue.model.jobs import Claim
+from litequeue.model.journal import Entry, Suspension
+from litequeue.model.options import NewJob, NewJobs
 from litequeue.model.values import Progress
+from litequeue.store import journal
+from litequeue.store import messages as stored_messages
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.workflows import journal, suspend
 from litequeue.system.threads import in_thread_to_the_end
 from litequeue.worker.registry import Registry
 from litequeue.worker.running.attempt import LiveAttempt
-from litequeue.worker.workflows import effects, transactions, waits
-from litequeue.worker.workflows.run import Run
+from litequeue.worker.workflows import transactions, waits
+from litequeue.worker.workflows.run import Effects, Run, effect_digest
 from litequeue.worker.workflows.step import Spawn, Step, enclosing_step, errors_in_flight, go_on
 
 if TYPE_CHECKING:
@@ -229,15 +230,15 @@ class Workflow:
         """Sends a message, unless a run before a wait has."""
         run, receipt = self._run, self._receipt(db, connection)
         if receipt is None:
-            return suspend.send(db, job, name, stored, connection)
-        digests = [effects.digest(str(job), name, identity.of_value(value))]
+            return stored_messages.send(db, job, name, stored, connection)
+        digests = [effect_digest(str(job), name, identity.of_value(value))]
         if self._replay(run.sends, digests) == [None]:
             also = partial(self._leave_receipt, receipt) if receipt else None
-            suspend.send(db, job, name, stored, connection, also)
+            stored_messages.send(db, job, name, stored, connection, also)
             run.sends.add(digests, [job], receipt)
         return None
 
-    def _replay(self, made: effects.Effects, digests: list[int]) -> Sequence[int | None]:
+    def _replay(self, made: Effects, digests: list[int]) -> Sequence[int | None]:
         if not (digests and self._run.claim.is_workflow):  # No earlier run has waited.
             return [None] * len(digests)
         return made.replay(self._run.entries, digests)
@@ -269,7 +270,7 @@ def _digest(registry: Registry, job: NewJob) -> int:
         with suppress(InvalidArguments):
             codec = registry.handlers[options.task].codec
             arguments = codec.fingerprint(arguments, options.call_note)
-    return effects.digest(options.namespace, options.task, arguments)
+    return effect_digest(options.namespace, options.task, arguments)
 
 
 async def _timeouts_around_caller() -> "list[asyncio.Timeout]":

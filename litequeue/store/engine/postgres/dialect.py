@@ -27,9 +27,22 @@ from litequeue.store.engine.database import (
     WorkerLock,
     deadline_for,
 )
-from litequeue.store.engine.postgres import compact, errors, scripts, shards
+from litequeue.store.engine.postgres import upkeep
 from litequeue.store.engine.postgres.borrowed import IDENTITY, savepoint
-from litequeue.store.engine.postgres.session import Session
+from litequeue.store.engine.postgres.session import (
+    BEGIN_READ,
+    FATE,
+    JUST_RESTARTED,
+    LIMIT_LOCK_WAITS,
+    ROW_LOCKED,
+    SYNC_COMMIT,
+    Crowded,
+    Session,
+    begin_write,
+    cannot_open,
+    cause_of,
+    was_dropped,
+)
 from litequeue.store.engine.postgres.urls import without_secrets
 from litequeue.store.engine.postgres.worker_lock import (
     CHANNEL,
@@ -69,7 +82,7 @@ class Postgres(Database):
     def __init__(self, url: URL, *, durable: bool, create: bool) -> None:
         super().__init__(without_secrets(url))
         self._connect, self._durable = lambda: Session(url), durable
-        self._begin = {access: scripts.begin_write(access, durable) for access in Access}
+        self._begin = {access: begin_write(access, durable) for access in Access}
         # Apart, so that enqueues which wait for a key cannot keep a worker from its turn.
         self._appenders = ConnectionPool(self._connect, 4)
         self._writers = ConnectionPool(self._connect, 2)
@@ -93,7 +106,7 @@ class Postgres(Database):
             self.format = self._read(self._check)
         except (psycopg.Error, ArgumentError) as error:
             # No chain, because the driver's error carries the password in an attribute.
-            raise errors.cannot_open(self.location, error) from None
+            raise cannot_open(self.location, error) from None
         if self.format == format.ABSENT:
             if not create:
                 raise format.not_ours(self.location)
@@ -144,14 +157,14 @@ class Postgres(Database):
     def read(self, work: Work[T], patience: float | None = None) -> T:
         def impatiently(tx: Transaction) -> T:
             # Or it would wait out a whole table's lock, as of `VACUUM FULL`, however long.
-            tx.cursor.execute(scripts.LIMIT_LOCK_WAITS)
+            tx.cursor.execute(LIMIT_LOCK_WAITS)
             return work(tx)
 
         return super().read(impatiently if patience else work, patience)
 
     def _read(self, work: Work[T]) -> T:
         with self._session(self._readers) as session:
-            self._start(session, scripts.BEGIN_READ)
+            self._start(session, BEGIN_READ)
             result = work(Transaction(session.cursor, "numeric_dollar", self.now(), {}))
             session.script("COMMIT")
             return result
@@ -188,7 +201,7 @@ class Postgres(Database):
         except psycopg.Error as error:
             if not isinstance(error, psycopg.errors.DeadlockDetected):
                 self.write_error = self._cause(error) or self.write_error
-            if sent and errors.dropped(error) and self._went_through(sent, deadline):
+            if sent and was_dropped(error) and self._went_through(sent, deadline):
                 return sent
             raise
 
@@ -196,7 +209,7 @@ class Postgres(Database):
         try:
             began, xid = self._start(session, self._begin[access])
         except psycopg.errors.LockNotAvailable as error:
-            raise errors.Crowded(str(error)) from error
+            raise Crowded(str(error)) from error
         tx = Transaction(session.cursor, "numeric_dollar", self.now(), self._lanes)
         tx.concurrent, tx.shared, tx.read_version = True, access is Access.SHARED, self.version
         result = work(tx)
@@ -211,7 +224,7 @@ class Postgres(Database):
         while sent.xid is not None:
             try:
                 [(fate,)] = self._read(
-                    lambda tx: tx.cursor.execute(scripts.FATE, [sent.xid, sent.began]).fetchall()
+                    lambda tx: tx.cursor.execute(FATE, [sent.xid, sent.began]).fetchall()
                 )
                 if fate != "in progress":
                     return bool(fate == "committed")
@@ -234,19 +247,19 @@ class Postgres(Database):
             tx.concurrent = True
             yield tx
             if self._durable:
-                cursor.execute(scripts.SYNC_COMMIT)  # It outlasts the savepoint's release.
+                cursor.execute(SYNC_COMMIT)  # It outlasts the savepoint's release.
             # A transaction that has notified cannot be prepared. `FALLBACK` covers those.
             if tx.wake_workers and not borrowed.two_phase:
                 cursor.execute(f"NOTIFY {CHANNEL}")  # The server sends it at the caller's commit.
 
     def _cause(self, error: Exception) -> str | None:
-        return errors.cause(error)
+        return cause_of(error)
 
     def _failure(self, error: Exception) -> Any:
         if isinstance(error, psycopg.errors.InsufficientPrivilege):
-            return errors.cannot_open(self.location, error)
-        if self._cause(error) is errors.ROW_LOCKED:
-            return RowLocked(*self._unavailable(errors.ROW_LOCKED).args)
+            return cannot_open(self.location, error)
+        if self._cause(error) is ROW_LOCKED:
+            return RowLocked(*self._unavailable(ROW_LOCKED).args)
         return super()._failure(error)
 
     @property
@@ -292,7 +305,7 @@ class Postgres(Database):
         def look(tx: Transaction) -> set[int]:
             found = living(tx, workers)
             if len(found) < len(workers):
-                tx.cursor.execute(scripts.JUST_RESTARTED, [int(SETTLING * clock.SECOND)])
+                tx.cursor.execute(JUST_RESTARTED, [int(SETTLING * clock.SECOND)])
                 (self._just_restarted,) = tx.cursor.fetchone()
             return found
 
@@ -303,7 +316,7 @@ class Postgres(Database):
         return bool(living(tx, [worker]))
 
     def maintain(self, patience: float | None = None) -> None:
-        self.write(shards.fold, Access.SHARED, patience)
+        self.write(upkeep.fold, Access.SHARED, patience)
 
     def backup(self, path: Path) -> None:
         raise InvalidValue(
@@ -314,7 +327,7 @@ class Postgres(Database):
     def compact(self) -> int:
         def rewrite(table: str) -> int:
             with self._session(self._compactors) as session:
-                return compact.rewrite(session, table)
+                return upkeep.rewrite(session, table)
 
         freed = 0
         try:

@@ -1,4 +1,4 @@
-"""One connection to PostgreSQL."""
+"""A connection to the server: how it is opened, how it begins a transaction, and why it failed."""
 
 from contextlib import suppress
 from typing import Any
@@ -9,8 +9,142 @@ from psycopg.types.numeric import Int8BinaryDumper
 from sqlalchemy import URL
 
 from litequeue.model import clock
+from litequeue.model.errors import DatabaseUnavailable, LiteQueueError, UnusableDatabase
 from litequeue.store.engine.postgres.urls import connect_arguments
 from litequeue.store.engine.sql import dialect_for
+from litequeue.store.engine.transaction import Access
+
+# The SQL that begins a transaction, and that asks the server about its own past.
+
+#: Seconds after which the server ends a transaction that holds the lock and has gone silent.
+FROZEN = 5.0
+
+#: Makes a wait for a lock fail soon, so that the caller decides whether to try again.
+LIMIT_LOCK_WAITS = "SET LOCAL lock_timeout = 250"
+
+#: Makes this transaction's commit wait for the disk. Every setting but "off" does so already, and
+#: is kept, as it also says which standbys to wait for.
+SYNC_COMMIT = """
+SELECT set_config(
+    'synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'local'), true
+)
+"""
+
+_LOCK = int.from_bytes(b"litequeu")
+
+# All local to the transaction, so that none reaches another client of a pooler. A plan is often
+# made while the tables are tiny, so it should be the one that still suits them when large.
+_PLANNER = "".join(
+    f"SET LOCAL {setting};"
+    for setting in (
+        *(f"enable_{way} = off" for way in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")),
+        "cpu_index_tuple_cost = 1",  # Or a walk through a whole index passes for cheap.
+        "jit = off",
+        "plan_cache_mode = force_generic_plan",
+    )
+)
+_MICROSECONDS = "(extract(epoch FROM {}) * 1000000)::bigint"
+_NOW = _MICROSECONDS.format("clock_timestamp()")
+# When one backend crashes, the server recovers without a new start time, but with new statistics.
+_UP_SINCE = _MICROSECONDS.format(
+    "greatest(pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time())"
+)
+BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_PLANNER} SELECT {_NOW}"
+# A crash forgets the ids of transactions that had not reached the disk, and gives them out again.
+# So after a restart, only an id from before the checkpoint that ended the recovery can be ours.
+FATE = f"""
+SELECT CASE WHEN {_UP_SINCE} > $2 AND $1 >= (
+    SELECT split_part(next_xid, ':', 1)::bigint << 32 | split_part(next_xid, ':', 2)::bigint
+    FROM pg_control_checkpoint()
+) THEN 'aborted' ELSE pg_xact_status($1::text::xid8) END
+"""
+JUST_RESTARTED = f"""
+SELECT {_NOW} - {_UP_SINCE} < $1
+    AND EXISTS (SELECT FROM litequeue_jobs WHERE holder IS NOT NULL AND started_at < {_UP_SINCE})
+"""
+
+
+def begin_write(access: Access, durable: bool) -> str:
+    script = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_PLANNER} {LIMIT_LOCK_WAITS};"
+    script += f"{SYNC_COMMIT};" if durable else "SET LOCAL synchronous_commit = off;"
+    if access is Access.APPEND:
+        return f"{script} SELECT {_NOW}, pg_current_xact_id()"
+    return (
+        f"{script} SET LOCAL idle_in_transaction_session_timeout = {int(FROZEN * 1000)};"
+        f"SELECT pg_advisory_xact_lock{'_shared' if access is Access.SHARED else ''}({_LOCK});"
+        # From here on, others wait while we do.
+        f"SET LOCAL lock_timeout = 50; SELECT {_NOW}, NULL"
+    )
+
+
+# What PostgreSQL's errors mean.
+
+ROW_LOCKED = (
+    "another transaction holds a row that this call needs. If that is your own open transaction, "
+    "pass it as connection=; otherwise end it."
+)
+_CONFLICT = "the transaction conflicted with another. Run it again."
+# By SQLSTATE, or by its class.
+_CAUSES = {
+    "55P03": ROW_LOCKED,
+    "40": _CONFLICT,
+    "25006": "it is read-only. Connect to the primary server.",
+    "53100": "the server's disk is full. Free some space.",
+    "53": "the server is short of memory or connections. See its log.",
+    "57014": "the server cancelled a statement. Check its statement_timeout.",
+}
+_DROPPED = ("08", "57", "58", "25P03", "25P04")
+# A refusal to connect carries no SQLSTATE, so its words are all there is.
+_REFUSALS = {
+    "authentication failed": "Check the user and the password.",
+    "no password supplied": "Give the password in the URL, in PGPASSWORD or in ~/.pgpass.",
+    "pg_hba.conf": "Allow this host and user in the server's pg_hba.conf.",
+    "does not exist": "Check the name, or create it first: litequeue only creates its tables.",
+    "permission denied for database": "Grant this user CONNECT on the database.",
+}
+
+
+class Crowded(psycopg.errors.LockNotAvailable):
+    """The wait that timed out was for the lock which orders our writes, and not for a row."""
+
+
+def was_dropped(error: BaseException) -> bool:
+    """Whether the error means that there is no connection."""
+    if not isinstance(error, psycopg.Error) or error.sqlstate in _CAUSES:
+        return False
+    if error.sqlstate is None:
+        return isinstance(error, psycopg.OperationalError)
+    return error.sqlstate.startswith(_DROPPED)
+
+
+def cause_of(error: Exception) -> str | None:
+    if isinstance(error, Crowded):
+        return "another process holds the queue's lock. It is in a long write, or frozen."
+    if was_dropped(error):
+        return f"the server cannot be reached ({_words(error)}). Check that it runs, and the URL."
+    state = getattr(error, "sqlstate", None) or ""
+    return _CAUSES.get(state) or _CAUSES.get(state[:2])
+
+
+def cannot_open(location: str, error: Exception) -> LiteQueueError:
+    words = _words(error)
+    for sign, way_out in _REFUSALS.items():
+        if sign in words:
+            return UnusableDatabase(f"Cannot open {location}: {words}. {way_out}")
+    if reason := cause_of(error):
+        return DatabaseUnavailable(f"{location} is unavailable: {reason}")
+    return UnusableDatabase(
+        f"Cannot open {location}: {words}. Check the URL and the user's rights."
+    )
+
+
+def _words(error: Exception) -> str:
+    return (
+        str(error).partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip(" .")
+    )
+
+
+# One connection to PostgreSQL.
 
 # A URL's own parameters outrank these. Without them, a lost host would block a call for hours.
 _DEFAULTS = {

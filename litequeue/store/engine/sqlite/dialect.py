@@ -5,25 +5,23 @@ import sqlite3
 import time
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from litequeue.model import clock
-from litequeue.model.errors import DatabaseUnavailable, DuplicateJob, UnusableDatabase
+from litequeue.model.errors import DatabaseUnavailable, DuplicateJob, InvalidValue, UnusableDatabase
 from litequeue.store.engine import connections
-from litequeue.store.engine.borrowed import Borrowed
+from litequeue.store.engine.borrowed import Borrowed, another_database
 from litequeue.store.engine.connections import ConnectionPool, PooledConnection
 from litequeue.store.engine.database import Database, Hold, Work, WorkerLock, deadline_for
-from litequeue.store.engine.sqlite import compact, errors, files
-from litequeue.store.engine.sqlite.borrowed import savepoint
+from litequeue.store.engine.sqlite import errors, files, wal
 from litequeue.store.engine.sqlite.group_commit import GroupCommit, StillWaiting
 from litequeue.store.engine.sqlite.open_files import FileLost, OpenFiles
 from litequeue.store.engine.sqlite.wal import WAL_LIMIT, Wal
-from litequeue.store.engine.sqlite.worker_folder import WorkerFolder
-from litequeue.store.engine.sqlite.worker_lock import FileHold, FileWorkerLock
+from litequeue.store.engine.sqlite.worker_lock import FileHold, FileWorkerLock, WorkerFolder
 from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.store.schema import format
 from litequeue.system import forks
@@ -297,8 +295,8 @@ class SQLite(Database):
         self.read(copy)
 
     def compact(self) -> int:
-        self.read(compact.refuse_to_renumber)  # First without making any writer wait.
-        before, deadline = compact.size(self.path), deadline_for()
+        self.read(wal.refuse_to_renumber)  # First without making any writer wait.
+        before, deadline = wal.size(self.path), deadline_for()
         try:
             self._retry(self._rewrite, deadline)
         except DatabaseUnavailable:
@@ -313,12 +311,12 @@ class SQLite(Database):
                     "shrinking. End that read, and compact again."
                 )
             time.sleep(0.01)
-        return max(before - compact.size(self.path), 0)
+        return max(before - wal.size(self.path), 0)
 
     def _rewrite(self) -> None:
-        check = partial(self._read, compact.refuse_to_renumber)
+        check = partial(self._read, wal.refuse_to_renumber)
         try:
-            self._writing(partial(compact.rewrite, check=check))
+            self._writing(partial(wal.rewrite, check=check))
         except sqlite3.Error as error:
             if errors.cause(error) in (None, errors.LOCKED):
                 raise
@@ -329,8 +327,100 @@ class SQLite(Database):
             ) from error
 
     def _shrink(self) -> bool:
-        return self._writing(partial(compact.shrink, wal=self._wal))
+        return self._writing(partial(wal.shrink, wal=self._wal))
 
     def close(self) -> None:
         for each in (self._readers, self._wal, self._writers):
             each.close()
+
+
+# Writes inside a caller's transaction on SQLite, all or nothing, without ending it.
+
+# It takes the write lock, and comes first: SQLite does not wait when a read turns into a write.
+_EMPTY_WRITE = "UPDATE litequeue_meta SET value = value WHERE 0"
+
+
+@contextmanager
+def savepoint(borrowed: Borrowed, path: Path, sync: Callable[[], None]) -> Iterator[Any]:
+    """Yields a cursor that holds the write lock on `path`.
+
+    Calls `sync` unless the outcome rests on a commit that the caller has yet to make.
+    """
+    driver = borrowed.driver
+    with _plain_cursor(borrowed, path) as cursor:
+        cursor.execute("PRAGMA database_list")
+        file = cursor.fetchall()[0][2]
+        if not (file and os.path.exists(file) and path.samefile(file)):
+            raise another_database(str(path), file or "in memory")
+        begins, changes = not driver.in_transaction, driver.total_changes
+        if not begins:
+            cursor.execute("SAVEPOINT litequeue")
+        try:
+            cursor.execute(_EMPTY_WRITE)
+            # A driver that does not autocommit has begun a transaction for that write. Its
+            # settings would not tell: they vary with Python's version, and aiosqlite hides one.
+            if autocommits := not driver.in_transaction:
+                cursor.execute("BEGIN IMMEDIATE")
+            yield cursor
+            if autocommits:
+                cursor.execute("COMMIT")
+            elif not begins:
+                cursor.execute("RELEASE litequeue")
+        except BaseException as error:
+            if driver.in_transaction and begins:
+                cursor.execute("ROLLBACK")
+            elif driver.in_transaction:
+                cursor.execute("ROLLBACK TO litequeue")
+                cursor.execute("RELEASE litequeue")
+            if isinstance(error, DuplicateJob):
+                sync()
+            raise
+        if autocommits or driver.total_changes == changes:
+            sync()
+
+
+@contextmanager
+def _plain_cursor(borrowed: Borrowed, path: Path) -> Iterator[Any]:
+    """A cursor that gives tuples and strings, whatever factories the caller has set."""
+    driver = borrowed.driver
+    if not hasattr(driver, "text_factory"):
+        raise another_database(str(path), "not SQLite")
+    try:
+        cursor = borrowed.dbapi.cursor()
+    except sqlite3.ProgrammingError as error:
+        raise InvalidValue(f"connection cannot be used: {error}") from error
+    if isinstance(cursor, sqlite3.Cursor):
+        cursor.row_factory = None
+    theirs, driver.text_factory = driver.text_factory, str
+    try:
+        yield cursor
+    finally:
+        driver.text_factory = theirs
+
+
+# A database for one of an application's tests, whose changes can be taken back.
+
+
+class Scratch(SQLite):
+    """It stands in for the application's database, so a write on any `connection` lands here."""
+
+    def __init__(self, path: Path, before_joining: Callable[[], None]) -> None:
+        """`before_joining` is called before each write that was meant for a connection."""
+        self._before_joining = before_joining
+        super().__init__(path, durable=False, create=True)
+
+    def write_with(self, connection: object, work: Work[T]) -> T:
+        self._before_joining()
+        return self._write(work, Access.EXCLUSIVE, deadline_for())
+
+    def snapshot(self) -> bytes:
+        with self._writer.lock:
+            return self._connection(self._writer).serialize()
+
+    def restore(self, snapshot: bytes) -> None:
+        with closing(sqlite3.connect(":memory:")) as copy, self._writer.lock:
+            # Bytes 18 and 19 of the header say "WAL", which a database in memory cannot be.
+            copy.deserialize(snapshot[:18] + b"\x01\x01" + snapshot[20:])
+            copy.backup(self._connection(self._writer))
+            self._lanes.clear()
+            self._wake_count += 1

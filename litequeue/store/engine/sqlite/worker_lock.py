@@ -1,13 +1,112 @@
-"""A worker's lock file and doorbell, which it makes again if something deletes them."""
+"""A worker's lock and doorbell, in the folder beside the database."""
 
+import math
+import os
+import re
 import threading
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from pathlib import Path
 
 from litequeue.model import clock
-from litequeue.model.errors import DatabaseUnavailable
-from litequeue.store.engine.sqlite.worker_folder import RENEWAL, WorkerFolder
-from litequeue.system import doorbell
+from litequeue.model.errors import DatabaseUnavailable, UnusableDatabase
+from litequeue.system import doorbell, file_lock, files
 from litequeue.system.file_lock import FileLock
+
+# The folder beside an SQLite file, where each worker keeps a lock file and a doorbell.
+
+#: Seconds between a worker's checks that its files are still there.
+RENEWAL = 0.5
+# A hinted worker polls quickly for a while, and so finds what follows without another hint.
+_HINT_GAP = 0.002
+_NAME = re.compile(rf"([0-9]+)\.(lock|{doorbell.KIND}|error)(\.[0-9a-f]+)?")
+
+
+class WorkerFolder:
+    def __init__(self, database: Path) -> None:
+        self.path = database.with_name(f"{database.name}-workers")
+        #: When this process last found a lock file of its own deleted.
+        self.disturbed_at = -math.inf
+        #: For each lock that this process has taken here, the function that renews it.
+        self.own: dict[int, Callable[[], None]] = {}
+        self._database = database
+        self._next_hint = 0.0
+
+    def file(self, worker: int, kind: str) -> Path:
+        return self.path / f"{worker}.{kind}"
+
+    def make(self) -> os.stat_result:
+        """Makes the folder. Returns the database's permissions, which the files in it follow."""
+        like = self._database.stat()
+        files.make_folder(self.path, like)
+        return like
+
+    def alive(self, worker: int) -> bool:
+        try:
+            return file_lock.is_locked(self.file(worker, "lock"))
+        except OSError:
+            return True  # This user may not read the file. If the worker died, it shows as frozen.
+
+    def grace(self, worker: int) -> float:
+        """A free lock proves death at once. A deleted one may yet be renewed."""
+        for ours, renew in list(self.own.items()):
+            if ours != worker:
+                renew()  # To learn whether ours is deleted too.
+        if clock.awake() < self.disturbed_at + 2 * RENEWAL:
+            # Whatever deletes our lock may delete a living worker's as often as that renews it,
+            # so that we never see it. Until it stops, no one is taken for dead.
+            # See test_a_lock_folder_that_is_deleted_again_and_again_costs_no_worker_its_job.
+            return math.inf
+        return 0.0 if os.path.exists(self.file(worker, "lock")) else 2 * RENEWAL
+
+    def forget(self, worker: int) -> None:
+        """Removes a worker's files, unless some process still holds its lock."""
+        if not self.alive(worker):
+            for kind in (doorbell.KIND, "error", "lock"):
+                with suppress(OSError):
+                    self.file(worker, kind).unlink()
+
+    def sweep(self, spare: Collection[int]) -> None:
+        """Removes the files of dead workers, even of one that died before it registered."""
+        for worker, path in self._files():
+            if worker not in spare and worker not in self.own and not self.alive(worker):
+                with suppress(OSError):
+                    path.unlink()
+
+    def _files(self) -> list[tuple[int, Path]]:
+        try:
+            names = os.listdir(self.path)
+        except OSError:
+            return []
+        return [(int(ours[1]), self.path / ours[0]) for ours in map(_NAME.fullmatch, names) if ours]
+
+    def leave_error(self, error: str) -> None:
+        """Tells other processes what our workers can no longer tell them through the database."""
+        for worker in list(self.own):
+            with suppress(OSError), self.file(worker, "error").open("xb") as file:
+                file.write(error.encode(errors="backslashreplace"))
+                files.copy_permissions(file.fileno(), self.file(worker, "lock").stat())
+
+    def raise_any_error(self) -> None:
+        """Raises the error that a living worker has left, if any."""
+        for worker, path in self._files():
+            with suppress(OSError):
+                if path.suffix == ".error" and self.alive(worker) and (said := path.read_bytes()):
+                    raise UnusableDatabase(f"A worker has stopped: {said.decode(errors='replace')}")
+
+    def hint(self) -> None:
+        """Tells the workers to look at the database. They also poll, so a lost hint only delays."""
+        now = clock.awake()
+        if now < self._next_hint:
+            return
+        self._next_hint = now + _HINT_GAP
+        with suppress(OSError):
+            for name in os.listdir(self.path):
+                if name.endswith(f".{doorbell.KIND}"):
+                    doorbell.wake(os.path.join(self.path, name))
+
+
+# A worker's lock file and doorbell, which it makes again if something deletes them.
 
 _TRIES = 20
 

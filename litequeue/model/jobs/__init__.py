@@ -1,1 +1,0 @@
-"""What a job is: its options, its limits, and the state machine."""

@@ -1,0 +1,96 @@
+"""When a failed job runs again: its backoff, its `retry_on`, and `Snooze` and `Abort`."""
+
+import random
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from litequeue.model import checks, clock
+from litequeue.model.checks import Duration
+
+# How long a failed job waits before its next attempt.
+
+BackoffRule = Callable[[int], Duration]
+
+# Not the shared generator: the host may have seeded that one, and relies on its sequence.
+_random = random.SystemRandom()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Backoff:
+    """Waits `first`, then `factor` times longer after each failure, never more than `cap`.
+
+    Without `cap`, that is 150 times `first`, or 300 s if that is more. `jitter` spreads each wait
+    by up to that fraction either way, so that jobs which failed together do not retry together.
+    """
+
+    first: Duration = 2
+    factor: float = 2
+    cap: Duration | None = None
+    jitter: float = 0.1
+
+    def __post_init__(self) -> None:
+        self._bounds()
+        checks.number("factor", self.factor, 1, 1e9)
+        checks.number("jitter", self.jitter, 0, 1)
+
+    def _bounds(self) -> tuple[int, int]:
+        first = checks.duration("first", self.first)
+        if self.cap is None:
+            return first, min(max(150 * first, 300 * clock.SECOND), checks.LONGEST)
+        return first, checks.duration("cap", self.cap)
+
+    def __call__(self, failures: int) -> float:
+        """The seconds to wait after this many failures."""
+        first, cap = self._bounds()
+        try:
+            wait = min(first * float(self.factor) ** (failures - 1), cap)
+        except OverflowError:
+            wait = cap if first else 0
+        longest = min(wait * (1 + self.jitter), cap)
+        return _random.uniform(wait * (1 - self.jitter), longest) / clock.SECOND
+
+
+# A task's `retry_on`: which of its handler's errors are worth another attempt.
+
+RetryTest = Callable[[BaseException], object]
+RetryOn = type[BaseException] | Collection[type[BaseException]] | Callable[[Exception], object]
+
+
+def _is_error_class(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, BaseException)
+
+
+def check_retry_on(value: object) -> RetryTest | None:
+    """None retries every error."""
+    if value is None:
+        return None
+    if callable(value) and not isinstance(value, type):
+        return checks.hook("retry_on", value)
+    classes = tuple(value) if isinstance(value, Collection) else (value,)
+    if isinstance(value, str) or not all(map(_is_error_class, classes)):
+        raise checks.wrong_type("retry_on", "exception classes, or a function of the error", value)
+
+    def matches(error: BaseException) -> bool:
+        # A group, such as a TaskGroup's, is retried if all of its members would be.
+        is_group = isinstance(error, BaseExceptionGroup)
+        return isinstance(error, classes) or (is_group and all(map(matches, error.exceptions)))  # type: ignore[attr-defined]
+
+    return matches
+
+
+# What a handler raises to choose its job's fate.
+
+
+class Snooze(Exception):
+    """Ends this attempt and runs the job again after `duration`, without spending a retry."""
+
+    def __init__(self, duration: Duration) -> None:
+        super().__init__(duration)
+        self._delay = checks.duration("Snooze's duration", duration)
+
+
+class Abort(Exception):
+    """Sends the job to `dead` now, whatever retries it has left."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)

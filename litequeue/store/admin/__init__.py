@@ -1,1 +1,0 @@
-"""Work on a whole database: copying it, and examining it."""

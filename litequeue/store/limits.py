@@ -1,0 +1,229 @@
+"""Holds jobs to their `concurrency` and `rate_limit`, and parks those of a full `limit_key`."""
+
+import hashlib
+from collections.abc import Callable, Collection, Iterable
+
+from sqlalchemy import delete, exists, func, insert, select, update
+
+from litequeue.model import checks, clock
+from litequeue.model.jobs import Claim, Stage
+from litequeue.model.limits import Limits, Room
+from litequeue.model.options import Lane
+from litequeue.store import job_rows
+from litequeue.store.engine.sql import Statement, among, locked, p
+from litequeue.store.engine.transaction import Transaction
+from litequeue.store.job_rows import SIZED_ROW, Row
+from litequeue.store.lanes import NAMES, UNPAUSED
+from litequeue.store.schema.tables import HELD, PARKED, gates, jobs, lanes, starts
+
+# A turn claims a job and counts its start, but a thread starts it only later. Counted from the
+# claim, the window would end early. So it counts from this much later, until `confirm_start`.
+_PROVISIONAL = clock.SECOND
+
+_TASK_OF_JOB = select(lanes.c.task).where(lanes.c.id == jobs.c.lane).scalar_subquery()
+_HELD_TASKS = Statement(
+    select(_TASK_OF_JOB).where(HELD, func.coalesce(jobs.c.limit_key, "") == p.key)
+)
+_GROUP = (starts.c.task == p.task, starts.c.limit_key == p.key)
+_FORGET = Statement(delete(starts).where(*_GROUP, starts.c.at <= p.before))
+_PULL_BACK = Statement(update(starts).where(*_GROUP, starts.c.at > p.latest).values(at=p.latest))
+_RECENT = Statement(select(func.count(), func.min(starts.c.at)).where(*_GROUP))
+_START = Statement(
+    insert(starts)
+    .values(job=p.job, token=p.token, task=p.task, limit_key=p.key)
+    .values(at=p.at, kept_until=p.kept_until)
+)
+_CONFIRM = Statement(
+    update(starts).where(starts.c.job == p.job, starts.c.token == p.token).values(at=p.at)
+)
+
+
+def _indexed(key: str | None) -> str:
+    """The longest key, beside the longest task name, would not fit in a PostgreSQL index."""
+    encoded = (key or "").encode()
+    return hashlib.sha256(encoded).hexdigest() if len(encoded) > 1000 else key or ""
+
+
+def room(tx: Transaction, limits: Limits | None, key: str | None) -> Room:
+    """How many jobs of a task, or of one of its limit keys, may start now."""
+    count = checks.INT32
+    if limits is None:
+        return Room(count)
+    tx.serialize()
+    if limits.concurrency is not None:
+        held = sum(task in limits.tasks for task in tx.column(_HELD_TASKS, key=key or ""))
+        count = max(limits.concurrency - held, 0)
+    if limits.rate is None or count == 0:
+        return Room(count)
+    group = {"task": limits.tasks[0], "key": _indexed(key)}
+    tx.run(_FORGET, before=tx.now - limits.rate.window, **group)
+    # After the clock is set back, starts in the future would hold the limit shut.
+    tx.run(_PULL_BACK, latest=tx.now + _PROVISIONAL, **group)
+    recent, oldest = tx.first(_RECENT, **group)
+    grows_at = (oldest or tx.now) + limits.rate.window
+    return Room(max(min(count, limits.rate.count - recent), 0), grows_at)
+
+
+def record_start(tx: Transaction, limits: Limits, claim: Claim) -> None:
+    window = limits.rate.window if limits.rate else 0
+    tx.run(
+        _START,
+        job=claim.id,
+        token=claim.token,
+        task=limits.tasks[0],
+        key=_indexed(claim.limit_key),
+        at=tx.now + _PROVISIONAL,
+        kept_until=tx.now + window if window > clock.DAY else None,
+    )
+
+
+def confirm_start(tx: Transaction, claim: Claim, at: int) -> None:
+    tx.run(_CONFIRM, job=claim.id, token=claim.token, at=at)
+    nudge(tx, [claim.limit_key])
+    tx.wake_workers = True
+
+
+def announce_room(tx: Transaction) -> None:
+    """Tells other workers that a limited job has left room. With one writer, any commit does."""
+    tx.wake_workers |= tx.concurrent
+
+
+#: The most jobs that one turn parks at, or lets through, a gate.
+MOST_AT_A_GATE = 2000
+
+_THIS_GATE = (gates.c.limit_key == p.key, gates.c.lane == p.lane)
+_SET_GATE = Statement(
+    insert(gates).values(limit_key=p.key, lane=p.lane, opens_at=p.at),
+    tail="ON CONFLICT (limit_key, lane) DO UPDATE SET opens_at = excluded.opens_at",
+)
+_DROP_GATE = Statement(delete(gates).where(*_THIS_GATE))
+_NUDGE = Statement(update(gates).where(gates.c.limit_key == p.key).values(opens_at=0))
+_NUDGE_THEIRS = Statement(
+    update(gates)
+    .where(gates.c.limit_key.in_(select(jobs.c.limit_key).where(among(jobs.c.id))))
+    .values(opens_at=0)
+)
+_NEXT_KEYS = Statement(
+    select(gates.c.limit_key)
+    .where(gates.c.limit_key > p.after)
+    .order_by(gates.c.limit_key)
+    .limit(p.limit)
+)
+_NUDGE_RANGE = Statement(
+    update(gates).where(gates.c.limit_key > p.after, gates.c.limit_key <= p.last).values(opens_at=0)
+)
+_OF_LANE = gates.c.lane == lanes.c.id
+_closed = (
+    select(lanes.c.id, select(func.min(gates.c.opens_at)).where(_OF_LANE).scalar_subquery(), *NAMES)
+    .where(lanes.c.keyed == 1, exists().where(_OF_LANE), UNPAUSED)
+    # A parked job is replaced, which takes it away and leaves its gate. A drain must not wait for
+    # that gate. See test_a_drain_does_not_wait_at_a_gate_whose_job_was_replaced.
+    .where(
+        exists().where(PARKED, jobs.c.lane == lanes.c.id)
+        | exists().where(_OF_LANE, gates.c.opens_at == 0)
+    )
+)
+_CLOSED, _ONE_CLOSED = Statement(_closed), Statement(_closed.limit(1))
+_NEXT_OPENING = Statement(select(func.min(gates.c.opens_at)))
+_OPENING = Statement(
+    select(gates.c.limit_key)
+    .where(gates.c.lane == p.lane, gates.c.opens_at <= p.now)
+    .order_by(gates.c.opens_at)
+    .limit(p.limit)
+)
+_BEST_PARKED = Statement(
+    locked(SIZED_ROW, skip=True)
+    .where(PARKED, jobs.c.lane == p.lane, jobs.c.limit_key == p.key)
+    .order_by(jobs.c.rank, jobs.c.due_at, jobs.c.id)
+    .limit(p.limit)
+)
+_FIRST_PARKED = Statement(
+    select(jobs.c.rank, jobs.c.due_at, jobs.c.id)
+    .where(PARKED, jobs.c.lane == p.lane, jobs.c.limit_key == p.key)
+    .order_by(jobs.c.rank, jobs.c.due_at, jobs.c.id)
+    .limit(1)
+)
+
+
+def nudge(tx: Transaction, limit_keys: Iterable[str | None]) -> None:
+    """Has the next turn look at these keys' gates."""
+    for key in set(limit_keys):
+        if key is not None:
+            tx.serialize()
+            tx.run(_NUDGE, key=key)
+            tx.wake_workers = True
+
+
+def nudge_for_leavers(tx: Transaction, rows: Collection[Row]) -> None:
+    if parked := [row for row in rows if row.stage == Stage.PARKED]:
+        # These may be the last at their gate, and a drain waits for as long as a gate is there.
+        # So the next turn is to look at it, and drop it if no one is left.
+        tx.run(_NUDGE_THEIRS, ids=job_rows.ids_of(parked))
+        tx.wake_workers = True
+
+
+def park(tx: Transaction, claims: Collection[Claim], opens_at: int | None) -> None:
+    """Parks ready jobs of one `limit_key`, until `opens_at` or until one of its jobs ends."""
+    rows = [Row(c.id, c.lane_id, Stage.READY, c.due_at, None, None, None) for c in claims]
+    job_rows.move(tx, rows, Stage.PARKED)
+    for lane, key in {(claim.lane_id, claim.limit_key) for claim in claims}:
+        tx.run(_SET_GATE, key=key, lane=lane, at=opens_at)
+
+
+def closed_lanes(
+    tx: Transaction, wanted: Callable[[Lane], bool]
+) -> list[tuple[int, int | None, Lane]]:
+    """The unpaused lanes with parked jobs, each with the time at which its first gate opens.
+
+    While no gate at all is due, one lane stands for the rest, with the earliest time of any.
+    """
+    if (one := tx.first(_ONE_CLOSED)) is None:
+        return []
+    (opens_at,) = tx.first(_NEXT_OPENING)
+    if wanted(lane := Lane(*one[2:])) and (opens_at is None or opens_at > tx.now):
+        return [(one[0], opens_at, lane)]
+    found = [(row[0], row[1], Lane(*row[2:])) for row in tx.all(_CLOSED)]
+    return [each for each in found if wanted(each[2])]
+
+
+def opening_gates(tx: Transaction, lane: int, limit: int) -> list[str]:
+    """The keys of a lane whose gates are due to be looked at."""
+    tx.serialize()
+    return tx.column(_OPENING, lane=lane, now=tx.now, limit=limit)
+
+
+def unpark(tx: Transaction, lane: int, key: str, room: Room) -> None:
+    """Makes as many of the best waiters ready as there is room for."""
+    count = min(room.count, MOST_AT_A_GATE)
+    rows, left_out = job_rows.take(tx, _BEST_PARKED, count, lane=lane, key=key)
+    job_rows.move(tx, rows, Stage.READY)
+    # A caller replaces a parked job, we skip its locked row, and the caller rolls back. The job is
+    # then still parked, so its gate must stay.
+    # See test_a_parked_job_in_a_callers_transaction_does_not_stop_the_worker.
+    if not left_out and not (tx.concurrent and tx.first(_FIRST_PARKED, lane=lane, key=key)):
+        tx.run(_DROP_GATE, key=key, lane=lane)
+        return
+    opens_at = room.grows_at
+    if count:
+        # We let jobs through, and someone cancels them before they start. No attempt then ends to
+        # open this gate again, so it opens by itself: at once, if there is room left.
+        soon = tx.now + (0 if left_out and len(rows) < room.count else clock.SECOND)
+        opens_at = min(soon, opens_at or soon)
+    tx.run(_SET_GATE, key=key, lane=lane, at=opens_at)
+
+
+def parked_before(tx: Transaction, job: Claim) -> bool:
+    """Whether a better job is parked at this one's gate."""
+    first = tx.first(_FIRST_PARKED, lane=job.lane_id, key=job.limit_key)
+    return first is not None and tuple(first) < (job.rank, job.due_at, job.id)
+
+
+def nudge_next(tx: Transaction, after: str) -> str | None:
+    """Has a chunk of the gates looked at again, as the code that sets the limits may have changed.
+
+    Start with `after=""`. It returns the key to go on after, or None at the end.
+    """
+    tx.serialize()
+    if keys := tx.column(_NEXT_KEYS, after=after, limit=job_rows.MOST_ROWS):
+        tx.run(_NUDGE_RANGE, after=after, last=keys[-1])
+    return keys[-1] if len(keys) == job_rows.MOST_ROWS else None

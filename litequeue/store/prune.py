@@ -1,0 +1,190 @@
+"""Removes jobs: those that have outlived their use, and the rows of those that were deleted."""
+
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+from sqlalchemy import Column, Table, and_, delete, exists, func, or_, select, tuple_
+
+from litequeue.model import clock
+from litequeue.model.jobs import Stage
+from litequeue.store import activity, cascades, job_rows
+from litequeue.store.engine.sql import Statement, among, given, p, to_json
+from litequeue.store.engine.sql_text import InsertRows
+from litequeue.store.engine.transaction import Total, Transaction
+from litequeue.store.job_rows import SIZED_ROW, Budget, Row
+from litequeue.store.journal import NEEDED
+from litequeue.store.schema import tables
+from litequeue.store.schema.tables import PRUNABLE, SIDE_TABLES, jobs, leftovers
+
+# Removes jobs' rows, for deleting and pruning alike.
+#
+# A job's own row goes at once. Its rows in the side tables can be many or large, so those that do
+# not fit in the same chunk are noted in `leftovers`. Nothing reads them, as ids are never used
+# again.
+
+
+def _find_and_delete(table: Table) -> tuple[Statement, Statement]:
+    key = list(table.primary_key)
+    find = select(*key, job_rows.size_of(table)).where(among(table.c.job)).order_by(table.c.job)
+    found = tuple_(*key).in_(given(len(key)).select())
+    return Statement(find.limit(p.limit)), Statement(delete(table).where(found), row=key)
+
+
+_SIDE_ROWS = [_find_and_delete(table) for table in SIDE_TABLES]
+_DELETE = Statement(delete(jobs).where(among(jobs.c.id)))
+_LEAVE_OVER = InsertRows(leftovers.name, ["job"], "ON CONFLICT DO NOTHING")
+_LEFTOVERS = Statement(select(leftovers.c.job).order_by(leftovers.c.job).limit(p.limit))
+_SWEPT = Statement(delete(leftovers).where(among(leftovers.c.job)))
+
+
+def discard(tx: Transaction, rows: Collection[Row]) -> int:
+    """Deletes those of the jobs that no one holds, and cancels what was to run after them."""
+    if rows := [row for row in rows if row.holder is None]:
+        ids = [row.id for row in rows]
+        cascades.step_out(tx, rows)
+        tx.run(_DELETE, ids=to_json(ids))
+        tx.many(_LEAVE_OVER, [(job,) for job in _delete_side_rows(tx, ids)])
+        for row in rows:
+            tx.count(row.lane, row.stage, Total.REMOVED)
+        cascades.pass_on_end(tx, ids, {row.id for row in rows if row.stage == Stage.SUCCEEDED})
+    return len(rows)
+
+
+def has_leftovers(tx: Transaction) -> bool:
+    return bool(tx.all(_LEFTOVERS, limit=1))
+
+
+def sweep(tx: Transaction) -> bool:
+    """Deletes a chunk of what deleted jobs have left. Returns whether there was any."""
+    if ids := tx.column(_LEFTOVERS, limit=job_rows.MOST_ROWS):
+        tx.run(_SWEPT, ids=to_json(list(set(ids) - set(_delete_side_rows(tx, ids)))))
+    return bool(ids)
+
+
+def _delete_side_rows(tx: Transaction, ids: list[int]) -> list[int]:
+    """Deletes a chunk of them, and returns the jobs that may have more."""
+    budget, stopped_at = Budget(), []
+    for find, delete_found in _SIDE_ROWS:
+        rows, left_out = budget.take(tx, find, ids=to_json(ids))
+        tx.many(delete_found, rows)
+        if left_out:
+            stopped_at.append(left_out[0])
+    return [job_id for job_id in ids if stopped_at and job_id >= min(stopped_at)]
+
+
+# Deletes what has outlived its use, a small chunk at a time.
+
+CHUNK = 500
+#: A schedule keeps this many of its latest dead runs, however old they are.
+DEAD_RUNS_KEPT = 1000
+
+_later, _child = jobs.alias("later"), jobs.alias("child")
+_HAS_LATER_SUCCESS = exists().where(
+    _later.c.stage == Stage.SUCCEEDED,
+    _later.c.schedule == jobs.c.schedule,
+    _later.c.id > jobs.c.id,
+    _later.c.schedule_namespace == jobs.c.schedule_namespace,
+)
+# A schedule's latest success stays for as long as the schedule does.
+_NOT_A_LATEST_SUCCESS = or_(
+    jobs.c.schedule.is_(None),
+    jobs.c.stage + 0 != Stage.SUCCEEDED,
+    _HAS_LATER_SUCCESS,
+    ~exists().where(
+        tables.schedules.c.namespace == jobs.c.schedule_namespace,
+        tables.schedules.c.name == jobs.c.schedule,
+    ),
+)
+_OLD = (jobs.c.finished_at <= p.before, jobs.c.holder.is_(None), ~NEEDED)
+_FINISHED = and_(PRUNABLE, _NOT_A_LATEST_SUCCESS)
+_DEAD_RUN = and_(jobs.c.stage == Stage.DEAD, jobs.c.schedule.is_not(None))
+_OF_SCHEDULE = (_DEAD_RUN, jobs.c.schedule == p.name, jobs.c.schedule_namespace == p.namespace)
+_HAS_CHILD = (jobs.c.is_workflow == 1) & exists().where(_child.c.parent == jobs.c.id)
+
+_OLD_IDS = select(jobs.c.id).where(*_OLD)
+_OLD_CHILDLESS = Statement(_OLD_IDS.where(_FINISHED, among(jobs.c.lane), ~_HAS_CHILD).limit(CHUNK))
+_OLD_PARENTS = Statement(_OLD_IDS.where(_FINISHED, among(jobs.c.lane), _HAS_CHILD))
+_OLD_DEAD_RUNS = Statement(
+    _OLD_IDS.where(*_OF_SCHEDULE, among(jobs.c.lane + 0), jobs.c.id < p.first_kept)
+)
+_OFTEN_DEAD = Statement(
+    select(jobs.c.schedule, jobs.c.schedule_namespace)
+    .where(_DEAD_RUN)
+    .group_by(jobs.c.schedule, jobs.c.schedule_namespace)
+    .having(func.count() > DEAD_RUNS_KEPT)
+)
+_FIRST_DEAD_RUN_KEPT = Statement(
+    select(jobs.c.id)
+    .where(*_OF_SCHEDULE)
+    .order_by(jobs.c.id.desc())
+    .limit(1)
+    .offset(DEAD_RUNS_KEPT - 1)
+)
+# A caller enqueues a job `after` one of these, which it thereby keeps locked until its commit.
+# This query asks for the lock that deleting needs, and so passes over that one until next time.
+_STILL_OUTLIVED = Statement(
+    SIZED_ROW.where(among(jobs.c.id), *_OLD, or_(_FINISHED, _DEAD_RUN))
+    .limit(p.limit)
+    .with_for_update(skip_locked=True)
+)
+
+
+def _older(table: Table, time: Column[Any], *tests: Any) -> Statement:
+    key = list(table.primary_key)
+    old = select(*key).where(time < p.before, *tests).limit(CHUNK)
+    old = old.with_for_update(skip_locked=True)
+    return Statement(delete(table).where(tuple_(*key).in_(old.correlate(None))))
+
+
+_WINDOW_OVER = func.coalesce(tables.starts.c.kept_until, 0) < p.before
+_KEPT = [
+    (_older(tables.uniques, tables.uniques.c.until), 0),
+    (_older(tables.starts, tables.starts.c.at, _WINDOW_OVER), clock.DAY),
+    (_older(tables.activity, tables.activity.c.minute), activity.KEPT),
+]
+
+
+class Outlived(NamedTuple):
+    """A chunk of the jobs that had outlived their retention `at` that instant."""
+
+    ids: list[int]
+    at: int
+    #: Whether there may be others.
+    more: bool
+
+
+def find(tx: Transaction, lanes_by_retention: Mapping[int, list[int]]) -> Outlived:
+    """Call it in a read, as it steps over every old job that is still needed, however many."""
+    ids = list(islice(_outlived(tx, lanes_by_retention), CHUNK))
+    return Outlived(ids, tx.now, len(ids) == CHUNK)
+
+
+def _outlived(tx: Transaction, lanes_by_retention: Mapping[int, list[int]]) -> Iterator[int]:
+    """The cheapest to find come first, and the rest are looked for only once those run out."""
+    groups = [
+        {"ids": to_json(lane_ids), "before": tx.now - retention}
+        for retention, lane_ids in lanes_by_retention.items()
+    ]
+    for group in groups:
+        yield from tx.column(_OLD_CHILDLESS, **group)
+    others = [job for group in groups for job in tx.column(_OLD_PARENTS, **group)]
+    for name, space in tx.all(_OFTEN_DEAD):
+        schedule = {"name": name, "namespace": space}
+        [first_kept] = tx.column(_FIRST_DEAD_RUN_KEPT, **schedule)
+        for group in groups:
+            others += tx.column(_OLD_DEAD_RUNS, first_kept=first_kept, **schedule, **group)
+    # A cancel goes down from parent to child, so it needs every job on the way to a descendant.
+    yield from cascades.without_live_descendants(tx, sorted(others))
+
+
+def prune(tx: Transaction, found: Outlived) -> bool:
+    """Returns whether there may be more to delete."""
+    if sweep(tx):
+        return True  # No further jobs until then, or their leftovers would pile up.
+    rows, left_out = job_rows.take(
+        tx, _STILL_OUTLIVED, CHUNK, ids=to_json(found.ids), before=found.at
+    )
+    discard(tx, rows)
+    counts = [tx.run(statement, before=tx.now - kept) for statement, kept in _KEPT]
+    return bool(left_out or (rows and found.more)) or has_leftovers(tx) or CHUNK in counts

@@ -1,0 +1,128 @@
+"""What can be said of many jobs: their errors by type, and what acting on them would reach."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+from sqlalchemy import ClauseElement, ColumnElement, Text, cast, func, select, union_all
+
+from litequeue.model import clock
+from litequeue.model.filters import Filter
+from litequeue.model.jobs import Stage
+from litequeue.model.values import ErrorGroup, ErrorInfo, State
+from litequeue.store import lanes
+from litequeue.store.engine.database import Database
+from litequeue.store.engine.sql import Statement, among, to_json
+from litequeue.store.engine.transaction import Transaction
+from litequeue.store.queries.search import Search, as_in_json, error_type
+from litequeue.store.schema.tables import attempts, jobs, waits
+
+# Groups the jobs that have an error by their task and its type.
+
+# Added to a number, so that as text it has 19 digits and sorts as it should.
+_PAD = 10**18
+_UNFINISHED = (State.SCHEDULED, State.READY, State.RUNNING)
+
+_last_attempt = select(func.max(attempts.c.finished_at)).where(attempts.c.job == jobs.c.id)
+_FAILED_AT = func.coalesce(jobs.c.finished_at, _last_attempt.scalar_subquery(), jobs.c.enqueued_at)
+_ERRORS = Statement(select(jobs.c.id, jobs.c.error).where(among(jobs.c.id)))
+
+
+def _by_lane_and_type(test: ColumnElement[bool], job_id: ColumnElement[int]) -> ClauseElement:
+    kind, lane = error_type(jobs.c.error), jobs.c.lane + 0
+    # The time and the id in one value, so that `max` also says which job failed last.
+    latest = cast(_FAILED_AT + _PAD, Text).concat(cast(jobs.c.id + _PAD, Text))
+    figures = func.count(), func.min(_FAILED_AT), func.max(latest)
+    return select(lane, kind, *figures).where(test, jobs.c.error.is_not(None)).group_by(lane, kind)
+
+
+def groups(db: Database, wanted: Filter) -> list[ErrorGroup]:
+    """Largest first."""
+    rows = [row for rows in Search(db, wanted).slices(_by_lane_and_type) for row in rows]
+    return db.read(lambda tx: _combine(tx, wanted, rows))
+
+
+def newest_groups(db: Database, wanted: Filter, most: int) -> list[ErrorGroup]:
+    """The groups of only the newest `most` jobs that have an error."""
+    with_error = partial(msgspec.structs.replace, wanted, has_error=True)
+    retrying = tuple(state for state in wanted.states if state in _UNFINISHED)
+    finished = tuple(state for state in wanted.states if state not in _UNFINISHED)
+    found = Search(db, with_error(states=finished)).newest_ids(most) if finished else []
+    if retrying:
+        # These are found from their attempts, and not by reading a whole backlog.
+        floor, since = found[-1] if len(found) == most else None, wanted.failed_since or 0
+        failed = with_error(states=retrying, failed_since=since, after_id=floor)
+        found += Search(db, failed).newest_ids(most)
+    search, ids = Search(db, wanted), to_json(sorted(found)[-most:])
+
+    def read(tx: Transaction) -> list[ErrorGroup]:
+        statement, values = search.among(tx, _by_lane_and_type)
+        return _combine(tx, wanted, tx.all(statement, ids=ids, **values))
+
+    return db.read(read)
+
+
+def _combine(tx: Transaction, wanted: Filter, rows: list[Any]) -> list[ErrorGroup]:
+    named = lanes.in_scope(tx, wanted.scope)
+    totals: dict[tuple[str, str], tuple[int, int, str]] = {}
+    for lane, kind, count, first, latest in rows:
+        key = named[lane].task, kind
+        so_far = totals.get(key, (0, first, latest))
+        totals[key] = so_far[0] + count, min(so_far[1], first), max(so_far[2], latest)
+    last_jobs = {key: int(latest[-19:]) - _PAD for key, (_, _, latest) in totals.items()}
+    errors = dict(tx.all(_ERRORS, ids=to_json(list(last_jobs.values()))))
+    found = []
+    for (task, kind), (count, first, latest) in totals.items():
+        error = _decode(errors.get(last_jobs[task, kind]), kind)
+        times = clock.to_datetime(first), clock.to_datetime(int(latest[:-19]) - _PAD)
+        found.append(ErrorGroup(task, error.type, error.message, count, *times))
+    return sorted(found, key=lambda group: (-group.count, group.task, group.type))
+
+
+def _decode(text: str | None, kind: str) -> ErrorInfo:
+    """The job may be damaged, or have been retried or deleted since it was counted."""
+    with suppress(msgspec.DecodeError):
+        error = msgspec.json.decode(text or "", type=ErrorInfo)
+        if as_in_json(error.type) == kind:
+            return error
+    return ErrorInfo(kind, "")
+
+
+# Works out, without doing it, which other jobs a cancel or a delete would cancel.
+
+_PAGE = 10_000
+
+_blocker = jobs.alias("blocker")
+_DEPENDENTS = (
+    select(jobs.c.id, jobs.c.stage)
+    .join_from(waits, jobs, jobs.c.id == waits.c.job)
+    .join(_blocker, _blocker.c.id == waits.c.blocker)
+    .where(among(waits.c.blocker, "lost"), waits.c.needs_success == 1)
+    .where(jobs.c.stage + 0 == Stage.BLOCKED, _blocker.c.stage + 0 != Stage.SUCCEEDED)
+)
+_CHILDREN = select(jobs.c.id, jobs.c.stage).where(jobs.c.parent.is_not(None), among(jobs.c.parent))
+_FOLLOWERS = Statement(union_all(_DEPENDENTS, _CHILDREN))
+
+
+def also_cancelled(db: Database, ids: Sequence[int]) -> int:
+    """The unfinished jobs that run `after` these or descend from them, and theirs in turn."""
+    seen, count = set(ids), 0
+    # With each job, whether it would be lost. A finished child stays, but its own children do not.
+    left = [(job_id, True) for job_id in ids]
+    while left:
+        page = left[-_PAGE:]
+        del left[-_PAGE:]
+        lost = to_json([job_id for job_id, is_lost in page if is_lost])
+        every = to_json([job_id for job_id, _ in page])
+        for job_id, stage in db.read(partial(_followers, lost, every)):
+            if job_id not in seen:
+                seen.add(job_id)
+                left.append((job_id, stage < Stage.DEAD))
+                count += stage < Stage.DEAD
+    return count
+
+
+def _followers(lost: str, every: str, tx: Transaction) -> list[tuple[int, int]]:
+    return tx.all(_FOLLOWERS, lost=lost, ids=every)

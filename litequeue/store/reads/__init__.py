@@ -1,1 +1,0 @@
-"""Listings and counts. Nothing here writes."""

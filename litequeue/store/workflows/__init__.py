@@ -1,1 +1,0 @@
-"""What workflows and sequences store: waits, messages, children, and places in a sequence."""

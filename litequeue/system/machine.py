@@ -1,0 +1,64 @@
+"""This machine's cores, accounts and shell."""
+
+import errno
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable
+
+# How many cores this process may use.
+
+
+def usable() -> int:
+    # Linux may confine a process to some of the machine's, as in a container.
+    allowed = getattr(os, "sched_getaffinity", None)
+    return len(allowed(0)) if allowed else os.cpu_count() or 1
+
+
+# The accounts of this machine.
+
+
+def exists(name: str) -> bool:
+    """Whether there is a Unix account of this name."""
+    if sys.platform == "win32":
+        return False
+    import pwd
+
+    try:
+        return bool(pwd.getpwnam(name))
+    except (KeyError, UnicodeError):
+        return False
+
+
+# This system's shell: how a command is written for it, and how its pipes end.
+
+#: Whether there is a /bin/sh, for which crontabs are written.
+IS_UNIX = sys.platform != "win32"
+
+_PLAIN = re.compile(r"-{0,2}\w[\w-]*|[^\W\d][\w./:-]*")
+# Between double quotes, cmd or PowerShell still acts on these, and no escape suits both.
+_ACTIVE = re.compile('["%!$`\u201c-\u201e]')
+
+
+def join_for_windows(words: Iterable[str]) -> str:
+    """For cmd and PowerShell alike. A word that they cannot both take is left for the user."""
+    return " ".join(map(_quote_for_windows, words))
+
+
+def _quote_for_windows(word: str) -> str:
+    if _PLAIN.fullmatch(word):
+        return word
+    if _ACTIVE.search(word) or word.endswith("\\"):
+        return "NAME"
+    return f'"{word}"'
+
+
+def is_closed_pipe(error: Exception) -> bool:
+    """Whether a write failed because its reader, such as `head`, has gone."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None and error.winerror is None
+    return isinstance(error, BrokenPipeError)
+
+
+join = join_for_windows if sys.platform == "win32" else shlex.join

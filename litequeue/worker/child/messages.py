@@ -1,0 +1,215 @@
+"""What a worker and its child process say to each other, and the socket that carries it."""
+
+import pickle
+import selectors
+import socket
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from litequeue.model import text
+from litequeue.model.jobs import Outcome
+from litequeue.model.origin import Origin
+from litequeue.model.values import ErrorInfo, JobInfo, Progress
+from litequeue.store.engine.database import Database
+from litequeue.worker.registry import AroundSend, Registry
+from litequeue.worker.running.attempt import Reason
+
+# What a worker and its child say to each other. Jobs' arguments stay JSON.
+
+
+class Hello(Struct):
+    """The first message: whose child this is."""
+
+    worker: int
+    #: The arguments of `open_database`.
+    database: object
+    durable: bool
+    namespace: str | None
+    max_payload: int
+    script: tuple[str | None, str] | None
+    #: See `framework.py`.
+    set_ups: list[bytes]
+
+
+class Hooks(Struct, frozen=True):
+    """The parent's middleware, for the child to find by importing."""
+
+    arounds: tuple[Origin, ...]
+    on_enqueue: tuple[Origin, ...]
+    around_send: AroundSend | None
+
+    @classmethod
+    def of(cls, registry: Registry) -> "Hooks":
+        return cls(registry.around_origins, registry.enqueue_hook_origins, registry.around_send)
+
+
+class Load(Struct):
+    """Asks the child to import a task. It answers with `Loaded`."""
+
+    task: str
+    origin: Origin
+    retries: int
+    timeout: int
+    #: For a task that importing does not declare: each option, pickled. None if that cannot work.
+    options: dict[str, bytes] | None
+    hooks: Hooks
+    log_levels: dict[str, int]
+
+
+class Loaded(Struct):
+    error: ErrorInfo | None
+
+
+class CannotLoad(Exception):
+    """No child can run this task for now."""
+
+    def __init__(self, message: str, traceback: str = "") -> None:
+        self.info = ErrorInfo("ChildImportError", text.storable(message, 2000), traceback)
+
+
+class NotNow(Exception):
+    """No child can start until a shortage or an outage has passed, which is no job's fault."""
+
+
+class RunJobs(Struct):
+    """Jobs to run one after another. They are numbered from `first`, and each gets an `Ended`."""
+
+    first: int
+    #: The fields of each one's claim. Tuples pickle several times faster than objects.
+    jobs: list[tuple[tuple[Any, ...], JobInfo | None]]
+    #: The time after which none may start, by the clock that all processes share.
+    start_by: float | None
+
+
+class Interrupt(Struct):
+    number: int
+    reason: Reason | None
+
+
+class Began(Struct):
+    """The child has read a `RunJobs`, and turns to its first job."""
+
+    number: int
+
+
+class Progressed(Struct):
+    number: int
+    progress: Progress
+
+
+class Blocked(Struct):
+    number: int
+    #: The jobs that the handler now awaits in `result()`. Empty once it goes on.
+    awaited: tuple[int, ...]
+
+
+class Logged(Struct):
+    #: The attributes of a log record.
+    record: dict[str, Any]
+
+
+class Ended(Struct):
+    number: int
+    #: Without its claim. None if the job was not started.
+    outcome: Outcome | None
+    seconds: float
+    progress: Progress | None
+
+
+#: What a child says while it runs jobs.
+Update = Began | Progressed | Blocked | Logged | Ended
+#: `Ended` for a plain success, which is most: its number, start, end, result and seconds.
+Succeeded = tuple[int, int, int, str | None, float]
+
+
+# Carries messages between a worker and its child.
+#
+# Both ends are ours and run as one user, so messages are pickled.
+
+_LENGTH = struct.Struct("Q")
+_CHUNK = 1 << 16
+
+
+class MessageSocket:
+    """Each message goes behind its length. One thread at a time may send."""
+
+    def __init__(self, connection: socket.socket, *, blocking: bool) -> None:
+        """Unless `blocking`, what cannot be sent at once goes during later calls of `receive`."""
+        self._socket, self._blocking = connection, blocking
+        connection.setblocking(blocking)
+        self._received, self._unsent = bytearray(), bytearray()
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(connection, selectors.EVENT_READ)
+        #: Whether the other end has gone.
+        self.ended = False
+
+    def send(self, message: object) -> None:
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        data = _LENGTH.pack(len(data)) + data
+        if self._blocking:
+            self._socket.sendall(data)
+        else:
+            self._unsent += data
+            self._push()
+
+    def _push(self) -> None:
+        try:
+            del self._unsent[: self._socket.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unsent.clear()  # Reading finds the end.
+        wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if self._unsent else 0)
+        self._selector.modify(self._socket, wanted)
+
+    def receive(self, timeout: float | None) -> list[Any]:
+        """The messages that have come, waiting at most `timeout` seconds for any bytes.
+
+        Unless `blocking`, those include every one that was sent before this call.
+        """
+        for _, events in self._selector.select(timeout):
+            if events & selectors.EVENT_WRITE:
+                self._push()
+            if events & selectors.EVENT_READ:
+                self._pull()
+        messages, buffer, start = [], self._received, 0
+        size, length_at, loads = len(buffer), _LENGTH.unpack_from, pickle.loads
+        while start + 8 <= size and (end := start + 8 + length_at(buffer, start)[0]) <= size:
+            messages.append(loads(buffer[start + 8 : end]))
+            start = end
+        del buffer[:start]
+        return messages
+
+    def _pull(self) -> None:
+        while True:
+            try:
+                data = self._socket.recv(_CHUNK)
+            except BlockingIOError:
+                return
+            except OSError:
+                data = b""
+            self._received += data
+            self.ended = not data
+            if self._blocking or len(data) < _CHUNK:
+                return
+
+    def close(self) -> None:
+        self._selector.close()
+
+
+# Lets a framework set itself up in each child process, before any task is imported there.
+
+#: A child calls it before each task's import, with the task's name and a function that gives the
+#: database. It must pickle.
+SetUp = Callable[[str, Callable[[], Database]], None]
+
+#: Each is called with a worker's database as that worker starts.
+set_up_makers: list[Callable[[Database], SetUp]] = []
+
+
+def pickled_set_ups(db: Database) -> list[bytes]:
+    """Pickled apart from the first message, so that a child can report a failure to import one."""
+    return [pickle.dumps(make(db)) for make in set_up_makers]

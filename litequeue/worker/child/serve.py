@@ -1,0 +1,127 @@
+"""The child's side: runs what its parent sends, in the main thread, and tells how each job ended.
+
+Steps, enqueues and `complete` go straight to the database, by the same code as in a thread.
+"""
+
+import os
+import queue
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+
+import msgspec
+
+from litequeue.model import text
+from litequeue.model.jobs import Claim, Ending
+from litequeue.system import clock
+from litequeue.worker.child import messages
+from litequeue.worker.child.child_log import ToParent
+from litequeue.worker.child.messages import MessageSocket
+from litequeue.worker.chore import start_thread
+from litequeue.worker.dispatch.outbox import THROTTLE
+from litequeue.worker.registry import Handler
+from litequeue.worker.running.attempt import LiveAttempt
+from litequeue.worker.running.executor import Executor
+
+#: Imports a task, and gives its handler and what runs it.
+Loader = Callable[[messages.Load], tuple[Handler, Executor]]
+
+
+class Server:
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket, self._sending = MessageSocket(connection, blocking=True), threading.RLock()
+        self._orders: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._handlers: dict[str, Handler] = {}
+        self._executors: dict[str, Executor] = {}
+        # The jobs that have come and not ended, by number.
+        self._attempts: dict[int, LiveAttempt] = {}
+        self._log, self._pid = ToParent(self._send), os.getpid()
+
+    def serve(self, loader_for: Callable[[messages.Hello], Loader]) -> None:
+        """Returns when the parent closes the socket."""
+        start_thread("litequeue-parent", self._listen)
+        if not isinstance(hello := self._orders.get(), messages.Hello):
+            return
+        load = loader_for(hello)
+        for order in iter(self._orders.get, None):
+            if isinstance(order, messages.Load):
+                self._load(load, order)
+            elif isinstance(order, messages.RunJobs):
+                self._run(order)
+
+    def _send(self, message: object) -> None:
+        if os.getpid() == self._pid:  # A job's fork may have inherited the lock while held.
+            # If the parent has died, this process is about to be killed, and need not say so.
+            with self._sending, suppress(ConnectionError):
+                self._socket.send(message)
+
+    def _listen(self) -> None:
+        """A thread of its own, to hear of an interruption while the handler runs."""
+        try:
+            while not self._socket.ended:
+                clock.promise_reading(within=1)
+                for message in self._socket.receive(THROTTLE):
+                    self._hear(message)
+                self._report_progress()
+        finally:
+            self._orders.put(None)
+
+    def _hear(self, message: object) -> None:
+        if isinstance(message, messages.RunJobs):
+            for number, (fields, info) in enumerate(message.jobs, message.first):
+                claim = Claim(*fields)
+                attempt = self._attempts[number] = LiveAttempt(
+                    claim, self._handlers[claim.lane.task]
+                )
+                attempt.info = info
+        if not isinstance(message, messages.Interrupt):
+            self._orders.put(message)
+        elif interrupted := self._attempts.get(message.number):
+            interrupted.signal(message.reason)
+
+    def _report_progress(self) -> None:
+        for number, attempt in self._attempts.copy().items():
+            progressed = self._executors[attempt.claim.lane.task].progressed
+            if attempt in progressed:
+                progressed.discard(attempt)  # Before reading, so that no later report is missed.
+                assert attempt.progress is not None
+                self._send(messages.Progressed(number, attempt.progress))
+
+    def _report_blocked(self, blocked: LiveAttempt, awaited: tuple[int, ...]) -> None:
+        for number, attempt in self._attempts.copy().items():
+            if attempt is blocked:
+                self._send(messages.Blocked(number, awaited))
+
+    def _load(self, load: Loader, order: messages.Load) -> None:
+        self._log.take_over(order.log_levels)
+        try:
+            self._handlers[order.task], self._executors[order.task] = load(order)
+            self._executors[order.task].blocked.on_change = self._report_blocked
+            error = None
+        except BaseException as failure:
+            error = text.describe(failure)
+        self._log.take_over(order.log_levels)  # The import may have set up logging.
+        self._send(messages.Loaded(error))
+
+    def _run(self, order: messages.RunJobs) -> None:
+        numbers = range(order.first, order.first + len(order.jobs))
+        self._send(messages.Began(numbers[0]))
+        for number in numbers:
+            attempt = self._attempts[number]
+            executor = self._executors[attempt.claim.lane.task]
+            if order.start_by is None or clock.shared() <= order.start_by:
+                Context().run(executor.execute, attempt)
+            del self._attempts[number]
+            executor.progressed.discard(attempt)
+            # Sent before the next job's `start_by` is checked. See `Batch._hand_back_rest`.
+            self._send(_answer(number, attempt))
+
+
+def _answer(number: int, attempt: LiveAttempt) -> messages.Ended | messages.Succeeded:
+    outcome = attempt.outcome
+    if outcome and outcome.ending is Ending.SUCCEEDED and not (outcome.error or attempt.progress):
+        return number, outcome.started_at, outcome.finished_at, outcome.result, attempt.seconds
+    outcome = outcome and msgspec.structs.replace(outcome, claim=None)
+    return messages.Ended(number, outcome, attempt.seconds, attempt.progress)

@@ -1,0 +1,84 @@
+"""What the loop asks of each of its chores, and the chore that starts one of a worker's threads."""
+
+import threading
+from collections.abc import Callable
+from contextvars import Context
+from typing import Protocol
+
+from litequeue.model import clock
+from litequeue.model.errors import LiteQueueError
+
+# What the loop asks of each of its chores.
+
+NOW = 0.0
+NEVER = float("inf")
+
+
+class Chore(Protocol):
+    def next_at(self) -> float:
+        """The awake time at which `run` has work to do. It is quick, and changes nothing."""
+
+    def run(self) -> None:
+        """Does a short piece of that work. It never calls or waits for users' code."""
+
+
+def awake_time(instant: int | None, now: int) -> float:
+    """When the wall clock, which shows `now`, should reach `instant`."""
+    if instant is None:
+        return NEVER
+    return NOW if instant <= now else clock.awake() + (instant - now) / clock.SECOND
+
+
+# Starting a worker's own threads, which the system may refuse at any time.
+
+
+class NoThread(LiteQueueError):
+    """The system would not start another thread."""
+
+
+def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
+    """A daemon, so that the process can always exit."""
+    # From Python 3.14, a thread may inherit the context variables of whoever starts it.
+    thread = threading.Thread(target=Context().run, args=[target], name=name, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError as error:
+        raise NoThread(
+            f"The system refused to start a thread ({error}). Raise the limit on this user's or "
+            "container's processes, or use fewer threads."
+        ) from error
+    return thread
+
+
+class HelperThread:
+    """The chore of starting one thread, once it is `wanted`. The loop tries until that works."""
+
+    def __init__(self, name: str, target: Callable[[], object], *, wanted: bool = True) -> None:
+        self._name, self._target, self.wanted = name, target, wanted
+        self._thread: threading.Thread | None = None
+        self._ident: int | None = None
+
+    def next_at(self) -> float:
+        return NOW if self.wanted and self._thread is None else NEVER
+
+    def run(self) -> None:
+        self._thread = start_thread(self._name, self._serve)
+
+    def _serve(self) -> None:
+        self._ident = threading.get_ident()  # The target may ask before `run` has returned.
+        try:
+            self._target()
+        finally:
+            self._ident = None
+
+    @property
+    def is_current(self) -> bool:
+        return self._ident == threading.get_ident()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread is not None and self._thread.is_alive()
+
+    def join(self, timeout: float | None = None) -> None:
+        if self._thread:
+            self._thread.join(timeout)
