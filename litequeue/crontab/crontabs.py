@@ -81,7 +81,6 @@ class Crontabs:
 
         We store an entry, and a runner that cannot see our file starts before our worker has. It
         has a like entry, finds ours unserved, and takes it over as moved. Ours would never run.
-        See test_an_entry_that_is_taken_over_while_its_runner_starts_is_stored_again.
         """
         if not self.confirmed and self._schedules.are_served(self._wanted):
             self._schedules.replace(self._wanted, only_missing=True)

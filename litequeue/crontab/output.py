@@ -74,7 +74,6 @@ class Output:
         """A command can outrun the log's thread, whose queue would grow and then drop lines.
 
         Waiting fills the pipe, which slows the command down. A blocked log is waited for only once.
-        See test_a_burst_of_short_lines_reaches_the_runners_log_whole.
         """
         self._lines_logged += 1
         # It does not look for an interruption. The command may have succeeded by now, and a job

@@ -22,7 +22,7 @@ class LiteQueueConfig(AppConfig):
     def ready(self) -> None:
         if state.alias is not None and connections[state.alias].vendor == "sqlite":
             # A transaction that begins with a read fails at once if a worker commits before its
-            # first write. See test_a_block_that_reads_first_works_beside_a_busy_worker.
+            # first write.
             options = connections.settings[state.alias]["OPTIONS"]
             options.setdefault("transaction_mode", "IMMEDIATE")
             connection_created.connect(_open_before_any_transaction)

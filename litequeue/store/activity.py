@@ -10,7 +10,7 @@ from litequeue.model.jobs import Ending, Outcome
 from litequeue.model.options import Lane, Scope
 from litequeue.model.values import Activity
 from litequeue.store import lanes
-from litequeue.store.engine.sql import Statement, among, p, to_json
+from litequeue.store.engine.sql import Statement, among, p, to_json, unindexed
 from litequeue.store.engine.sql_text import SHARD, InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import activity
@@ -34,8 +34,8 @@ _ADD = InsertRows(
 _MERGED = select(
     *(func.sum(activity.c[name] * literal_column("1.0")) for name in _SUMS),
     *(func.max(activity.c[name]) for name in _PEAKS),
-    # The addition keeps SQLite from seeking every lane in every minute.
-).where(activity.c.minute >= p.since, among(activity.c.lane + 0))
+    # `unindexed` keeps SQLite from seeking every lane in every minute.
+).where(activity.c.minute >= p.since, among(unindexed(activity.c.lane)))
 _BY_MINUTE = Statement(
     _MERGED.add_columns(activity.c.minute).group_by(activity.c.minute).order_by(activity.c.minute)
 )

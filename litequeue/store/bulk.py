@@ -12,7 +12,7 @@ from litequeue.model.options import Scope
 from litequeue.store import job_rows, lanes
 from litequeue.store.dependencies import Kind
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.sql import Statement, among, locked, p, to_json
+from litequeue.store.engine.sql import Statement, among, locked, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import COSTED_ROW, Row
 from litequeue.store.queries.search import Search
@@ -33,7 +33,7 @@ def _chunk_of(part: Part) -> Statement:
     rows = locked(COSTED_ROW).where(part.test).limit(p.limit)
     if not part.by_id:
         # Only a purge comes here. It leaves nothing behind, so each chunk starts from the front.
-        return Statement(rows.where(jobs.c.holder.is_(None), jobs.c.id + 0 <= p.newest))
+        return Statement(rows.where(jobs.c.holder.is_(None), unindexed(jobs.c.id) <= p.newest))
     return Statement(rows.where(jobs.c.id <= p.below).order_by(jobs.c.id.desc()))
 
 
@@ -113,14 +113,13 @@ def _newest_rows(test: ColumnElement[bool], job_id: ColumnElement[int]) -> Selec
 #
 # Such an action goes from new to old, a chunk at a time, and children are newer than their parent.
 # So they would go first, which ends the parent's `gather`, and a worker would run the rest of its
-# handler before the action came to it. See
-# test_no_workflow_goes_on_because_the_jobs_that_it_gathers_went_first.
+# handler before the action came to it.
 
 _PAGE = 10_000
 
 _WORKFLOWS = Statement(
     select(jobs.c.id).where(
-        among(jobs.c.id), jobs.c.stage + 0 < Stage.DEAD, jobs.c.is_workflow == 1
+        among(jobs.c.id), unindexed(jobs.c.stage) < Stage.DEAD, jobs.c.is_workflow == 1
     )
 )
 _CHILDREN = select(jobs.c.parent, jobs.c.id).where(jobs.c.parent.is_not(None), among(jobs.c.parent))

@@ -10,7 +10,7 @@ from litequeue.model.jobs import Stage, cancellation
 from litequeue.model.values import ErrorInfo
 from litequeue.store import dependencies, job_rows, messages
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.sql import Statement, among, p, to_json
+from litequeue.store.engine.sql import Statement, among, p, to_json, unindexed
 from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import ROW, Budget, Row
@@ -154,7 +154,6 @@ def pass_on_end(
         return
     stages, fates = dict(tx.all(_STAGES, ids=packed)), {}
     # A job can succeed, and be pruned before its cascade has ended. That is still a success.
-    # See test_dependents_run_even_if_their_blocker_is_deleted_halfway_through_freeing_them.
     earlier = dict(tx.all(_FATES, ids=packed))
     for job_id in ids:
         stage = stages.get(job_id)
@@ -204,7 +203,7 @@ def _pass_on(
     while fates:
         found, left_out = budget.take(tx, _DEPENDENTS, ids=to_json(list(fates)), next_job=next_job)
         # A caller replaces a dependent and leaves the transaction open. To wait for it would stall
-        # every turn. See test_a_dependent_in_a_callers_transaction_does_not_stop_the_worker.
+        # every turn.
         if not wait and (busy := job_rows.locked_by_others(tx, {job for job, _ in found})):
             place = next(place for place, (job, _) in enumerate(found) if job in busy)
             found, left_out = found[:place], found[place]
@@ -278,7 +277,8 @@ _ASK_TO_CANCEL = Statement(update(jobs).where(among(jobs.c.id)).values(cancel_re
 def _descent() -> Statement:
     """The (id, parent, stage) of the jobs' descendants that may run, or may have children."""
     below = select(jobs.c.id, jobs.c.parent, jobs.c.stage).where(
-        jobs.c.parent.is_not(None), (jobs.c.stage + 0 <= Stage.DEAD) | (jobs.c.is_workflow == 1)
+        jobs.c.parent.is_not(None),
+        (unindexed(jobs.c.stage) <= Stage.DEAD) | (jobs.c.is_workflow == 1),
     )
     found = below.where(among(jobs.c.parent)).cte("descendants", recursive=True)
     # Not below one that may run, which is reason enough to keep all its ancestors.

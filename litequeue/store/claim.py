@@ -24,7 +24,7 @@ from litequeue.model.jobs import Claim, Stage, cancellation
 from litequeue.model.options import Lane
 from litequeue.store import job_rows
 from litequeue.store.cascades import cancel
-from litequeue.store.engine.sql import Statement, among, locked, p, to_json
+from litequeue.store.engine.sql import Statement, among, locked, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import SIZED_ROW
 from litequeue.store.lanes import NAMES, UNPAUSED
@@ -182,17 +182,19 @@ _MOST_NEEDED, _MOST_ROUNDS = 200, 20
 _NEEDED = Statement(
     select(waits.c.blocker)
     .join(jobs, jobs.c.id == waits.c.blocker)
-    .where(among(waits.c.job), (jobs.c.stage + 0).in_([Stage.READY, Stage.BLOCKED]))
+    .where(among(waits.c.job), unindexed(jobs.c.stage).in_([Stage.READY, Stage.BLOCKED]))
     .limit(_MOST_NEEDED)
 )
 _LANES_OF = Statement(
     select(jobs.c.id, *NAMES)
     .join_from(jobs, lanes, jobs.c.lane == lanes.c.id)
-    .where(among(jobs.c.id), jobs.c.stage + 0 == Stage.READY, jobs.c.holder.is_(None), UNPAUSED)
+    .where(
+        among(jobs.c.id), unindexed(jobs.c.stage) == Stage.READY, jobs.c.holder.is_(None), UNPAUSED
+    )
 )
 _THESE = Statement(
     locked(select(jobs.c.id.label("job"), jobs.c.lane, *_USUAL), skip=True).where(
-        among(jobs.c.id), jobs.c.stage + 0 == Stage.READY, jobs.c.holder.is_(None)
+        among(jobs.c.id), unindexed(jobs.c.stage) == Stage.READY, jobs.c.holder.is_(None)
     )
 )
 _GRANT = Statement(

@@ -17,7 +17,7 @@ from sqlalchemy import delete, exists, insert, literal, or_, select, tuple_, upd
 from litequeue.model.jobs import Stage
 from litequeue.model.values import Progress
 from litequeue.store import job_rows
-from litequeue.store.engine.sql import Statement, among, given, locked, p, to_json
+from litequeue.store.engine.sql import Statement, among, given, locked, p, to_json, unindexed
 from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import ROW, Row
@@ -56,7 +56,7 @@ _GATHER = Statement(
     insert(waits).from_select(
         [*_KEY.keys(), "kind"],
         select(p.job, jobs.c.id, literal(0), literal(int(Kind.GATHER))).where(
-            among(jobs.c.id), jobs.c.stage + 0 < Stage.DEAD
+            among(jobs.c.id), unindexed(jobs.c.stage) < Stage.DEAD
         ),
     ),
     tail="ON CONFLICT (job, blocker, needs_success) DO UPDATE SET kind = excluded.kind",
@@ -79,7 +79,7 @@ _NEXT_IN_LINE = Statement(
     .where(among(waits.c.blocker), _ANY_END)
     .where(or_(jobs.c.id.is_(None), (jobs.c.stage >= Stage.DEAD) & (_GATHERS | _let_go)))
 )
-_DEAD = Statement(select(jobs.c.id).where(among(jobs.c.id), jobs.c.stage + 0 == Stage.DEAD))
+_DEAD = Statement(select(jobs.c.id).where(among(jobs.c.id), unindexed(jobs.c.stage) == Stage.DEAD))
 _GATHERING_THESE = Statement(
     select(*_KEY).where(waits.c.job == p.job, among(waits.c.blocker), _GATHERS)
 )
@@ -111,7 +111,7 @@ def block(tx: Transaction, job: int, after: Iterable[int], behind: int | None) -
         rows.append((job, behind, 0))
     # On PostgreSQL: we see the blocker unfinished, its worker finishes it and finds no wait, and
     # only then do we commit. So a new wait is `unchecked` until a later turn has looked at its
-    # blocker again. See test_a_job_whose_blocker_succeeds_before_the_commit_still_runs.
+    # blocker again.
     tx.many(_ADD, rows, unchecked=int(tx.concurrent))
 
 
@@ -129,7 +129,7 @@ def leave_sequence(tx: Transaction, job: int) -> None:
 def gather(tx: Transaction, job: int, ids: Sequence[int]) -> bool:
     """Makes a job wait for those of these that are unfinished. Returns whether there are any."""
     # On PostgreSQL: we see a job unfinished, while another worker's turn finishes it and finds no
-    # wait. So the two turns may not overlap. See test_a_gather_races_its_last_child.
+    # wait. So the two turns may not overlap.
     tx.serialize()
     held = held_behind_dead(tx, ids)
     unfinished = tx.run(_GATHER, job=job, ids=to_json([each for each in ids if each not in held]))
@@ -158,7 +158,6 @@ def check_some(tx: Transaction, limit: int) -> set[int]:
     new = tx.all(_UNCHECKED, limit=limit)
     # A caller replaces a waiting job and leaves the transaction open, which locks that job and its
     # waits. To touch them would stall every turn, so all waits for its blockers stay unchecked.
-    # See test_replacing_a_job_whose_wait_is_new_holds_up_no_other_job.
     busy = job_rows.locked_by_others(tx, {job for job, _, _ in new})
     put_off = {blocker for job, blocker, _ in new if job in busy}
     checked = [wait for wait in new if wait[1] not in put_off]
@@ -275,7 +274,9 @@ _MOST_EVENTS = 200
 
 _SET_PROGRESS = Statement(update(jobs).where(jobs.c.id == p.id).values(progress=p.progress))
 _GATHERING = Statement(
-    select(jobs.c.id, jobs.c.progress).where(among(jobs.c.id), jobs.c.stage + 0 == Stage.BLOCKED)
+    select(jobs.c.id, jobs.c.progress).where(
+        among(jobs.c.id), unindexed(jobs.c.stage) == Stage.BLOCKED
+    )
 )
 
 

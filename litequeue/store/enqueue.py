@@ -21,7 +21,6 @@ from litequeue.store.schema.tables import SIDE_TABLES, USES_KEY, jobs, lanes, un
 
 # On PostgreSQL, before we commit, a blocker could succeed and be pruned by a worker that cannot see
 # our wait. It would then count as deleted, and cancel our job. So we keep it from being deleted.
-# See test_a_blocker_that_succeeds_is_not_pruned_from_under_an_open_transaction.
 _STAGES = Statement(kept(select(jobs.c.id, jobs.c.stage)).where(among(jobs.c.id)))
 _LOCK_WAITING = Statement(
     locked(ROW)
@@ -142,7 +141,6 @@ def _enqueue_unique(tx: Transaction, job: NewJob) -> int:
                 return _replace(tx, waiting[0], job, leader)
             # We saw a running job and its follow-up, and someone cancelled the follow-up before we
             # could lock it. In line behind that one, ours would start beside the running job.
-            # See test_racing_replacements_and_cancels_never_run_one_key_twice_at_once.
             if tx.concurrent and key_use(tx, options.namespace, options.key) != use:
                 return _enqueue_unique(tx, job)
             behind = row.id
@@ -266,7 +264,6 @@ def lock_keys(tx: Transaction, keys: Iterable[tuple[str, ...]], new: Iterable[Ne
         digests |= {_window(job) for job in new if job.options.unique_for}
         # In one order for all. Otherwise one batch could lock A and wait for B, while another has
         # locked B and waits for A.
-        # See test_batches_with_the_same_keys_in_opposite_orders_do_not_deadlock.
         for digest in sorted(digests):
             tx.run(_LOCK, digest=digest)
 

@@ -79,7 +79,7 @@ def make_lanes(db: Database, new: Sequence[NewJobs]) -> None:
     """Beside concurrent writers, gives each new lane a commit of its own.
 
     If a caller's transaction inserted it and stayed open, every other enqueue to that lane would
-    wait for that one to end. See test_open_transactions_block_neither_each_other_nor_the_worker.
+    wait for that one to end.
     """
     if not db.single_writer:
         for lane in {each.options.lane for each in new if not db.knows(each.options.lane)}:

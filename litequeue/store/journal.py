@@ -10,7 +10,7 @@ from sqlalchemy import case, delete, exists, func, insert, literal, select, tupl
 from litequeue.model.errors import Interrupted
 from litequeue.model.jobs import Claim, Stage, claim_lost
 from litequeue.model.journal import Entry, Key, Kind, RetryBlock, Spawned, Unsaved
-from litequeue.store.engine.sql import Statement, among, given, locked, p, to_json
+from litequeue.store.engine.sql import Statement, among, given, locked, p, to_json, unindexed
 from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import OURS
@@ -183,8 +183,7 @@ def retry_block_in(stored: str | None) -> RetryBlock | None:
 _ADD_NEED = InsertRows(needs.name, ["job", "needed"], "ON CONFLICT DO NOTHING")
 
 _user = jobs.alias("user_of_result")
-# The addition keeps the planners from searching by stage.
-_may_run = _user.c.stage + 0 <= Stage.DEAD
+_may_run = unindexed(_user.c.stage) <= Stage.DEAD
 #: Whether a job that is unfinished or dead is this one's parent, or waits or waited for it.
 NEEDED = exists().where(_user.c.id == jobs.c.parent, _may_run) | exists().where(
     needs.c.needed == jobs.c.id, _user.c.id == needs.c.job, _may_run

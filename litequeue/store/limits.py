@@ -117,7 +117,7 @@ _closed = (
     select(lanes.c.id, select(func.min(gates.c.opens_at)).where(_OF_LANE).scalar_subquery(), *NAMES)
     .where(lanes.c.keyed == 1, exists().where(_OF_LANE), UNPAUSED)
     # A parked job is replaced, which takes it away and leaves its gate. A drain must not wait for
-    # that gate. See test_a_drain_does_not_wait_at_a_gate_whose_job_was_replaced.
+    # that gate.
     .where(
         exists().where(PARKED, jobs.c.lane == lanes.c.id)
         | exists().where(_OF_LANE, gates.c.opens_at == 0)
@@ -199,7 +199,6 @@ def unpark(tx: Transaction, lane: int, key: str, room: Room) -> None:
     job_rows.move(tx, rows, Stage.READY)
     # A caller replaces a parked job, we skip its locked row, and the caller rolls back. The job is
     # then still parked, so its gate must stay.
-    # See test_a_parked_job_in_a_callers_transaction_does_not_stop_the_worker.
     if not left_out and not (tx.concurrent and tx.first(_FIRST_PARKED, lane=lane, key=key)):
         tx.run(_DROP_GATE, key=key, lane=lane)
         return

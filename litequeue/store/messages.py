@@ -12,7 +12,7 @@ from litequeue.model.jobs import Claim, Stage
 from litequeue.model.journal import Suspension
 from litequeue.store import dependencies, job_rows
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.sql import Statement, among, given, kept, locked, p, to_json
+from litequeue.store.engine.sql import Statement, among, given, kept, locked, p, to_json, unindexed
 from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.store.job_rows import ROW, SIZED_ROW, Row
 from litequeue.store.schema.tables import jobs, journal, messages
@@ -40,7 +40,11 @@ _NEXT = Statement(
 _FOLLOW_UPS = Statement(
     select(journal.c.job, cast(journal.c.value, BigInteger))
     .join(jobs, jobs.c.id == journal.c.job)
-    .where(among(journal.c.job), journal.c.kind == "follow_up", jobs.c.stage + 0 == Stage.SUCCEEDED)
+    .where(
+        among(journal.c.job),
+        journal.c.kind == "follow_up",
+        unindexed(jobs.c.stage) == Stage.SUCCEEDED,
+    )
 )
 _NUMBERS = Statement(
     select(func.min(messages.c.number), func.max(messages.c.number)).where(messages.c.job == p.job)
@@ -212,7 +216,6 @@ def _send(tx: Transaction, job_id: int, name: str, value: str, *, ours: bool) ->
         # The caller may stay open for long, and to lock the job would stall its worker's turn.
         # Without the lock: we insert, `set_aside` cannot yet see the message and blocks the job,
         # and then the caller commits. So the message is marked, and `check_messages` wakes the job.
-        # See test_a_message_in_an_open_transaction_wakes_its_job.
         add(tx, job_id, name, value, unchecked=True)
         tx.wake_workers = True
     else:

@@ -9,7 +9,7 @@ from sqlalchemy import Column, Table, and_, delete, exists, func, or_, select, t
 from litequeue.model import clock
 from litequeue.model.jobs import Stage
 from litequeue.store import activity, cascades, job_rows
-from litequeue.store.engine.sql import Statement, among, given, p, to_json
+from litequeue.store.engine.sql import Statement, among, given, p, to_json, unindexed
 from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Total, Transaction
 from litequeue.store.job_rows import SIZED_ROW, Budget, Row
@@ -89,7 +89,7 @@ _HAS_LATER_SUCCESS = exists().where(
 # A schedule's latest success stays for as long as the schedule does.
 _NOT_A_LATEST_SUCCESS = or_(
     jobs.c.schedule.is_(None),
-    jobs.c.stage + 0 != Stage.SUCCEEDED,
+    unindexed(jobs.c.stage) != Stage.SUCCEEDED,
     _HAS_LATER_SUCCESS,
     ~exists().where(
         tables.schedules.c.namespace == jobs.c.schedule_namespace,
@@ -106,7 +106,7 @@ _OLD_IDS = select(jobs.c.id).where(*_OLD)
 _OLD_CHILDLESS = Statement(_OLD_IDS.where(_FINISHED, among(jobs.c.lane), ~_HAS_CHILD).limit(CHUNK))
 _OLD_PARENTS = Statement(_OLD_IDS.where(_FINISHED, among(jobs.c.lane), _HAS_CHILD))
 _OLD_DEAD_RUNS = Statement(
-    _OLD_IDS.where(*_OF_SCHEDULE, among(jobs.c.lane + 0), jobs.c.id < p.first_kept)
+    _OLD_IDS.where(*_OF_SCHEDULE, among(unindexed(jobs.c.lane)), jobs.c.id < p.first_kept)
 )
 _OFTEN_DEAD = Statement(
     select(jobs.c.schedule, jobs.c.schedule_namespace)

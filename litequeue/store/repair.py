@@ -21,7 +21,7 @@ from litequeue.store import (
     schedules,
 )
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.sql import Statement, among, locked, p, to_json
+from litequeue.store.engine.sql import Statement, among, locked, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import COSTED_ROW, ROW, Row
 from litequeue.store.journal import spawned_in
@@ -34,7 +34,7 @@ from litequeue.store.schema.tables import jobs, lanes, waits
 
 # The transition that cancels a job on request.
 
-_STOPPED = (jobs.c.stage + 0 == Stage.CANCELLED) | (jobs.c.cancel_requested == 1)
+_STOPPED = (unindexed(jobs.c.stage) == Stage.CANCELLED) | (jobs.c.cancel_requested == 1)
 _COUNT_STOPPED = Statement(select(func.count()).where(among(jobs.c.id), _STOPPED))
 
 
@@ -242,7 +242,7 @@ def _revive_descendants(tx: Transaction, row: Row) -> list[int]:
 def _revive(tx: Transaction, row: Row) -> None:
     # Someone cancels this job, and is killed after the first chunk of its dependents. If we now
     # revived it and it succeeded, the rest would run. So `retry_job` ends that cascade first, and
-    # this is for one that began since. See test_a_cancel_that_is_killed_halfway_dooms_them_all.
+    # this is for one that began since.
     if row.stage == Stage.CANCELLED and cascades.is_unfinished(tx, row.id):
         raise InvalidValue(
             f"The jobs that were to run after job {row.id} are still being cancelled. Retry it "
@@ -421,7 +421,7 @@ def _with_older_dependents(
     return list(found.values())
 
 
-_stage = jobs.c.stage + 0
+_stage = unindexed(jobs.c.stage)
 _FAILED_CHILDREN = Statement(
     locked(ROW.add_columns(jobs.c.finished_at))
     .where(jobs.c.parent == p.parent, _stage != Stage.SUCCEEDED)

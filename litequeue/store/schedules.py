@@ -13,7 +13,7 @@ from litequeue.model.options import NewJob
 from litequeue.model.schedules.schedule import GRACE, Plan, Schedule, When
 from litequeue.model.values import ScheduleInfo
 from litequeue.store import enqueue
-from litequeue.store.engine.sql import Statement, p, to_json
+from litequeue.store.engine.sql import Statement, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.queries.listing import optional_time
 from litequeue.store.schema.tables import HELD, jobs, meta, schedules, waits
@@ -102,7 +102,7 @@ _NEXT_REVISION = Statement(
 )
 _SET_SLOT = Statement(update(jobs).where(jobs.c.id == p.id).values(first_due_at=p.slot))
 _IN_NAMESPACE = jobs.c.schedule_namespace == p.namespace
-_RUNS = select(func.max(jobs.c.id + 0)).where(_IN_NAMESPACE)
+_RUNS = select(func.max(unindexed(jobs.c.id))).where(_IN_NAMESPACE)
 _behind = jobs.alias("behind")
 # Not always the newest: a retried run joins the end of the line with its old id.
 _LAST_IN_LINE = Statement(

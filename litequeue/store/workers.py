@@ -151,8 +151,7 @@ def leave(tx: Transaction, worker: int) -> None:
 def expel(tx: Transaction, dead: Collection[int]) -> None:
     """Takes dead workers out of the register. One that lives after all is woken, and returns."""
     # One that still holds jobs stays until they are taken back, which needs its row and its lock
-    # file. See test_a_janitor_leaves_the_mark_of_a_stop_for_the_recovery, and
-    # test_a_janitor_that_comes_first_does_not_delay_a_dead_workers_jobs.
+    # file.
     holders = {pulse.worker for pulse in pulses(tx)}
     tx.run(_LEAVE, ids=to_json([each for each in dead if each not in holders]))
     tx.wake_workers = True

@@ -159,8 +159,7 @@ else:
 
     def _popen(command: list[str], **options: Any) -> "subprocess.Popen[bytes]":
         # Popen waits for the end of a pipe that it has open for a moment. If another thread forked
-        # just then, that wait would last as long as the fork lives. The test for this is
-        # test_a_fork_at_the_moment_of_a_childs_start_does_not_hold_that_start_up.
+        # just then, that wait would last as long as the fork lives.
         with forks.pipes.no_forks:
             return subprocess.Popen(command, **options)
 

@@ -28,8 +28,7 @@ async def in_thread(fn: Callable[[*Args], T], /, *args: *Args) -> T:
 
     def call() -> None:
         # A pool queues the call, fails to start a thread and raises. We make the call ourselves,
-        # and a thread of the pool still finds it later. Only the first to come may go on. See
-        # test_a_call_is_made_once_when_no_thread_can_be_started.
+        # and a thread of the pool still finds it later. Only the first to come may go on.
         if first.acquire(blocking=False) and outcome.set_running_or_notify_cancel():
             try:
                 outcome.set_result(context.run(fn, *args))

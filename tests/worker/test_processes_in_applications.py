@@ -221,7 +221,7 @@ def test_a_job_in_a_child_is_told_why_it_was_interrupted(app):
     write(
         app,
         """
-        child.KILL_AFTER = 20
+        parent.KILL_AFTER = 20
 
         @lq.task(process=True)
         def work():

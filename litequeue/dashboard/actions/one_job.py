@@ -21,7 +21,7 @@ from litequeue.model.errors import InvalidValue
 from litequeue.model.values import State
 
 # Two posts of one form can arrive together. Without this, both would find the job as it was seen,
-# and both would act. See test_a_form_that_is_posted_many_times_at_once_acts_once.
+# and both would act.
 _CHECK_AND_ACT = threading.Lock()
 
 

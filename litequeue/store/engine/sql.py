@@ -59,6 +59,11 @@ def among(value: ColumnElement[Any], name: str = "ids") -> ColumnElement[bool]:
     )
 
 
+def unindexed(integer: ColumnElement[int]) -> ColumnElement[int]:
+    """The same value, in a form for which neither planner can use an index."""
+    return integer + 0
+
+
 def locked(rows: _Rows, *, skip: bool = False) -> _Rows:
     """Locks the rows against other writers, or with `skip` leaves out those that are locked.
 

@@ -19,13 +19,12 @@ from litequeue.model.jobs import Stage
 from litequeue.model.values import ErrorInfo, JobInfo, State
 from litequeue.store import cascades, journal
 from litequeue.store.dependencies import held_behind_dead
-from litequeue.store.engine.sql import Statement, among, p, to_json
+from litequeue.store.engine.sql import Statement, among, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.queries import listing
 from litequeue.store.schema.tables import jobs, lanes, waits
 
-# The additions keep the planners on the ids.
-_stage = jobs.c.stage + 0
+_stage = unindexed(jobs.c.stage)
 _THESE = among(jobs.c.id)
 _NOT_CHILDREN = Statement(
     select(jobs.c.id, jobs.c.sequence_hash, jobs.c.place, jobs.c.stage).where(

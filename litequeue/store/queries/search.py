@@ -29,7 +29,7 @@ from litequeue.model.options import Scope
 from litequeue.model.values import JobInfo, State
 from litequeue.store import lanes
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.sql import Either, Statement, among, p, to_json
+from litequeue.store.engine.sql import Either, Statement, among, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.queries import listing, stats
 from litequeue.store.queries.stats import PARTS, READY_PART, Part
@@ -125,17 +125,17 @@ _ENDED_THEN = (
     attempts.c.finished_at >= p.failed_since,
     attempts.c.finished_at < p.failed_before,
 )
-# Additions such as `+ 0` keep the planners from using an index other than the slice's.
+# `unindexed` keeps the planners from using an index other than the slice's.
 _TESTS: dict[str, ColumnElement[bool]] = {
     "key": jobs.c.key == p.key,
     "parent": jobs.c.parent == p.parent,
     "sequence": jobs.c.sequence == p.sequence,
     "schedule": jobs.c.schedule == p.schedule,
-    "lanes": among(jobs.c.lane + 0, "lanes"),
+    "lanes": among(unindexed(jobs.c.lane), "lanes"),
     "since": jobs.c.enqueued_at >= p.since,
-    "finished_since": jobs.c.finished_at + 0 >= p.finished_since,
-    "finished_before": jobs.c.finished_at + 0 < p.finished_before,
-    "after_id": jobs.c.id + 0 > p.after_id,
+    "finished_since": unindexed(jobs.c.finished_at) >= p.finished_since,
+    "finished_before": unindexed(jobs.c.finished_at) < p.finished_before,
+    "after_id": unindexed(jobs.c.id) > p.after_id,
     "has_error": jobs.c.error.is_not(None),
     "failed_since": exists().where(
         attempts.c.job == jobs.c.id, attempts.c.outcome != "interrupted", *_ENDED_THEN
@@ -152,7 +152,7 @@ _TESTS: dict[str, ColumnElement[bool]] = {
 }
 _TOP = Statement(select(func.max(jobs.c.id)).where(jobs.c.id < p.before))
 _ENDED_IDS = Statement(
-    select(func.min(jobs.c.id + 0), func.max(jobs.c.id + 0))
+    select(func.min(unindexed(jobs.c.id)), func.max(unindexed(jobs.c.id)))
     .where(PRUNABLE, among(jobs.c.lane))
     .where(jobs.c.finished_at >= p.finished_since, jobs.c.finished_at < p.finished_before)
 )
@@ -190,7 +190,7 @@ Query = Callable[[ColumnElement[bool], ColumnElement[int]], ClauseElement]
 def _statement(
     query: Query, source: _Source | Part, names: tuple[str, ...], states: tuple[State, ...]
 ) -> Statement:
-    job_id = jobs.c.id if source.by_id else jobs.c.id + 0
+    job_id = jobs.c.id if source.by_id else unindexed(jobs.c.id)
     tests = [source.test, job_id < p.before]
     if isinstance(source, Part):
         tests.append(job_id >= p.least)
@@ -200,10 +200,10 @@ def _statement(
 
 
 def _in_state(state: State) -> ColumnElement[bool]:
-    stage = jobs.c.stage + 0
+    stage = unindexed(jobs.c.stage)
     test = stage.in_([int(s) for s in Stage if s is not Stage.SCHEDULED and s.state() is state])
     if state in (State.READY, State.SCHEDULED):
-        due = jobs.c.due_at + 0 <= p.now
+        due = unindexed(jobs.c.due_at) <= p.now
         return test | ((stage == Stage.SCHEDULED) & (due if state is State.READY else ~due))
     return test
 

@@ -14,7 +14,7 @@ from litequeue.model.jobs import Stage
 from litequeue.model.values import ErrorGroup, ErrorInfo, State
 from litequeue.store import lanes
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.sql import Statement, among, to_json
+from litequeue.store.engine.sql import Statement, among, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.queries.search import Search, as_in_json, error_type
 from litequeue.store.schema.tables import attempts, jobs, waits
@@ -31,7 +31,7 @@ _ERRORS = Statement(select(jobs.c.id, jobs.c.error).where(among(jobs.c.id)))
 
 
 def _by_lane_and_type(test: ColumnElement[bool], job_id: ColumnElement[int]) -> ClauseElement:
-    kind, lane = error_type(jobs.c.error), jobs.c.lane + 0
+    kind, lane = error_type(jobs.c.error), unindexed(jobs.c.lane)
     # The time and the id in one value, so that `max` also says which job failed last.
     latest = cast(_FAILED_AT + _PAD, Text).concat(cast(jobs.c.id + _PAD, Text))
     figures = func.count(), func.min(_FAILED_AT), func.max(latest)
@@ -100,7 +100,7 @@ _DEPENDENTS = (
     .join_from(waits, jobs, jobs.c.id == waits.c.job)
     .join(_blocker, _blocker.c.id == waits.c.blocker)
     .where(among(waits.c.blocker, "lost"), waits.c.needs_success == 1)
-    .where(jobs.c.stage + 0 == Stage.BLOCKED, _blocker.c.stage + 0 != Stage.SUCCEEDED)
+    .where(unindexed(jobs.c.stage) == Stage.BLOCKED, unindexed(_blocker.c.stage) != Stage.SUCCEEDED)
 )
 _CHILDREN = select(jobs.c.id, jobs.c.stage).where(jobs.c.parent.is_not(None), among(jobs.c.parent))
 _FOLLOWERS = Statement(union_all(_DEPENDENTS, _CHILDREN))

@@ -12,7 +12,7 @@ from litequeue.model.jobs import Stage
 from litequeue.model.options import Lane, Scope
 from litequeue.model.values import State, Stats
 from litequeue.store import lanes
-from litequeue.store.engine.sql import Statement, among, p, to_json
+from litequeue.store.engine.sql import Statement, among, p, to_json, unindexed
 from litequeue.store.engine.transaction import Total, Transaction
 from litequeue.store.schema.tables import (
     HELD,
@@ -53,7 +53,7 @@ BLOCKED_PART = _listed(Stage.BLOCKED)
 PARTS = (
     BLOCKED_PART,
     _listed(Stage.PARKED),
-    _listed(Stage.SCHEDULED, jobs.c.due_at + 0 > p.now),
+    _listed(Stage.SCHEDULED, unindexed(jobs.c.due_at) > p.now),
     Part(State.READY, Stage.SCHEDULED, and_(SCHEDULED, _IN_LANE, jobs.c.due_at <= p.now)),
     READY_PART,
     Part(State.RUNNING, Stage.RUNNING, and_(HELD, _IN_LANE, jobs.c.stage == Stage.RUNNING)),

@@ -19,7 +19,7 @@ from sqlalchemy import (
 from sqlalchemy import text as sql_text
 
 from litequeue.model.jobs import Stage
-from litequeue.store.engine.sql import Either
+from litequeue.store.engine.sql import Either, unindexed
 
 metadata = MetaData()
 # SQLite's integers are all 64-bit, and only one spelled INTEGER can be the row id.
@@ -265,14 +265,14 @@ schedules = _table(
 READY = jobs.c.stage == Stage.READY
 SCHEDULED = jobs.c.stage == Stage.SCHEDULED
 PARKED = jobs.c.stage == Stage.PARKED
-# The addition keeps SQLite from searching by this range in place of the exact stage.
-OFF_FAST_PATH = jobs.c.stage + 0 > Stage.RUNNING
+# `unindexed` keeps SQLite from searching by this range in place of the exact stage.
+OFF_FAST_PATH = unindexed(jobs.c.stage) > Stage.RUNNING
 PRUNABLE = jobs.c.stage > Stage.DEAD
 HELD = jobs.c.holder.is_not(None)
-# The additions keep the planners from answering either half from another index.
-USES_KEY = (jobs.c.stage + 0 < Stage.DEAD) | (jobs.c.holder + 0).is_not(None)
+# `unindexed` keeps the planners from answering either half from another index.
+USES_KEY = (unindexed(jobs.c.stage) < Stage.DEAD) | unindexed(jobs.c.holder).is_not(None)
 IN_SEQUENCE = jobs.c.sequence_hash.is_not(None) & (
-    (jobs.c.stage + 0 <= Stage.DEAD) | (jobs.c.holder + 0).is_not(None)
+    (unindexed(jobs.c.stage) <= Stage.DEAD) | unindexed(jobs.c.holder).is_not(None)
 )
 
 

@@ -148,7 +148,7 @@ class Liveness:
 
         def take_back(tx: Transaction, only: int | None) -> list[Recorded]:
             # We saw the lock missing. While this write waited, its worker may have won it back and
-            # claimed more: see test_a_worker_that_returns_just_before_its_recovery_keeps_its_job.
+            # claimed more.
             if ended and self._db.has_returned(tx, pulse.worker):
                 return []
             # We do not beat until all the jobs are back, and there may be thousands.

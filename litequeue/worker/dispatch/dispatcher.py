@@ -215,8 +215,7 @@ def _claim(tx: Transaction, given: TurnInput, attempts: list[LiveAttempt]) -> li
         return []
     test_signals.jobs_picked.send(attempts)
     # The lock can go after the turn began, above all in one that waits out an outage. Another
-    # worker would then take these jobs from us while they run. The test for this is
-    # test_a_turn_that_began_before_the_lock_was_lost_claims_nothing.
+    # worker would then take these jobs from us while they run.
     if not given.db.holds_lock:
         raise LockLost
     claim.grant(tx, given.worker, [attempt.claim for attempt in attempts])

@@ -55,7 +55,6 @@ class WorkerFolder:
         if clock.awake() < self.disturbed_at + 2 * RENEWAL:
             # Whatever deletes our lock may delete a living worker's as often as that renews it,
             # so that we never see it. Until it stops, no one is taken for dead.
-            # See test_a_lock_folder_that_is_deleted_again_and_again_costs_no_worker_its_job.
             return math.inf
         return 0.0 if os.path.exists(self.file(worker, "lock")) else 2 * RENEWAL
 
