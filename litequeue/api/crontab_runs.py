@@ -18,7 +18,7 @@ TAIL_BYTES = 64 << 10
 #: The `ending` of a command that has succeeded.
 SUCCESS = "The command exited with status 0."
 
-# These read what `crontab/shell.py` raises.
+# These read what `crontab/command.py` raises.
 _FAILURE = "CommandFailed"
 _STATUS = re.compile(r"The command exited with status (\d+)\.")
 

@@ -3,15 +3,21 @@
 import os
 import re
 import reprlib
+import shutil
 from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, get_args
 
-from litequeue.crontab.columns import Columns, misplaced_user, split_columns
-from litequeue.crontab.entry import Crontab, Entry
-from litequeue.crontab.variables import NAME, Variables, split_assignment
+from litequeue.model.checks import NAME_LENGTH
+from litequeue.model.clock import MINUTE
 from litequeue.model.crontabs import digest, program_name
+from litequeue.model.durations import parse_duration
 from litequeue.model.errors import InvalidValue
-from litequeue.model.schedules.cron import REBOOT, as_in_cron
+from litequeue.model.schedules.cron import REBOOT, as_in_cron, five_fields, wrong_count
+from litequeue.model.schedules.schedule import Missed, Overlap
 from litequeue.model.schedules.zones import find_zone
+from litequeue.system import machine
 
 MAX_BYTES = 1024 * 1024
 #: A file with this many bad lines is not a crontab, and more of them would help nobody.
@@ -19,6 +25,45 @@ MAX_ERRORS = 1000
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _UNDECODED = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """One command and its times, with the variables and options that the lines above it set."""
+
+    line: int
+    name: str
+    #: The time fields as written, joined by one space, or the macro in lower case.
+    schedule: str
+    command: str
+    stdin: str | None
+    user: str | None
+    env: Mapping[str, str]
+    #: An IANA name, or None for the local zone.
+    tz: str | None
+    retries: int = 0
+    #: In microseconds, as is `expires`.
+    timeout: int | None = None
+    expires: int | None = None
+    missed: str = "once"
+    overlap: str = "skip"
+    on_dead: str | None = None
+    on_success: str | None = None
+    #: The longest random delay of a run, in microseconds.
+    jitter: int = 0
+
+    @property
+    def times(self) -> str | None:
+        """The expression that gives its slots, or None if it has none."""
+        return None if self.schedule == REBOOT else as_in_cron(self.schedule).expression
+
+
+@dataclass(frozen=True, slots=True)
+class Crontab:
+    """The entries in the order of the file, and warnings that each name the file and a line."""
+
+    entries: tuple[Entry, ...]
+    warnings: tuple[str, ...]
 
 
 def read_crontab(
@@ -69,7 +114,7 @@ class _Parser:
         self._source = source
         self._system = system
         self._tz = tz
-        self._variables = Variables()
+        self._variables = _Variables()
         self._entries: dict[str, Entry] = {}
         self._repeats: Counter[str] = Counter()
         self._warnings: list[str] = []
@@ -88,7 +133,7 @@ class _Parser:
         if errors:
             raise InvalidValue("\n".join(errors))
         if "name" in self._variables.options:
-            self._warn(self._name_line, f"{NAME} names nothing; put it above its entry")
+            self._warn(self._name_line, f"{_NAME_VARIABLE} names nothing; put it above its entry")
         return Crontab(tuple(self._entries.values()), tuple(self._warnings))
 
     def _read(self, number: int, line: str) -> None:
@@ -96,8 +141,8 @@ class _Parser:
             return
         if _UNDECODED.search(line):
             raise InvalidValue("it holds bytes that are not UTF-8; save the file as UTF-8")
-        if assignment := split_assignment(line):
-            if assignment[0] == NAME:
+        if assignment := _split_assignment(line):
+            if assignment[0] == _NAME_VARIABLE:
                 self._name_line = number
             if warning := self._variables.set(*assignment):
                 self._warn(number, warning)
@@ -109,7 +154,7 @@ class _Parser:
 
     def _add_entry(self, number: int, line: str) -> None:
         env = self._variables.env
-        columns = split_columns(line, system=self._system, path=env.get("PATH"))
+        columns = _split_columns(line, system=self._system, path=env.get("PATH"))
         if columns.schedule != REBOOT and (warning := as_in_cron(columns.schedule).warning):
             self._warn(number, warning)
         if columns.stdin is not None:
@@ -118,7 +163,7 @@ class _Parser:
                 "an unescaped % ends the command, and the rest is its standard input; "
                 "write \\% for a percent sign",
             )
-        if not self._system and (user := misplaced_user(columns.command, env.get("PATH"))):
+        if not self._system and (user := _misplaced_user(columns.command, env.get("PATH"))):
             self._warn(
                 number,
                 f"{user!r} is an account and not a command; "
@@ -128,7 +173,7 @@ class _Parser:
         name = options.pop("name", None) or self._new_name(columns)
         if name in self._entries:
             raise InvalidValue(
-                f"{NAME}: the entry on line {self._entries[name].line} is already called "
+                f"{_NAME_VARIABLE}: the entry on line {self._entries[name].line} is already called "
                 f"{reprlib.repr(name)}; choose another name"
             )
         self._entries[name] = Entry(
@@ -142,7 +187,7 @@ class _Parser:
             **options,
         )
 
-    def _new_name(self, columns: Columns) -> str:
+    def _new_name(self, columns: "_Columns") -> str:
         name = _derived_name(columns)
         self._repeats[name] += 1
         return name if self._repeats[name] == 1 else f"{name}-{self._repeats[name]}"
@@ -154,7 +199,206 @@ class _Parser:
         return f"{self._source}, line {number}: {message}"
 
 
-def _derived_name(columns: Columns) -> str:
+def _derived_name(columns: "_Columns") -> str:
     """The program's name, to know the entry by, and a digest of it all, to tell it apart."""
     parts = (columns.user or "", columns.schedule.lower(), columns.command, columns.stdin or "")
     return f"{program_name(columns.command)}-{digest(*parts)[:8]}"
+
+
+# An entry's line: its times, user, command and standard input.
+
+_DAY = "(?:sun|mon|tue|wed|thu|fri|sat)"
+_TIME_FIELD = re.compile(rf"(?:[0-9*?]|{_DAY})(?:[0-9*?,/#l-]|{_DAY})*", re.IGNORECASE)
+_USER = re.compile(r"\w[\w.@$-]*")
+_COMMAND = re.compile(r"(?:[^\\%]+|\\.?)*+")
+
+
+@dataclass(frozen=True, slots=True)
+class _Columns:
+    schedule: str
+    user: str | None
+    command: str
+    stdin: str | None
+
+
+def _split_columns(line: str, *, system: bool, path: str | None) -> _Columns:
+    """Split a stripped line. `path` is the `PATH` that the file sets, if it does."""
+    schedule, rest = _split_schedule(line, system, path)
+    user = None
+    if system:
+        user, rest = _first_word(rest)
+        if not _USER.fullmatch(user):
+            raise InvalidValue(
+                f"user field {reprlib.repr(user)}: expected an account's name after the time "
+                "fields; add one, or drop --system"
+            )
+    command, stdin = _split_input(rest)
+    if not command:
+        after = f"the user {reprlib.repr(user)}" if system else "the time fields"
+        raise InvalidValue(f"command: it is missing; write one after {after}")
+    return _Columns(schedule, user, command, stdin)
+
+
+def _misplaced_user(command: str, path: str | None) -> str | None:
+    """The first word of a command, if it looks like the user column of a system crontab."""
+    word, rest = _first_word(command)
+    return word if rest and _is_account(word) and not shutil.which(word, path=path) else None
+
+
+def _split_schedule(line: str, system: bool, path: str | None) -> tuple[str, str]:
+    if line.startswith("@"):
+        macro, rest = _first_word(line)
+        if macro.lower() != REBOOT:
+            five_fields(macro)
+        return macro.lower(), rest
+    words = line.split(maxsplit=5)
+    schedule, rest = " ".join(words[:5]), "".join(words[5:])
+    sixth, after = _first_word(rest)
+    # A lone weekday could also be the name of an account or a program.
+    if _TIME_FIELD.fullmatch(sixth) and not (
+        _is_account(sixth) if system else shutil.which(sixth, path=path)
+    ):
+        count = 7 if _TIME_FIELD.fullmatch(_first_word(after)[0]) else 6
+        raise InvalidValue(f"sixth field {reprlib.repr(sixth)}: {wrong_count(count)}")
+    as_in_cron(schedule)
+    return schedule, rest
+
+
+def _split_input(text: str) -> tuple[str, str | None]:
+    """Cron's `%` rule: the first bare one ends the command, and later ones end lines of input."""
+    match = _COMMAND.match(text)
+    assert match is not None
+    command = re.sub(r"\\([\\%])", r"\1", match[0])
+    if match.end() == len(text):
+        return command, None
+    # In the input, cron leaves every backslash alone unless it stands before a percent sign.
+    stdin = "%".join(part.replace("%", "\n") for part in text[match.end() + 1 :].split("\\%"))
+    return command, stdin + "\n" if stdin and not stdin.endswith("\n") else stdin
+
+
+def _first_word(text: str) -> tuple[str, str]:
+    word, rest, *_ = *text.split(maxsplit=1), "", ""
+    return word, rest
+
+
+def _is_account(word: str) -> bool:
+    return bool(_USER.fullmatch(word)) and machine.exists(word)
+
+
+# The `NAME=value` lines, and the options that some of them set for the entries below.
+
+_NAME_VARIABLE = "LITEQUEUE_NAME"
+#: Each entry has its own copy of the variables, so their number multiplies a file's size.
+MAX_VARIABLES = 1000
+
+_ASSIGNMENT = re.compile(r"""(?P<quote>["']?)(?P<name>[^\s="'*@]+)(?P=quote)\s*=(?P<value>.*)""")
+_MINUTES = re.compile(r"\s*[0-9]{0,5}\s*")
+
+
+def _retries(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text):
+        raise InvalidValue(f"{reprlib.repr(text)} is not a count; write a whole number, 0 or more")
+    return int(text)
+
+
+def _limit(text: str) -> int:
+    if duration := parse_duration(text):
+        return duration
+    raise InvalidValue("it must be above zero; leave the value empty for no limit")
+
+
+def _minutes(text: str) -> int:
+    return int(text) * MINUTE if _MINUTES.fullmatch(text) else 0
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def choose(text: str) -> str:
+        if text.lower() not in choices:
+            raise InvalidValue(f"{reprlib.repr(text)} is unknown; use one of {', '.join(choices)}")
+        return text.lower()
+
+    return choose
+
+
+def _name(text: str) -> str:
+    if len(text) > NAME_LENGTH or not text.isprintable():
+        raise InvalidValue(f"a name must be at most {NAME_LENGTH} printable characters")
+    return text
+
+
+# For each variable, the field of `Entry` that it sets, and the reader of its value.
+_OPTIONS: dict[str, tuple[str, Callable[[str], object]]] = {
+    "CRON_TZ": ("tz", lambda text: find_zone(text).key),
+    "LITEQUEUE_RETRIES": ("retries", _retries),
+    "LITEQUEUE_TIMEOUT": ("timeout", _limit),
+    "LITEQUEUE_EXPIRES": ("expires", _limit),
+    "LITEQUEUE_MISSED": ("missed", _one_of(*get_args(Missed))),
+    "LITEQUEUE_OVERLAP": ("overlap", _one_of(*get_args(Overlap))),
+    "LITEQUEUE_JITTER": ("jitter", parse_duration),
+    "RANDOM_DELAY": ("jitter", _minutes),
+    "LITEQUEUE_ON_DEAD": ("on_dead", str),
+    "LITEQUEUE_ON_SUCCESS": ("on_success", str),
+    _NAME_VARIABLE: ("name", _name),
+}
+
+
+def _split_assignment(line: str) -> tuple[str, str] | None:
+    """The name and value that a line sets, or None if it is not an assignment."""
+    match = _ASSIGNMENT.fullmatch(line)
+    if match is None:
+        if line.split()[0] == "export":
+            raise InvalidValue("variable: a crontab is not a shell script; drop 'export'")
+        return None
+    name, value = match["name"], match["value"].strip()
+    if value.startswith(("'", '"')):
+        if len(value) < 2 or value[-1] != value[0]:
+            raise InvalidValue(
+                f"variable {reprlib.repr(name)}: the value opens with {value[0]} but does not end "
+                "with it; close the quote, and put any comment on a line of its own"
+            )
+        value = value[1:-1]
+    return name, value
+
+
+class _Variables:
+    """The variables in force at a line, and the fields of `Entry` that they set."""
+
+    def __init__(self) -> None:
+        self.env: dict[str, str] = {}
+        self.options: dict[str, Any] = {}
+
+    def set(self, name: str, value: str) -> str | None:
+        """Apply an assignment, and give the warning that it deserves, if any."""
+        if name not in self.env and len(self.env) >= MAX_VARIABLES:
+            raise InvalidValue(
+                f"variable {reprlib.repr(name)}: a crontab may set at most {MAX_VARIABLES}; "
+                "set the rest in a script"
+            )
+        if name in _OPTIONS:
+            field, read = _OPTIONS[name]
+            self.options.pop(field, None)  # An empty value brings back the default.
+            if value.strip():
+                try:
+                    self.options[field] = read(value.strip())
+                except InvalidValue as error:
+                    raise InvalidValue(f"{name}: {error}") from None
+        self.env = {**self.env, name: value}  # Entries above keep the old one.
+        return self._warning(name, value)
+
+    def forget_name(self) -> None:
+        """`LITEQUEUE_NAME` is for one entry only."""
+        self.options.pop("name", None)
+        if _NAME_VARIABLE in self.env:
+            self.env = {name: value for name, value in self.env.items() if name != _NAME_VARIABLE}
+
+    def _warning(self, name: str, value: str) -> str | None:
+        # No error, because to Debian's cron it is a variable like any other.
+        if name == "RANDOM_DELAY" and not _MINUTES.fullmatch(value):
+            return "RANDOM_DELAY delays nothing; write a whole number of minutes"
+        if name == "PATH" and "$" in value:
+            return "PATH holds a '$', but variables are not expanded; write the folders in full"
+        if name not in _OPTIONS and (
+            name.upper() in _OPTIONS or name.upper().startswith("LITEQUEUE_")
+        ):
+            return f"{reprlib.repr(name)} sets no option; the options are {', '.join(_OPTIONS)}"
+        return None

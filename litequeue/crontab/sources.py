@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from litequeue.crontab import trust
-from litequeue.crontab.entry import Entry
-from litequeue.crontab.parse import read_crontab, unreadable
+from litequeue.crontab.parse import Entry, read_crontab, unreadable
 from litequeue.model.errors import InvalidValue
 
 # What Debian's cron loads from /etc/cron.d. It keeps out the copies of editors and packagers.

@@ -12,10 +12,11 @@ from litequeue.api import crontab_schedules, crontab_support
 from litequeue.api.crontab_runs import SUCCESS, Command, failure
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.task import Task
-from litequeue.crontab import mail, places, processes, shell
-from litequeue.crontab.entry import Entry
-from litequeue.crontab.output import Output
-from litequeue.crontab.pid_files import PidFiles
+from litequeue.crontab import alerts, places, processes
+from litequeue.crontab.alerts import hook_of, report_of
+from litequeue.crontab.command import CommandFailed, Output, run_command
+from litequeue.crontab.parse import Entry
+from litequeue.crontab.processes import PidFiles
 from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, DuplicateJob, LiteQueueError
 from litequeue.model.retries import Abort
@@ -47,7 +48,7 @@ class CrontabTasks:
         lq: LiteQueue,
         file: str,
         schedules: crontab_schedules.CrontabSchedules,
-        mailer: mail.Mailer,
+        mailer: alerts.Mailer,
     ) -> None:
         self._lq, self._file, self._schedules, self._mailer = lq, file, schedules, mailer
         self._label = places.label(file)
@@ -116,22 +117,22 @@ class CrontabTasks:
             log.info("job %s is of a removed entry or an earlier boot, so it is cancelled.", job.id)
             assert job.id is not None
             self._lq.job(job.id).cancel()
-            raise shell.CommandFailed("The command was not started.")
-        output = Output(command.name, mailed=bool(mail.recipients(command.env)))
+            raise CommandFailed("The command was not started.")
+        output = Output(command.name, mailed=bool(alerts.recipients(command.env)))
         try:
             text = self._execute(command, output)
         finally:
             self._send_mail(command, output)
         if command.on_success:
-            report = _report(command, job.id, job.attempt, SUCCESS, text)
+            report = report_of(command, job.id, job.attempt, SUCCESS, text)
             # What it runs is a variable's value, and so is not stored as a text that pages show.
-            hook = replace(_hook(command, "on_success", report), text="$LITEQUEUE_ON_SUCCESS")
+            hook = replace(hook_of(command, "on_success", report), text="$LITEQUEUE_ON_SUCCESS")
             self._follow_up(self._on_success, hook)
         return text
 
     def _send_mail(self, command: Command, output: Output) -> None:
         if (text := output.for_mail()) and (sendmail := self._mailer.find_sendmail()):
-            self._follow_up(self._mail, mail.command(sendmail, command, text))
+            self._follow_up(self._mail, alerts.mail_of(sendmail, command, text))
 
     def _follow_up(self, task: Task[[Command], str], alert: Command) -> None:
         """An alert is a job of its own, so that it is retried, and shows as dead if that fails."""
@@ -150,14 +151,14 @@ class CrontabTasks:
         command = crontab_support.whole_command(self._lq, dead_id)
         assert dead.error
         result = failure(dead.error)
-        report = _report(command, dead.id, dead.attempt, result.ending, result.output)
-        return self._alert(_hook(command, "on_dead", report))
+        report = report_of(command, dead.id, dead.attempt, result.ending, result.output)
+        return self._alert(hook_of(command, "on_dead", report))
 
     def _tell_of_success(self, command: Command) -> str:
         return self._alert(replace(command, text=command.on_success or ""))
 
     def _deliver(self, command: Command) -> str:
-        return self._alert(mail.addressed(command))
+        return self._alert(alerts.addressed(command))
 
     def _alert(self, command: Command) -> str:
         self._prepare(command)
@@ -177,7 +178,7 @@ class CrontabTasks:
                 "runner, so it is not started again. To run it once more, retry the job."
             )
         with self.pid_files.create(command.name, current_job().id) as pid_file:
-            return shell.run(command, pid_file, output)
+            return run_command(command, pid_file, output)
 
 
 def _cut_short(job: JobInfo) -> int:
@@ -187,13 +188,3 @@ def _cut_short(job: JobInfo) -> int:
     """
     latest = takewhile(lambda each: each.outcome in ("interrupted", "crashed"), job.history[::-1])
     return sum(each.started_at >= job.due_at for each in latest)
-
-
-def _hook(run: Command, option: str, report: str) -> Command:
-    return replace(run, name=f"{run.name} {option}", text=getattr(run, option) or "", stdin=report)
-
-
-def _report(command: Command, job_id: int | None, attempts: int, ending: str, output: str) -> str:
-    lines = [f"Entry: {command.name}", f"Command: {command.text}", f"Job: {job_id}"]
-    lines += [f"Attempts: {attempts}", "", ending, output]
-    return "\n".join(lines).rstrip("\n") + "\n"

@@ -26,13 +26,13 @@ cat > mail.$$ && mv mail.$$ $$.eml
 _LAUNCHER = """
 import os, time
 from litequeue.model import clock
-from litequeue.crontab import mail, processes, runner
+from litequeue.crontab import alerts, processes, runner
 from litequeue.cli import main
 
 clock.now = lambda: time.time_ns() // 1000 + int(os.readlink({clock!r}))
 processes.GRACE = 0.3
 runner.WATCH_INTERVAL = 0.05
-mail.USUAL_FOLDER = {sbin!r}
+alerts.USUAL_FOLDER = {sbin!r}
 {patch}
 main()
 """

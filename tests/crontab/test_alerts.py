@@ -8,8 +8,8 @@ from datetime import timedelta
 import pytest
 
 from litequeue.api.crontab_runs import Command
-from litequeue.crontab import mail
-from litequeue.crontab.output import MOST_MAILED, Output
+from litequeue.crontab import alerts
+from litequeue.crontab.command import MOST_MAILED, Output
 from tests.cli import terminal
 from tests.crontab.runners import HOLD, named
 from tests.dashboard.helpers import client_of
@@ -90,7 +90,7 @@ def test_output_is_mailed_if_the_file_asks_and_whatever_the_exit_status(cron):
 def test_names_commands_and_output_stay_text_in_a_mail(text, shown):
     run = Command(text, text, None, None, {"MAILTO": "ann\x0bBcc: eve"})
     output = f"Bcc: eve\n\n.\n\0\x1b[2J\r.\r{'y' * 2000}\n"
-    data = mail.addressed(mail.command("sendmail", run, output)).stdin.encode()
+    data = alerts.addressed(alerts.mail_of("sendmail", run, output)).stdin.encode()
     message = parsed(data)
     assert (message["X-Litequeue-Entry"], message["Bcc"], len(message)) == (shown, None, 9)
     assert message.get_content() == f"Bcc: eve\n\n.\n\\x00\\x1b[2J\\r.\\r{'y' * 2000}\n"

@@ -3,8 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from litequeue.crontab.entry import Crontab, Entry
-from litequeue.crontab.parse import MAX_BYTES, parse_crontab, read_crontab
+from litequeue.crontab.parse import MAX_BYTES, Crontab, Entry, parse_crontab, read_crontab
 from litequeue.model.clock import HOUR, SECOND
 from litequeue.model.errors import InvalidValue
 from litequeue.model.schedules.cron import Cron

@@ -90,7 +90,7 @@ def test_an_entry_that_is_taken_over_while_its_runner_starts_is_stored_again(cro
     for file in ("tab", "other"):
         cron.write(f"WHO={file}\n" + named("backup", "echo $WHO"), file)
     late_worker = """
-        from litequeue.crontab.crontabs import Crontabs
+        from litequeue.crontab.runner import Crontabs
         def begin(self):
             while not os.path.exists("go"):
                 time.sleep(0.01)

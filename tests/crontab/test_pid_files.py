@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from litequeue.crontab import processes
-from litequeue.crontab.pid_files import PidFiles
-from litequeue.crontab.processes import identity
+from litequeue.crontab.processes import PidFiles, identity
 from litequeue.model.crontabs import digest
 from tests.crontab.runners import HOLD
 from tests.support import WAIT, until
@@ -24,15 +23,15 @@ WATCHFUL = (
 @pytest.mark.parametrize(
     "instant",
     [
-        "pid_files.PidFile.write = die",
-        "shell._Pipes.pump = die",
-        "pump = shell._Pipes.pump; shell._Pipes.pump = lambda self: (pump(self), die())",
+        "processes.PidFile.write = die",
+        "command._Pipes.pump = die",
+        "pump = command._Pipes.pump; command._Pipes.pump = lambda self: (pump(self), die())",
     ],
     ids=["before the record", "before the gate opens", "as the gate opens"],
 )
 def test_a_kill_while_a_command_starts_leaves_one_copy(cron, instant):
     cron.write(f"@reboot {WATCHFUL}\n")
-    patch = "from litequeue.crontab import pid_files, shell\n"
+    patch = "from litequeue.crontab import command\n"
     patch += f"die = lambda *_: os.kill(os.getpid(), 9)\n{instant}"
     assert cron.spawn(patch=patch).wait(WAIT) == -signal.SIGKILL
     copies = 2 if "pump(self)" in instant else 1

@@ -233,7 +233,7 @@ def test_a_runner_leaves_the_reboot_runs_of_a_newer_container_to_that_one(cron):
     old = cron.start(env={"WHO": "old"})
     cron.ended(1)
     late_worker = """
-        from litequeue.crontab.crontabs import Crontabs
+        from litequeue.crontab.runner import Crontabs
         processes.boot = lambda: "another container"
         def begin(self, begin=Crontabs.begin):
             begin(self)
@@ -252,8 +252,8 @@ def test_more_commands_than_the_limit_on_open_files_run_and_each_has_that_limit(
     cron.write(f"@reboot ulimit -n >> limits; {HOLD.replace('0.02', '0.5')}\n" * 60)
     low_limit = """
         import resource
-        from litequeue.crontab import shell
-        shell._OPEN_FILES, hard = 50, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        from litequeue.crontab import command
+        command._OPEN_FILES, hard = 50, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (50, hard))
     """
     cron.start(patch=low_limit)
@@ -290,11 +290,11 @@ def test_users_that_the_runner_cannot_become_are_listed_and_nothing_starts(cron)
     cron.write("@reboot root true\n@daily no-such-user true\n@hourly root true\n")
     unprivileged = """
         import litequeue.cli.commands.cron, litequeue.crontab.runner as runner
-        check = runner.accounts.check_users
+        check = runner.command.check_users
         def check_unprivileged(*arguments):
             os.setuid(os.getuid() or 65534)
             check(*arguments)
-        runner.accounts.check_users = check_unprivileged
+        runner.command.check_users = check_unprivileged
     """
     runner = cron.spawn("--system", patch=unprivileged)
     assert runner.wait(WAIT) == 1

@@ -5,10 +5,8 @@ import shutil
 
 import pytest
 
-from litequeue.crontab import shell
-from litequeue.crontab.output import LONGEST_LINE, Output
-from litequeue.crontab.pid_files import PidFiles
-from litequeue.crontab.shell import Command, CommandFailed
+from litequeue.crontab.command import LONGEST_LINE, Command, CommandFailed, Output, run_command
+from litequeue.crontab.processes import PidFiles
 from litequeue.worker.reporting.log import log
 
 
@@ -18,7 +16,7 @@ def run(tmp_path, monkeypatch):
 
     def run(text, stdin=None, user=None, **env):
         with PidFiles(tmp_path / "pids").create("entry", 1) as pid_file:
-            return shell.run(Command("entry", text, stdin, user, env), pid_file, Output("entry"))
+            return run_command(Command("entry", text, stdin, user, env), pid_file, Output("entry"))
 
     return run
 

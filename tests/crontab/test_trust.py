@@ -226,7 +226,7 @@ def test_another_users_commands_and_alerts_get_none_of_the_runners_environment(c
         + named("same", "root echo $SECRET")
     )
     # The user cannot reach the test's folder, and so nor its sendmail.
-    patch = "mail.Mailer.find_sendmail = lambda self: 'env'; mail.shlex.join = lambda words: 'env'"
+    patch = "alerts.Mailer.find_sendmail = lambda _: 'env'; alerts.shlex.join = lambda _: 'env'"
     cron.start("--system", env={"SECRET": "hunter2"}, patch=patch)
     cron.run("bad"), cron.run("good")
     until(lambda: cron.lq.stats().succeeded == 4)
@@ -241,10 +241,10 @@ def test_another_users_commands_and_alerts_get_none_of_the_runners_environment(c
 def test_a_runner_with_capabilities_is_privileged_and_its_commands_are_not():
     code = """if True:
         import subprocess
-        from litequeue.crontab import accounts, trust
+        from litequeue.crontab import command, trust
         print(trust.is_privileged(), flush=True)
-        accounts.keep_capabilities_from_commands()
-        options = accounts.surroundings("daemon", {})
+        command.keep_capabilities_from_commands()
+        options = command.surroundings("daemon", {})
         subprocess.run("id -un; grep CapEff /proc/self/status", shell=True, **options)
     """
     rights = "+setuid,+setgid,+dac_read_search"  # The last, to read this Python wherever it is.

@@ -6,7 +6,7 @@ import click
 
 from litequeue.cli import arguments, output
 from litequeue.cli.arguments import SECONDS
-from litequeue.crontab.entry import Entry
+from litequeue.crontab.parse import Entry
 from litequeue.crontab.sources import Sources
 from litequeue.model.crontabs import HIDDEN
 from litequeue.model.durations import relative
@@ -69,9 +69,9 @@ def cron(
     elif not IS_UNIX:
         raise click.ClickException("Running a crontab needs a Unix shell. Use @lq.cron instead.")
     else:
-        from litequeue.crontab import process_one
+        from litequeue.crontab import processes
 
-        process_one.fork_an_init()  # Before the large imports, so that the init stays small.
+        processes.fork_an_init()  # Before the large imports, so that the init stays small.
 
         from litequeue.api.process import logs
         from litequeue.cli import json_log

@@ -1,4 +1,4 @@
-"""`MAILTO`: a run's output as a message, and the `sendmail` command that sends it."""
+"""What follows a run: its output as a mail, and its report for `ON_SUCCESS` or `ON_DEAD`."""
 
 import email.policy
 import os
@@ -13,7 +13,7 @@ from email.message import EmailMessage
 from email.utils import formatdate
 
 from litequeue.api.crontab_runs import Command
-from litequeue.crontab.accounts import SH, own_name
+from litequeue.crontab.command import SH, own_name
 from litequeue.model.text import excerpt, printable
 from litequeue.worker.reporting.log import log
 
@@ -48,7 +48,7 @@ def recipients(variables: Mapping[str, str]) -> str:
     return variables.get("MAILTO", "").strip()
 
 
-def command(sendmail: str, run: Command, output: str) -> Command:
+def mail_of(sendmail: str, run: Command, output: str) -> Command:
     """To store. It is `addressed` only when it runs, as the addresses are values of variables."""
     user, host = run.user or own_name(), socket.gethostname().partition(".")[0]
     headers = [
@@ -79,3 +79,14 @@ def _text_header(name: str, text: str) -> str:
     if text.isascii() and "=?" not in text and len(text) < 900:
         return f"{name}: {text}"
     return f"{name}: {Header(text, 'utf-8', header_name=name).encode()}"
+
+
+def hook_of(run: Command, option: str, report: str) -> Command:
+    """The command of `option`, "on_success" or "on_dead", with the report as its input."""
+    return replace(run, name=f"{run.name} {option}", text=getattr(run, option) or "", stdin=report)
+
+
+def report_of(command: Command, job_id: int | None, attempts: int, ending: str, output: str) -> str:
+    lines = [f"Entry: {command.name}", f"Command: {command.text}", f"Job: {job_id}"]
+    lines += [f"Attempts: {attempts}", "", ending, output]
+    return "\n".join(lines).rstrip("\n") + "\n"
