@@ -9,15 +9,15 @@ from typing import Any
 import msgspec
 
 from litequeue.api import schedules
-from litequeue.api.crontab_runs import Command, command_in, stored_command
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.task import Task
 from litequeue.model import checks
-from litequeue.model.crontabs import spare_name
+from litequeue.model.crontabs import Command, command_in, spare_name
 from litequeue.model.options import NewJob
 from litequeue.model.schedules.schedule import Schedule, When
 from litequeue.model.values import DEFAULT, State
 from litequeue.store import schedules as stored
+from litequeue.store.crontabs import stored_command
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.queries import live_workers
 from litequeue.store.schedules import Stored

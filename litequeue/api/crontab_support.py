@@ -5,9 +5,9 @@ from typing import ParamSpec, TypeVar
 
 import msgspec
 
-from litequeue.api.crontab_runs import Command
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.task import Task
+from litequeue.model.crontabs import Command
 from litequeue.store import crontabs
 from litequeue.worker.context import current_channel
 from litequeue.worker.running.outcomes import NeedsNewerCode

@@ -12,8 +12,8 @@ from email.header import Header
 from email.message import EmailMessage
 from email.utils import formatdate
 
-from litequeue.api.crontab_runs import Command
 from litequeue.crontab.command import SH, own_name
+from litequeue.model.crontabs import Command
 from litequeue.model.text import excerpt, printable
 from litequeue.worker.reporting.log import log
 

@@ -15,11 +15,12 @@ from functools import cache
 from typing import Any
 
 from litequeue.api import crontab_support
-from litequeue.api.crontab_runs import TAIL_BYTES, Command
 from litequeue.crontab import processes, trust
 from litequeue.crontab.parse import Entry
 from litequeue.crontab.processes import PidFile
-from litequeue.model.errors import InvalidValue, LiteQueueError
+from litequeue.crontab.runs import TAIL_BYTES
+from litequeue.model.crontabs import Command
+from litequeue.model.errors import CommandFailed, InvalidValue
 from litequeue.model.text import printable
 from litequeue.worker.context import current_job
 from litequeue.worker.reporting.log import log
@@ -36,10 +37,6 @@ _PIPE_BYTES = 1 << 20
 _OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 # macOS refuses a higher limit than this, whatever the hard one is.
 _MOST_OPEN_FILES = 10240
-
-
-class CommandFailed(LiteQueueError):
-    """The message tells how the command ended, and then holds the end of its output."""
 
 
 def allow_many_commands() -> None:

@@ -9,16 +9,17 @@ from itertools import takewhile
 from random import SystemRandom
 
 from litequeue.api import crontab_schedules, crontab_support
-from litequeue.api.crontab_runs import SUCCESS, Command, failure
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.task import Task
 from litequeue.crontab import alerts, places, processes
 from litequeue.crontab.alerts import hook_of, report_of
-from litequeue.crontab.command import CommandFailed, Output, run_command
+from litequeue.crontab.command import Output, run_command
 from litequeue.crontab.parse import Entry
 from litequeue.crontab.processes import PidFiles
+from litequeue.crontab.runs import SUCCESS, failure
 from litequeue.model import clock
-from litequeue.model.errors import DatabaseUnavailable, DuplicateJob, LiteQueueError
+from litequeue.model.crontabs import Command
+from litequeue.model.errors import CommandFailed, DatabaseUnavailable, DuplicateJob, LiteQueueError
 from litequeue.model.retries import Abort
 from litequeue.model.schedules import rules
 from litequeue.model.schedules.cron import REBOOT

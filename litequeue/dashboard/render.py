@@ -15,11 +15,11 @@ from markupsafe import Markup, escape
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, Response
 
-from litequeue.api.crontab_runs import crontab_run, failure, job_title
 from litequeue.api.reports.wording import headline, worker_name
+from litequeue.crontab.runs import crontab_run, failure
 from litequeue.dashboard.request import PageRequest
 from litequeue.model import clock
-from litequeue.model.crontabs import label_of
+from litequeue.model.crontabs import job_title, label_of
 from litequeue.model.durations import relative, roughly
 from litequeue.model.text import count, printable
 from litequeue.model.values import JobInfo, State

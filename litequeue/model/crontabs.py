@@ -1,12 +1,18 @@
-"""The names under which a crontab's state is stored, and the part of it that is never shown.
+"""How a crontab's jobs are stored: their argument, their names, and what of them is never shown.
 
-History and positions are found by these names, so a change of a recipe needs a migration.
+History and positions are found by the names, so a change of a recipe needs a migration.
 """
 
 import hashlib
 import os
 import re
+from dataclasses import dataclass
 from typing import Any
+
+import msgspec
+
+from litequeue.model.text import title
+from litequeue.model.values import JobInfo
 
 #: What is shown in place of a variable's value.
 HIDDEN = "***"
@@ -21,6 +27,39 @@ _VARIABLE = r"\$\w+|\$\{\w+\}"
 _WORD = rf"""(?:[^\s'"`\\$;&|<>()]|\\.|{_VARIABLE}|'[^']*'|"(?:[^"`\\$]|\\.|{_VARIABLE})*+")++"""
 _PREAMBLE = rf"[\s({{]|cd\s+{_WORD}\s*(?:&&|;)|\w+=(?:{_WORD})?[\s;]"
 _PROGRAM = re.compile(rf"(?:{_PREAMBLE})*+(?P<program>{_WORD})(?:[\s;&|<>)]|$)")
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """The argument of a run. Its fields are stored, so a new one needs a default.
+
+    Those before `env` are shown and searched, and so must hold no variable's value.
+    """
+
+    name: str
+    text: str
+    stdin: str | None
+    user: str | None
+    env: dict[str, str]
+    on_dead: str | None = None
+    #: For `@reboot`, the boot that the run belongs to.
+    boot: str | None = None
+    on_success: str | None = None
+    #: The crontab's absolute path.
+    file: str | None = None
+    #: What `litequeue cron` was given to run it: a path, and then options.
+    runner_arguments: tuple[str, ...] = ()
+
+    def is_like(self, other: "Command") -> bool:
+        """Whether the two could be one line, in different files."""
+        return (self.text, self.stdin, self.user) == (other.text, other.stdin, other.user)
+
+
+def command_in(arguments: object) -> Command | None:
+    try:
+        return msgspec.convert(arguments, dict[str, Command]).get("command")
+    except msgspec.ValidationError:
+        return None
 
 
 def digest(*parts: str) -> str:
@@ -56,3 +95,17 @@ def shown_arguments(task: str, arguments: dict[str, Any]) -> dict[str, Any]:
     hidden: dict[str, Any] = {"env": dict.fromkeys(names, HIDDEN)}
     hidden |= {hook: HIDDEN for hook in ("on_dead", "on_success") if command.get(hook)}
     return arguments | {"command": command | hidden}
+
+
+def run_name(job: JobInfo) -> str | None:
+    """That of the job's entry or alert. None for any job that is not a crontab's."""
+    if label_of(job.task) is None:
+        return None
+    if command := command_in(job.arguments):
+        return command.name
+    return f"on_dead of job {job.arguments['dead_id']}" if "dead_id" in job.arguments else None
+
+
+def job_title(job: JobInfo) -> str:
+    """What to call any job."""
+    return run_name(job) or title(job.task, job.schedule)

@@ -106,3 +106,7 @@ class Interrupted(BaseException):
 
     It is a `BaseException`, so that `except Exception` does not swallow it.
     """
+
+
+class CommandFailed(LiteQueueError):
+    """The message tells how the command ended, and then holds the end of its output."""

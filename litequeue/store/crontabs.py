@@ -1,10 +1,17 @@
-"""The reads that only a crontab's runner needs."""
+"""Reads the commands in crontabs' jobs and schedules, and who else could change them."""
 
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
 from sqlalchemy import func, select
 
+from litequeue.model.crontabs import Command, command_in, label_of, shown_arguments
+from litequeue.model.errors import InvalidValue
 from litequeue.store.engine.sql import Statement, p
 from litequeue.store.engine.sql_text import SqlText
 from litequeue.store.engine.transaction import Transaction
+from litequeue.store.schedules import Stored
 from litequeue.store.schema.tables import jobs, payloads
 
 _ARGUMENTS = Statement(
@@ -42,3 +49,32 @@ def whole_arguments(tx: Transaction, job_id: int) -> str:
 def other_writers(tx: Transaction) -> list[str]:
     """On PostgreSQL, the roles that can log in and change jobs, but for ours and administrators."""
     return tx.column(_OTHER_WRITERS_IN_POSTGRES)
+
+
+def stored_command(schedule: Stored) -> Command | None:
+    """None unless the schedule is a crontab's, and undamaged."""
+    return command_in(_arguments_of(schedule))
+
+
+def shown_command(schedule: Stored) -> Command | None:
+    """`stored_command`, with the values of its variables hidden."""
+    return command_in(shown_arguments(schedule.task, _arguments_of(schedule)))
+
+
+def _arguments_of(schedule: Stored) -> dict[str, Any]:
+    if label_of(schedule.task) is None:
+        return {}
+    try:
+        return msgspec.json.decode(schedule.new_job().arguments, type=dict[str, Any])
+    except (InvalidValue, msgspec.DecodeError):
+        return {}
+
+
+def runner_arguments(schedules: Iterable[Stored]) -> tuple[str, ...]:
+    """The paths and options for a runner of these, as far as they are on record."""
+    commands = map(stored_command, {each.task: each for each in schedules}.values())
+    known = [each.runner_arguments for each in commands if each and each.runner_arguments]
+    if not known:
+        return ("FILE",)
+    options = known[0][1:]  # Crontabs with other options had another runner.
+    return (*sorted({each[0] for each in known if each[1:] == options}), *options)

@@ -7,9 +7,9 @@ from datetime import timedelta
 
 import pytest
 
-from litequeue.api.crontab_runs import Command
 from litequeue.crontab import alerts
 from litequeue.crontab.command import MOST_MAILED, Output
+from litequeue.model.crontabs import Command
 from tests.cli import terminal
 from tests.crontab.runners import HOLD, named
 from tests.dashboard.helpers import client_of

@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
-from litequeue.crontab.command import LONGEST_LINE, Command, CommandFailed, Output, run_command
+from litequeue.crontab.command import LONGEST_LINE, Command, Output, run_command
 from litequeue.crontab.processes import PidFiles
+from litequeue.model.errors import CommandFailed
 from litequeue.worker.reporting.log import log
 
 

@@ -7,17 +7,17 @@ from datetime import timedelta
 from functools import partial
 from typing import Literal, TypeVar
 
-from litequeue.api.crontab_runs import job_title, runner_arguments
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.reports.explanations import ABANDONED, explain_wait
 from litequeue.api.reports.lookups import job_infos, schedules_in
 from litequeue.api.reports.overview import Cause, Holdup, Overview
 from litequeue.api.reports.wording import headline
 from litequeue.model import clock
-from litequeue.model.crontabs import label_of
+from litequeue.model.crontabs import job_title, label_of
 from litequeue.model.durations import relative
 from litequeue.model.text import count, some
 from litequeue.model.values import JobInfo, ScheduleInfo, qualified
+from litequeue.store.crontabs import runner_arguments
 from litequeue.store.queries import stats
 from litequeue.store.queries.stats import Group
 from litequeue.store.schedules import Stored, changed_since, run_in_the_way

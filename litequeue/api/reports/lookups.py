@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from litequeue.api.crontab_runs import Command, shown_command
 from litequeue.api.job import Job
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.queue import Queue
 from litequeue.model.codec import details, messages
+from litequeue.model.crontabs import Command
 from litequeue.model.errors import InvalidValue
 from litequeue.model.journal import Key, RetryBlock
 from litequeue.model.options import Lane
 from litequeue.model.values import Activity, JobInfo, ScheduleInfo
 from litequeue.store import activity, journal, lanes, schedules
+from litequeue.store.crontabs import shown_command
 from litequeue.store.queries import listing, timeline
 
 

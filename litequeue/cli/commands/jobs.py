@@ -17,8 +17,8 @@ from litequeue.model.text import printable
 from litequeue.model.values import DEFAULT, JobInfo, Progress, State, qualified
 
 if TYPE_CHECKING:
-    from litequeue.api.crontab_runs import CrontabRun
     from litequeue.api.lite_queue import LiteQueue
+    from litequeue.crontab.runs import CrontabRun
 
 # Of a job's children, and of the lines of its log.
 _MOST_SHOWN = 10
@@ -79,7 +79,8 @@ def _table(found: list[JobInfo], now: datetime, wanted: dict[str, Any]) -> objec
 
 
 def _row(job: JobInfo, now: datetime) -> dict[str, object]:
-    from litequeue.api.crontab_runs import crontab_run, job_title
+    from litequeue.crontab.runs import crontab_run
+    from litequeue.model.crontabs import job_title
 
     started = job.started_at if job.state is State.RUNNING else None
     if run := crontab_run(job):
@@ -128,10 +129,10 @@ def show(db: str, job_id: int, as_json: bool) -> None:
 
 
 def _page(lq: "LiteQueue", job: JobInfo, db: str, now: datetime) -> Iterator[object]:
-    from litequeue.api.crontab_runs import crontab_run
     from litequeue.api.reports.explanations import explain
     from litequeue.api.reports.lookups import retry_blocks
     from litequeue.api.reports.overview import read_overview
+    from litequeue.crontab.runs import crontab_run
 
     run = crontab_run(job)
     heading = cell(f"Job {job.id}  {run.name if run else job.task}  ", "bold")

@@ -87,7 +87,7 @@ def schedules(
 
 def _follow(job: "Job[Any]") -> None:
     """Standard output gets the run's own lines, and nothing else."""
-    from litequeue.api.crontab_runs import crontab_run
+    from litequeue.crontab.runs import crontab_run
 
     for line in job._follow_log():
         click.echo(printable(line.message, keep="\n\t"))

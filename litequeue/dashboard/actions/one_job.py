@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from litequeue.api.crontab_runs import job_title
 from litequeue.api.job import Job
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.reports.explanations import NEXT_IN_LINE, explain
@@ -17,6 +16,7 @@ from litequeue.dashboard.actions import Question, and_cancelled
 from litequeue.dashboard.render import version
 from litequeue.dashboard.request import PageRequest
 from litequeue.model import checks
+from litequeue.model.crontabs import job_title
 from litequeue.model.errors import InvalidValue
 from litequeue.model.values import State
 
