@@ -15,9 +15,9 @@ from typing import ClassVar, Generic, TypeVar
 from litequeue.model import clock, text
 from litequeue.model.errors import LiteQueueError
 from litequeue.model.text import some
+from litequeue.worker.attempts.attempt import BlockedHandlers, LiveAttempt
 from litequeue.worker.chore import NEVER, NOW, NoThread, start_thread
 from litequeue.worker.registry import Handler
-from litequeue.worker.running.attempt import BlockedHandlers, LiveAttempt
 from litequeue.worker.running.executor import Executor, NoEventLoop
 
 Work = TypeVar("Work")

@@ -10,6 +10,7 @@ from functools import partial
 from litequeue.model.errors import LiteQueueError
 from litequeue.model.retries import Abort, Snooze
 from litequeue.store.engine.database import Database
+from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.chore import NEVER, NOW
 from litequeue.worker.chores.liveness import LockKeeper
 from litequeue.worker.loop import Loop, Phase, RaisedFailures
@@ -18,7 +19,6 @@ from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.events import Events
 from litequeue.worker.reporting.log import log
 from litequeue.worker.running import outcomes
-from litequeue.worker.running.attempt import LiveAttempt
 from litequeue.worker.running.executor import Executor
 from litequeue.worker.worker import Setup, WorkerParts
 from litequeue.worker.workflows import transactions

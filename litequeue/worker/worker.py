@@ -25,9 +25,9 @@ from litequeue.worker.chores.overdue import Overdue
 from litequeue.worker.chores.scheduler import Scheduler
 from litequeue.worker.context import current_channel
 from litequeue.worker.dispatch.dispatcher import Dispatcher, Rest
+from litequeue.worker.dispatch.heartbeat import Heartbeat, frozen_after
 from litequeue.worker.dispatch.in_flight import InFlight
 from litequeue.worker.dispatch.outbox import Outbox
-from litequeue.worker.heartbeat import Heartbeat, frozen_after
 from litequeue.worker.loop import Control, Failures, Loop, Phase
 from litequeue.worker.pools import CoroutinePool, Pools, StandIns, ThreadPool
 from litequeue.worker.registry import Registry

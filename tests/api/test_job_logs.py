@@ -10,8 +10,8 @@ import pytest
 
 from litequeue import JobLogHandler, JobNotFound, current_job
 from litequeue.store.logs import Line
+from litequeue.worker.attempts.log_buffer import LogBuffer
 from litequeue.worker.chore import NEVER
-from litequeue.worker.reporting.log_buffer import LogBuffer
 from tests.api.helpers import count_rows
 from tests.support import WAIT, until
 

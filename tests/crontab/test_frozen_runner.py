@@ -10,7 +10,7 @@ from tests.worker.helpers import freeze
 def test_a_frozen_runner_keeps_its_command_beside_a_second_runner(cron):
     cron.set_clock(datetime.now(UTC).isoformat())  # The test judges their beats by its own.
     cron.write(named("hold", HOLD) + named("tick", "sleep 2"))
-    patch = "from litequeue.worker.chores import heartbeat; heartbeat.FROZEN_AFTER = 500_000"
+    patch = "from litequeue.worker.dispatch import heartbeat; heartbeat.FROZEN_AFTER = 500_000"
     first = cron.start(patch=patch)
     job = cron.lq.schedules.run_now("hold")
     cron.pid()

@@ -133,7 +133,7 @@ def test_a_running_job_shows_its_log_and_that_it_keeps_others_waiting(lq, client
 @sqlite_only
 def test_a_frozen_worker_is_marked_and_so_are_the_jobs_of_a_dead_one(app, lq, client):
     app.write("""
-        from litequeue.worker import heartbeat
+        from litequeue.worker.dispatch import heartbeat
 
         heartbeat.FROZEN_AFTER = 500_000
         lq = LiteQueue(DATABASE)

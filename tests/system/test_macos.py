@@ -11,7 +11,7 @@ import pytest
 
 from litequeue.crontab import processes as commands
 from litequeue.system import machine, processes
-from litequeue.system.child_process import ProcessTree
+from litequeue.worker.child.process import ProcessTree
 from tests.support import until
 from tests.worker.helpers import db_of
 

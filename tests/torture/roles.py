@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 
 from litequeue import JobNotFound
-from litequeue.worker import heartbeat
 from litequeue.worker.child import pool
+from litequeue.worker.dispatch import heartbeat
 from tests.torture import archive, outside, sabotage
 from tests.torture.ledger import Kind, Ledger
 from tests.torture.workload import children, plan

@@ -3,7 +3,7 @@
 import threading
 
 from litequeue.store import workers
-from litequeue.worker.heartbeat import BEATS_PER_STALL_TIMEOUT
+from litequeue.worker.dispatch.heartbeat import BEATS_PER_STALL_TIMEOUT
 from tests.cold import suspend
 from tests.support import until
 

@@ -205,7 +205,7 @@ def test_threads_that_ignore_their_timeout_are_replaced_by_at_most_as_many_spare
 
 KEEPER = """
     import ctypes
-    from litequeue.worker import heartbeat
+    from litequeue.worker.dispatch import heartbeat
 
     heartbeat.FROZEN_AFTER = 500_000
     lq = LiteQueue(DATABASE)

@@ -21,8 +21,7 @@ from litequeue.model.errors import InvalidValue, LiteQueueError
 from litequeue.model.origin import SCRIPT, Origin
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.opening import locate, open_database
-from litequeue.system import child_process
-from litequeue.worker.child import messages
+from litequeue.worker.child import messages, process
 from litequeue.worker.child.serve import Server
 from litequeue.worker.registry import EnqueueHook, Handler, Registry
 from litequeue.worker.running.executor import Executor
@@ -160,8 +159,8 @@ def _import_script(name: str | None, file: str) -> None:
     module = types.ModuleType(SCRIPT[1])
     module.__file__ = file
     loader: Any
-    if child_process.frozen_script:
-        code = child_process.frozen_script
+    if process.frozen_script:
+        code = process.frozen_script
     elif name and (spec := importlib.util.find_spec(name)):
         module.__spec__, module.__package__, loader = spec, spec.parent, spec.loader
         code = loader.get_code(name)

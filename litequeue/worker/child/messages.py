@@ -14,8 +14,8 @@ from litequeue.model.jobs import Outcome
 from litequeue.model.origin import Origin
 from litequeue.model.values import ErrorInfo, JobInfo, Progress
 from litequeue.store.engine.database import Database
+from litequeue.worker.attempts.attempt import Reason
 from litequeue.worker.registry import AroundSend, Registry
-from litequeue.worker.running.attempt import Reason
 
 # What a worker and its child say to each other. Jobs' arguments stay JSON.
 

@@ -18,14 +18,14 @@ from litequeue.model import clock, text
 from litequeue.model.errors import DatabaseUnavailable
 from litequeue.model.jobs import Ending, Outcome
 from litequeue.model.values import ErrorInfo
-from litequeue.system.child_process import ChildProcess
 from litequeue.system.clock import skipped
+from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.child import child_log, messages
 from litequeue.worker.child.messages import CannotLoad, MessageSocket, NotNow
+from litequeue.worker.child.process import ChildProcess
 from litequeue.worker.context import current_channel
 from litequeue.worker.registry import Handler
 from litequeue.worker.running import outcomes
-from litequeue.worker.running.attempt import LiveAttempt
 from litequeue.worker.running.executor import Executor
 from litequeue.worker.running.stop_signal import stop_signal
 

@@ -10,6 +10,7 @@ from litequeue.model import clock, origin, text
 from litequeue.model.errors import LiteQueueError
 from litequeue.model.values import ErrorInfo
 from litequeue.store.engine.database import Database
+from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.child import messages
 from litequeue.worker.chore import NOW
 from litequeue.worker.dispatch import in_flight
@@ -17,7 +18,6 @@ from litequeue.worker.pools import PoolOfThreads
 from litequeue.worker.registry import Handler, Registry
 from litequeue.worker.reporting.log import log
 from litequeue.worker.running import outcomes
-from litequeue.worker.running.attempt import LiveAttempt
 from litequeue.worker.running.executor import Executor
 
 if TYPE_CHECKING:

@@ -16,13 +16,13 @@ import msgspec
 from litequeue.model import text
 from litequeue.model.jobs import Claim, Ending
 from litequeue.system import clock
+from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.child import messages
 from litequeue.worker.child.child_log import ToParent
 from litequeue.worker.child.messages import MessageSocket
 from litequeue.worker.chore import start_thread
 from litequeue.worker.dispatch.outbox import THROTTLE
 from litequeue.worker.registry import Handler
-from litequeue.worker.running.attempt import LiveAttempt
 from litequeue.worker.running.executor import Executor
 
 #: Imports a task, and gives its handler and what runs it.

@@ -8,12 +8,12 @@ from litequeue.model.jobs import Outcome
 from litequeue.model.retries import Backoff
 from litequeue.model.text import some
 from litequeue.store.engine.database import Database
+from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.chore import NEVER, NoThread, start_thread
 from litequeue.worker.dispatch.in_flight import InFlight
 from litequeue.worker.pools import Pool
 from litequeue.worker.reporting.log import log
 from litequeue.worker.running import outcomes
-from litequeue.worker.running.attempt import LiveAttempt
 
 #: Seconds after its timeout, and after its cancel, in which a handler may still stop by itself.
 TIMEOUT_GRACE, CANCEL_GRACE = 0.2, 5.0

@@ -16,15 +16,15 @@ from litequeue.store.finish import Recorded
 from litequeue.store.queries import listing
 from litequeue.store.workers import Profile
 from litequeue.worker import test_signals
+from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.chore import NEVER, NOW, awake_time
+from litequeue.worker.dispatch.heartbeat import Heartbeat
 from litequeue.worker.dispatch.in_flight import InFlight
 from litequeue.worker.dispatch.outbox import Outbox
 from litequeue.worker.dispatch.picker import LOOK_AGAIN, Picked, pick
-from litequeue.worker.heartbeat import Heartbeat
 from litequeue.worker.loop import Control, Phase
 from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.events import Events, log_attempts
-from litequeue.worker.running.attempt import LiveAttempt
 
 # The gap that the loop leaves between its writes, so that other processes get theirs in.
 

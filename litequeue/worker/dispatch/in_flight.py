@@ -8,13 +8,13 @@ import msgspec
 from litequeue.model import clock
 from litequeue.model.jobs import Claim, Ending, Outcome
 from litequeue.store.engine.database import Database
+from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.chore import NEVER, NOW
 from litequeue.worker.dispatch.outbox import THROTTLE, Outbox
 from litequeue.worker.loop import Control, Phase
 from litequeue.worker.pools import Pool, Pools
 from litequeue.worker.registry import Handler
 from litequeue.worker.running import outcomes
-from litequeue.worker.running.attempt import LiveAttempt
 
 # The policy for claiming jobs before a slot is free for them.
 #

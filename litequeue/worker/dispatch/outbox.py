@@ -12,11 +12,11 @@ from litequeue.store import limits, logs
 from litequeue.store.engine.database import Database, RowLocked
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.finish import Recorded, finish, report_progress
+from litequeue.worker.attempts.attempt import LiveAttempt
+from litequeue.worker.attempts.log_buffer import LogBuffer
 from litequeue.worker.chore import NEVER, NOW
 from litequeue.worker.reporting.events import Events
 from litequeue.worker.reporting.log import log
-from litequeue.worker.reporting.log_buffer import LogBuffer
-from litequeue.worker.running.attempt import LiveAttempt
 
 #: Seconds between writes of progress.
 THROTTLE = 0.1

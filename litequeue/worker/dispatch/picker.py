@@ -10,12 +10,12 @@ from litequeue.model.options import Lane
 from litequeue.store import claim, limits
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.workers import Profile
+from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.dispatch import in_flight
 from litequeue.worker.dispatch.heap import Heads, Served, Walk
 from litequeue.worker.dispatch.in_flight import InFlight
 from litequeue.worker.pools import Pool
 from litequeue.worker.registry import Handler, Registry
-from litequeue.worker.running.attempt import LiveAttempt
 
 # Lets jobs through their task's `concurrency` and `rate_limit`, or parks them at a gate.
 

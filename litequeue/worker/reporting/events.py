@@ -15,10 +15,10 @@ from litequeue.store.engine.database import Database, Work
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.finish import Recorded
 from litequeue.store.queries import listing
+from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.chore import NEVER, HelperThread
 from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.log import log
-from litequeue.worker.running.attempt import LiveAttempt
 
 # The log's line for each attempt whose outcome has been committed.
 

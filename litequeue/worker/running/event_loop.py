@@ -13,9 +13,9 @@ from typing import Any, Self, TypeVar
 
 from litequeue.model import clock
 from litequeue.system.signals import InterruptibleEvent
+from litequeue.worker.attempts.attempt import LiveAttempt
+from litequeue.worker.attempts.step_errors import inherited_error
 from litequeue.worker.chore import NoThread, start_thread
-from litequeue.worker.running.attempt import LiveAttempt
-from litequeue.worker.workflows.step_errors import inherited_error
 
 T = TypeVar("T")
 

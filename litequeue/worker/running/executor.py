@@ -28,16 +28,16 @@ from litequeue.model.values import ErrorInfo, Progress
 from litequeue.store import finish, journal
 from litequeue.store.engine.database import Database
 from litequeue.store.logs import LINE_LENGTH, Line
+from litequeue.worker.attempts.attempt import BlockedHandlers, LiveAttempt
+from litequeue.worker.attempts.handler_run import HandlerRun
+from litequeue.worker.attempts.log_buffer import LogBuffer
 from litequeue.worker.chore import NEVER, NOW, NoThread
 from litequeue.worker.context import current_channel
 from litequeue.worker.registry import Handler, Registry
 from litequeue.worker.reporting.log import log
-from litequeue.worker.reporting.log_buffer import LogBuffer
 from litequeue.worker.running import outcomes
-from litequeue.worker.running.attempt import BlockedHandlers, LiveAttempt
 from litequeue.worker.running.outcomes import CannotRun, NeedsNewerCode
 from litequeue.worker.running.stop_signal import stop_signal
-from litequeue.worker.workflows.run import Run
 from litequeue.worker.workflows.workflow import Workflow
 
 if TYPE_CHECKING:
@@ -304,9 +304,9 @@ class DatabaseChannel(Struct):
     def workflow(self) -> Workflow:
         return Workflow(self._attempt, self._run(), self.report)
 
-    def _run(self) -> Run:
+    def _run(self) -> HandlerRun:
         attempt, shared = self._attempt, self._shared
-        return attempt.run or attempt.adopt(Run(shared.db, shared.registry, attempt.claim))
+        return attempt.run or attempt.adopt(HandlerRun(shared.db, shared.registry, attempt.claim))
 
     def complete(self, connection: object, value: object) -> None:
         attempt = self._attempt

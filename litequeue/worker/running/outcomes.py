@@ -16,11 +16,11 @@ from litequeue.model.journal import Key, RetryBlock, Suspension
 from litequeue.model.retries import Abort, Backoff, BackoffRule, Snooze
 from litequeue.model.values import ErrorInfo
 from litequeue.system.threads import is_cancel
+from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.reporting.log import log
-from litequeue.worker.running.attempt import LiveAttempt
 
 if TYPE_CHECKING:
-    from litequeue.worker.workflows.run import Run
+    pass
 
 _ROLLED_BACK = ErrorInfo(
     "RolledBack", "The handler called complete(), but did not commit that transaction."
@@ -102,7 +102,7 @@ def given_up_with(attempt: LiveAttempt, now: int) -> ErrorInfo | None:
 
 
 def _of_ended_run(
-    attempt: LiveAttempt, run: "Run", now: int, backoff: BackoffRule | None = None
+    attempt: LiveAttempt, run: "HandlerRun", now: int, backoff: BackoffRule | None = None
 ) -> Outcome:
     assert run.end is not None
     if isinstance(run.end, Suspension):
@@ -115,7 +115,9 @@ def _of_ended_run(
     return msgspec.structs.replace(outcome, unsaved=run.for_outcome())
 
 
-def _retry_block(attempt: LiveAttempt, run: "Run", error: BaseException) -> RetryBlock | None:
+def _retry_block(
+    attempt: LiveAttempt, run: "HandlerRun", error: BaseException
+) -> RetryBlock | None:
     def is_not_the_handlers(each: BaseException) -> bool:
         ours = isinstance(each, Suspended | Interrupted | KeyboardInterrupt)
         return ours or each is attempt.callers_error or (attempt.interrupted and is_cancel(each))

@@ -28,11 +28,11 @@ from litequeue.model.options import NewJobs
 from litequeue.model.retries import Abort, Snooze
 from litequeue.store import enqueue, inserts, journal
 from litequeue.system.threads import current_task, in_thread_to_the_end, is_cancel
+from litequeue.worker.attempts.attempt import LiveAttempt
+from litequeue.worker.attempts.handler_run import HandlerRun, StepNotStored
+from litequeue.worker.attempts.step_errors import Failure, chain, inherited_error
 from litequeue.worker.context import current_step, refuse_awaitable
-from litequeue.worker.running.attempt import LiveAttempt
 from litequeue.worker.workflows import transactions
-from litequeue.worker.workflows.run import Run, StepNotStored
-from litequeue.worker.workflows.step_errors import Failure, chain, inherited_error
 
 #: Stores a spawn's jobs, and returns their ids.
 Commit = Callable[[Sequence[NewJobs]], list[int]]
@@ -50,7 +50,10 @@ def errors_in_flight(attempt: LiveAttempt) -> list[BaseException]:
 
 
 def go_on(
-    attempt: LiveAttempt, run: Run, in_flight: Sequence[BaseException], name: str | None = None
+    attempt: LiveAttempt,
+    run: HandlerRun,
+    in_flight: Sequence[BaseException],
+    name: str | None = None,
 ) -> None:
     """Notes that the handler begins a wait, or a step or spawn of this name. Then call `flush`."""
     task, in_handler = current_task(), attempt.is_in_handler()
@@ -82,7 +85,7 @@ class Step:
     def __init__(
         self,
         attempt: LiveAttempt,
-        run: Run,
+        run: HandlerRun,
         name: str,
         fn: Any,
         args: tuple[Any, ...],
@@ -425,7 +428,7 @@ def _in_order_of(items: list[str], recorded: list[str], ids: list[int]) -> list[
     return ordered
 
 
-def enclosing_step(run: Run) -> Step | None:
+def enclosing_step(run: HandlerRun) -> Step | None:
     """The step of this run that the caller is inside."""
     step = current_step.get()
     return step if step and step.run is run else None

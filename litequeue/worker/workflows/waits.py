@@ -21,8 +21,8 @@ from litequeue.store import journal, messages
 from litequeue.store.engine.sql import to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.queries import gather
+from litequeue.worker.attempts.handler_run import HandlerRun
 from litequeue.worker.reporting.log import log
-from litequeue.worker.workflows.run import Run
 
 Write = Callable[[Transaction], object]
 E = TypeVar("E", bound=LiteQueueError)
@@ -31,7 +31,7 @@ E = TypeVar("E", bound=LiteQueueError)
 class _Wait:
     """One call of `suspend`, `gather` or `receive`."""
 
-    def __init__(self, run: Run, kind: WaitKind, name: str) -> None:
+    def __init__(self, run: HandlerRun, kind: WaitKind, name: str) -> None:
         run.flush()
         self._run, self._kind = run, kind
         key = Key(kind, name, run.repeats[kind, name])
@@ -103,7 +103,7 @@ def _after(now: int, *timeouts: int | None) -> int | None:
 
 
 def suspend(
-    run: Run, name: str, duration: int | None, instant: int | None, outer_timeout: int | None
+    run: HandlerRun, name: str, duration: int | None, instant: int | None, outer_timeout: int | None
 ) -> Suspension | None:
     run.use_name(name)
     wait = _Wait(run, "suspend", name)
@@ -128,7 +128,7 @@ class _Skipped:
 
 
 def receive(
-    run: Run, name: str, kind: object, timeout: int | None, outer_timeout: int | None
+    run: HandlerRun, name: str, kind: object, timeout: int | None, outer_timeout: int | None
 ) -> Any:
     typed = MessageType(kind, run.registry.job_handle)
     wait, job = _Wait(run, "receive", name), run.claim.id
@@ -157,7 +157,7 @@ def receive(
 
 
 def _next_that_fits(
-    run: Run, name: str, typed: MessageType, skipped: _Skipped
+    run: HandlerRun, name: str, typed: MessageType, skipped: _Skipped
 ) -> tuple[int, messages.Message | None]:
     """The oldest message that fits, and when the database was looked at."""
     job, count_before, first_misfit = run.claim.id, skipped.count, None
@@ -179,7 +179,7 @@ def _next_that_fits(
 
 
 def gather_jobs(
-    run: Run,
+    run: HandlerRun,
     ids: Sequence[int],
     return_errors: bool,
     timeout: int | None,
@@ -215,7 +215,7 @@ def gather_jobs(
     ]
 
 
-def _result(run: Run, job: int, stored: dict[int, tuple[str, str | None]]) -> Any:
+def _result(run: HandlerRun, job: int, stored: dict[int, tuple[str, str | None]]) -> Any:
     if job not in stored:
         run.give_up(
             f"Job {job} was deleted after it was gathered, and this run needs its result. Retry "

@@ -23,10 +23,10 @@ from litequeue.store import messages as stored_messages
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.transaction import Transaction
 from litequeue.system.threads import in_thread_to_the_end
+from litequeue.worker.attempts.attempt import LiveAttempt
+from litequeue.worker.attempts.handler_run import Effects, HandlerRun, effect_digest
 from litequeue.worker.registry import Registry
-from litequeue.worker.running.attempt import LiveAttempt
 from litequeue.worker.workflows import transactions, waits
-from litequeue.worker.workflows.run import Effects, Run, effect_digest
 from litequeue.worker.workflows.step import Spawn, Step, enclosing_step, errors_in_flight, go_on
 
 if TYPE_CHECKING:
@@ -39,7 +39,9 @@ AfterEnqueue = Callable[[Transaction, list[int]], object]
 
 
 class Workflow:
-    def __init__(self, attempt: LiveAttempt, run: Run, report: Callable[[Progress], None]) -> None:
+    def __init__(
+        self, attempt: LiveAttempt, run: HandlerRun, report: Callable[[Progress], None]
+    ) -> None:
         self._attempt, self._run, self._report = attempt, run, report
         #: Begins a step, given its name, its function, its arguments and its caller's frame.
         self.step = partial(Step, attempt, run)

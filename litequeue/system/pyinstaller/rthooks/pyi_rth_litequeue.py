@@ -14,7 +14,7 @@ def _litequeue() -> None:
         is_hook = os.path.basename(frame.f_code.co_filename).startswith("pyi_rth")
         if frame.f_back is None and frame.f_code.co_name == "<module>" and not is_hook:
             sys.settrace(None)
-            from litequeue.system.child_process import enter_frozen
+            from litequeue.worker.child.process import enter_frozen
 
             sys.call_tracing(enter_frozen, (frame.f_code,))
             sys.exit()

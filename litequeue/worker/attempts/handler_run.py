@@ -22,8 +22,8 @@ from litequeue.model.retries import Abort
 from litequeue.store import journal
 from litequeue.store.engine.database import Database, Work
 from litequeue.store.engine.transaction import Access, Transaction
+from litequeue.worker.attempts.step_errors import StepErrors
 from litequeue.worker.registry import Registry
-from litequeue.worker.workflows.step_errors import StepErrors
 
 if TYPE_CHECKING:
     from litequeue.worker.workflows.step import Step
@@ -46,7 +46,7 @@ class StepNotStored(BrokenWorkflow, InvalidArguments):
     """A step's function has returned what cannot be stored."""
 
 
-class Run:
+class HandlerRun:
     """Made when a handler first needs its journal. Any of the handler's threads may use it."""
 
     def __init__(self, db: Database, registry: Registry, claim: Claim) -> None:

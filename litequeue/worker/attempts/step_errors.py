@@ -18,6 +18,7 @@ from litequeue.system.threads import is_cancel
 if TYPE_CHECKING:
     from asyncio import Task
 
+
 #: Says whether an error is to be left out, with all that is behind it.
 Skip = Callable[[BaseException], bool]
 

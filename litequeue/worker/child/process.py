@@ -173,7 +173,7 @@ try:
     sys.path[:], sys.argv[:], entry, ends = pickle.load(sys.stdin.buffer)
 except EOFError:
     sys.exit(1)
-from litequeue.system.child_process import enter
+from litequeue.worker.child.process import enter
 enter(entry, ends)
 """
 #: In a frozen program's child, the code of its script, which is in no file.

@@ -19,7 +19,7 @@ from litequeue.system.threads import current_task
 from litequeue.worker.registry import Handler
 
 if TYPE_CHECKING:
-    from litequeue.worker.workflows.run import Run
+    pass
 
 
 Reason = Literal["cancel", "stop"]
@@ -65,7 +65,7 @@ class LiveAttempt(Struct, eq=False):
     #: The `id` of an async handler's asyncio task.
     task_id: int | None = None
     #: Its steps, spawns and waits, from the first on.
-    run: "Run | None" = None
+    run: "HandlerRun | None" = None
     started_at: int | None = None
     deadline: float | None = None
     seconds: float = 0.0
@@ -88,7 +88,7 @@ class LiveAttempt(Struct, eq=False):
     def __post_init__(self) -> None:
         self.timeout = self.handler.timeout if self.claim.timeout is None else self.claim.timeout
 
-    def adopt(self, run: "Run") -> "Run":
+    def adopt(self, run: "HandlerRun") -> "HandlerRun":
         """Two of the handler's threads may each make a run at once. Both get the first."""
         with _signalled:
             self.run = self.run or run
