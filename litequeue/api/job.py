@@ -98,24 +98,17 @@ class Job(JobHandle, Generic[R]):
 
     def logs(self) -> list[LogLine]:
         """The last 256 KiB that its attempts logged, oldest first. See `JobLogHandler`."""
-        return self._read(partial(self._log_page, 0))[0].lines
+        return self._log_page(0)[0].lines
 
-    def _log_page(self, after: int, tx: "Transaction") -> "tuple[LogPage, bool]":
+    def _log_page(self, after: int) -> "tuple[LogPage, bool]":
         """The lines that follow the first `after`, and whether the job is over."""
-        if (over := deferred.logs.is_complete(tx, self.id)) is None:
-            raise deferred.job_rows.not_found(self.id)
-        return deferred.logs.read(tx, self.id, after), over
 
-    def _follow_log(self) -> Iterator[LogLine]:
-        """Yields each line as it is stored, until the job has finished."""
-        after = 0
-        while True:
-            page, over = self._read(partial(self._log_page, after))
-            yield from page.lines
-            if over:
-                return
-            after = page.end
-            time.sleep(0.1)
+        def read(tx: "Transaction") -> "tuple[LogPage, bool]":
+            if (over := deferred.logs.is_complete(tx, self.id)) is None:
+                raise deferred.job_rows.not_found(self.id)
+            return deferred.logs.read(tx, self.id, after), over
+
+        return self._read(read)
 
     def result(self, timeout: Duration | None = None) -> R:
         """Waits for the job, from any process, and returns what its handler returned.

@@ -108,8 +108,7 @@ class Schedules:
 
     def run_now(self, name: str, *, namespace: str | None = None) -> Job[Any]:
         """Enqueues an extra run. Unless runs may overlap, it waits for an unfinished one."""
-        job_id = self._act(deferred.schedules.run_now, name, namespace)
-        return Job(self._shared, self._shared.db.location, job_id)
+        return self._shared.job_handle(self._act(deferred.schedules.run_now, name, namespace))
 
     def _act(
         self, action: "Callable[[Transaction, str, str], T]", name: str, namespace: str | None
@@ -137,21 +136,3 @@ class Schedules:
         visible = [found[key] for key in sorted(found) if namespace in (None, key[0])]
         live = deferred.live_workers.live(db, namespace) if visible else []
         return db.read(lambda tx: deferred.schedule_infos.infos(tx, visible, live))
-
-
-def run_unless_just_run(of: Schedules, name: str, namespace: str | None, seen: int) -> Job[Any]:
-    """`run_now`, unless an extra run has been asked for since the last run was job `seen`."""
-
-    stored = deferred.schedules
-
-    def run(tx: "Transaction", namespace: str, name: str) -> int:
-        row = stored.find(tx, namespace, name)
-        # The time of a slot's run is never past `position`, and that of an extra run is.
-        if row and row.last_job not in (None, seen) and (row.last_at or 0) > row.position:
-            raise InvalidValue(
-                f"{name} has just been run, as job {row.last_job}, so it was not run again."
-            )
-        return stored.run_now(tx, namespace, name)
-
-    job_id = of._act(run, name, namespace)
-    return Job(of._shared, of._shared.db.location, job_id)

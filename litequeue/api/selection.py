@@ -1,8 +1,6 @@
 """The jobs that match some filters, to count, group and act on together."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
@@ -10,9 +8,9 @@ import msgspec
 from litequeue.api.shared_state import SharedState
 from litequeue.model import checks, filters
 from litequeue.model.filters import Filter
-from litequeue.model.values import ErrorGroup, JobInfo, State
+from litequeue.model.values import ErrorGroup, State
 from litequeue.store import repair
-from litequeue.store.queries import search, selections
+from litequeue.store.queries import selections
 from litequeue.store.queries.search import Search
 
 Action = Literal["retry", "cancel", "delete"]
@@ -57,7 +55,7 @@ class Selection:
 
         Succeeded and cancelled jobs are left out, unless `state` asks for them.
         """
-        return selections.groups(self._shared.db, failing(self)._wanted)
+        return selections.groups(self._shared.db, self._failing())
 
     def retry(self) -> int:
         """`Job.retry` for the dead, cancelled and scheduled ones.
@@ -83,75 +81,9 @@ class Selection:
         filters.refuse_none(action, self._wanted.given_none)
         return Search(self._shared.db, self._in(ACTS_ON[action]))
 
+    def _failing(self) -> Filter:
+        return self._wanted if len(self._wanted.states) == 1 else self._in(_FAILING)
+
     def _in(self, states: Iterable[State]) -> Filter:
         both = tuple(state for state in states if state in self._wanted.states)
         return msgspec.structs.replace(self._wanted, states=both)
-
-
-# The rest is for the command line and the dashboard.
-
-
-def narrowed(
-    selection: Selection,
-    *,
-    states: Iterable[State] = State,
-    error_type: str | None = None,
-    **instants: datetime,
-) -> Selection:
-    """Only the jobs in any of `states`. With a task, `error_type` gives an `ErrorGroup`'s.
-
-    `instants` are more of the times that a `Filter` has, such as `failed_since`.
-    """
-    times = {name: checks.instant(name, value) for name, value in instants.items()}
-    wanted = msgspec.structs.replace(selection._in(states), **times)
-    if error_type is not None:
-        wanted = msgspec.structs.replace(wanted, error_type=checks.key("error_type", error_type))
-    return Selection(selection._shared, wanted, selection._counted)
-
-
-def failing(selection: Selection) -> Selection:
-    """Only the jobs in the states that `errors` looks at."""
-    return selection if len(selection._wanted.states) == 1 else narrowed(selection, states=_FAILING)
-
-
-def newest(selection: Selection, limit: int) -> list[JobInfo]:
-    """`lq.jobs` for a selection, which may be `narrowed`."""
-    return Search(selection._shared.db, selection._wanted).newest(limit)
-
-
-def oldest_from(selection: Selection, first: int, limit: int) -> list[int]:
-    """The ids of the oldest matches, from the id `first` on."""
-    return search.oldest_from(selection._shared.db, selection._wanted, first, limit)
-
-
-def newest_errors(selection: Selection, most: int) -> list[ErrorGroup]:
-    """`errors` for only the newest `most` jobs that have one, which bounds its cost."""
-    return selections.newest_groups(selection._shared.db, failing(selection)._wanted, most)
-
-
-def among(selection: Selection, ids: Iterable[int]) -> list[int]:
-    """Those of the jobs that exist and match, oldest first."""
-    return Search(selection._shared.db, selection._wanted).matching(ids)
-
-
-@dataclass(frozen=True, slots=True)
-class Preview:
-    """What an action would do. `carry_out` then does no more than that."""
-
-    action: Action
-    #: The jobs that it would act on, oldest first.
-    ids: list[int]
-    #: How many other jobs it would cancel, as they run `after` these or descend from them.
-    also_cancelled: int
-
-
-def preview(selection: Selection, action: Action, only: Iterable[int] | None = None) -> Preview:
-    """`only` names jobs to keep to, such as ticked rows."""
-    db, found = selection._shared.db, selection._search_for(action)
-    ids = found.ids() if only is None else found.matching(only)
-    return Preview(action, ids, 0 if action == "retry" else selections.also_cancelled(db, ids))
-
-
-def carry_out(selection: Selection, action: Action, ids: Iterable[int]) -> int:
-    """Acts on those of a preview's jobs that still match, and returns on how many."""
-    return Selection(selection._shared, selection._wanted, sorted(set(ids)))._act(action)

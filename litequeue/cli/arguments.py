@@ -11,6 +11,7 @@ from litequeue.model.errors import InvalidValue
 from litequeue.model.values import DEFAULT
 
 if TYPE_CHECKING:
+    from litequeue.api.inspector import Inspector
     from litequeue.api.lite_queue import LiteQueue
 
 
@@ -66,6 +67,13 @@ def in_namespace(namespace: str) -> list[str]:
 
 def opened(db: str) -> "LiteQueue":
     """The queue in an existing database, until the command ends."""
-    from litequeue.api.reports.overview import open_existing
+    from litequeue.api.inspector import open_existing
 
     return click.get_current_context().with_resource(open_existing(db))
+
+
+def inspected(db: str) -> "Inspector":
+    """`opened`, for a command that needs more than the public API."""
+    from litequeue.api.inspector import Inspector
+
+    return Inspector(opened(db))

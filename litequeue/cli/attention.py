@@ -6,8 +6,7 @@ from itertools import groupby
 from rich.console import RenderableType
 from rich.padding import Padding
 
-from litequeue.api.reports.attention import Attention, Notice
-from litequeue.api.reports.overview import Overview
+from litequeue.api.overview import Attention, Notice, Overview
 from litequeue.cli.arguments import in_namespace
 from litequeue.cli.output import cell, clipped, runner_suggestion, suggestion
 from litequeue.model.values import DEFAULT

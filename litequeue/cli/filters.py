@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from litequeue.api.reports.parsing import parse_instant
+from litequeue.api.wording import parse_instant
 from litequeue.cli.arguments import JOB_ID, KEY, NAME, Checked
 from litequeue.model import checks
 from litequeue.model.values import State

@@ -114,7 +114,7 @@ def build(
         if request.read_only:
             raise HTTPException(403, "This dashboard is read-only, so nothing was changed.")
         # Only a message is free text, of which every byte may be escaped.
-        escapes = one_job.longest_message(lq) if action is one_job.send else MOST_FIELDS
+        escapes = one_job.longest_message(request) if action is one_job.send else MOST_FIELDS
         form = await read_form(request.http, _LONGEST_FORM, escapes)
         return await run_in_threadpool(actions.perform, action, replace(request, form=form))
 

@@ -4,8 +4,8 @@ import reprlib
 from datetime import UTC
 from typing import Any
 
-from litequeue.api.reports.parsing import parse_instant
-from litequeue.api.selection import Selection, narrowed
+from litequeue.api.selection import Selection
+from litequeue.api.wording import parse_instant
 from litequeue.dashboard.request import PageRequest, whole_number
 from litequeue.model import checks
 from litequeue.model.errors import InvalidValue
@@ -51,7 +51,9 @@ def selection(request: PageRequest, before: int | None = None) -> Selection:
     if before is not None:
         values["before_id"] = min(before, values.get("before_id", before))
     of_api: Any = {name: values.pop(name) for name in Filters.__annotations__ if name in values}
-    return narrowed(request.lq.select(**of_api), states=values.pop("only", State), **values)
+    return request.inspector.narrowed(
+        request.lq.select(**of_api), states=values.pop("only", State), **values
+    )
 
 
 def refuse_others(request: PageRequest, *known: str) -> None:

@@ -15,7 +15,6 @@ from litequeue.dashboard import render
 from litequeue.dashboard.request import MOST_FIELDS, PageRequest, read_form
 from litequeue.model import checks, clock
 from litequeue.model.errors import InvalidType, InvalidValue, LiteQueueError
-from litequeue.store import sign_outs
 
 #: Bytes of an address, and bytes of headers.
 LONGEST_HEAD = 64 << 10
@@ -153,7 +152,7 @@ async def is_signed_in(request: PageRequest) -> bool:
     if session is None or session in _unrecorded_sign_outs:
         return False
     try:
-        return not await run_in_threadpool(lambda: sign_outs.has(request.lq._shared.db, session))
+        return not await run_in_threadpool(request.inspector.is_signed_out, session)
     except LiteQueueError:
         # The error would name paths and hosts, to someone who may have been signed out.
         raise HTTPException(
@@ -193,7 +192,7 @@ def sign_out(request: PageRequest) -> Response:
     response = request.go_back()
     if session := _session_of(request):
         try:
-            sign_outs.add(request.lq._shared.db, session, _end_of(session))
+            request.inspector.sign_out(session, _end_of(session))
         except LiteQueueError:
             _unrecorded_sign_outs.add(session)
             response = render.problem(

@@ -9,9 +9,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.responses import PlainTextResponse, Response
 
-from litequeue.api.lite_queue import LiteQueue
-from litequeue.api.reports.lookups import activity_by_lane, probe
-from litequeue.api.reports.overview import Overview, read_overview
+from litequeue.api.inspector import Inspector
+from litequeue.api.overview import Overview
 from litequeue.dashboard.charts import merge
 from litequeue.dashboard.request import PageRequest
 from litequeue.model import clock
@@ -40,14 +39,15 @@ _TIMES = {
 class _Figures(Collector):
     """Reads the database, so every process reports the same figures: those of all workers."""
 
-    def __init__(self, lq: LiteQueue) -> None:
-        self._lq = lq
+    def __init__(self, inspector: Inspector) -> None:
+        self._inspector = inspector
 
     def collect(self) -> Iterator[Metric]:
-        overview = read_overview(self._lq)
+        overview = self._inspector.overview()
         queue_activity: dict[_Labels, list[Activity]] = defaultdict(list)
         task_activity: dict[_Labels, list[Activity]] = defaultdict(list)
-        for lane, entry in activity_by_lane(self._lq, clock.now() - 5 * clock.MINUTE).items():
+        since = clock.now() - 5 * clock.MINUTE
+        for lane, entry in self._inspector.activity_by_lane(since).items():
             queue_activity[lane.namespace, lane.queue].append(entry)
             task_activity[(lane.task,)].append(entry)
         queues = [((each.namespace, each.name), each.stats) for each in overview.queues]
@@ -57,7 +57,7 @@ class _Figures(Collector):
         # Summed over namespaces and queues, so that a thousand tenants add no series here.
         tasks = [((task,), stats) for task, stats in overview.by_task.items()]
         yield from _counts_and_times("litequeue_task", ["task"], tasks, task_activity)
-        yield from _of_schedules(self._lq.schedules.list())
+        yield from _of_schedules(self._inspector.lq.schedules.list())
 
 
 def _counts_and_times(
@@ -98,7 +98,7 @@ def _of_waiting(overview: Overview) -> list[Metric]:
         paused.add_metric([queue.namespace, queue.name], queue.paused)
     causes: Counter[_Labels] = Counter()
     for holdup in overview.holdups:
-        causes[holdup.namespace, holdup.queue, holdup.cause] += holdup.ready
+        causes[holdup.lane.namespace, holdup.lane.queue, str(holdup.cause)] += holdup.ready
     for key, ready in causes.items():
         held.add_metric(key, ready)
     return [age, paused, held]
@@ -108,7 +108,7 @@ def _of_workers(overview: Overview) -> Iterator[Metric]:
     threads = sum(worker.threads for worker in overview.workers)
     yield GaugeMetricFamily("litequeue_workers", "Live workers.", len(overview.workers))
     yield GaugeMetricFamily("litequeue_worker_threads", "Threads of live workers.", threads)
-    if bad := len(overview.bad_crontabs):
+    if bad := len(overview.survey.bad_crontabs):
         yield GaugeMetricFamily("litequeue_bad_crontabs", "Crontabs that did not load.", bad)
 
 
@@ -134,7 +134,9 @@ def _of_schedules(schedules: list[ScheduleInfo]) -> list[Metric]:
 
 
 def metrics(request: PageRequest) -> Response:
-    return Response(generate_latest(_Figures(request.lq)), media_type="text/plain; version=0.0.4")
+    return Response(
+        generate_latest(_Figures(request.inspector)), media_type="text/plain; version=0.0.4"
+    )
 
 
 def healthz(request: PageRequest) -> Response:
@@ -144,7 +146,7 @@ def healthz(request: PageRequest) -> Response:
         if health.running and not health.ok:
             return PlainTextResponse("The worker is in trouble. See the log.\n", 503)
         if health.last_error:
-            probe(request.lq)  # The error may be that of a write long ago, so ask afresh.
+            request.inspector.probe()  # The error may be a write's of long ago, so ask afresh.
     except LiteQueueError:
         return PlainTextResponse("The database does not answer.\n", 503)
     return PlainTextResponse("ok\n")

@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, Response
 
-from litequeue.api.reports.wording import headline, worker_name
+from litequeue.api.wording import headline, worker_name
 from litequeue.crontab.runs import crontab_run, failure
 from litequeue.dashboard.request import PageRequest
 from litequeue.model import clock

@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 
+from litequeue.api.inspector import Inspector
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.model.errors import InvalidValue
 
@@ -34,6 +35,10 @@ class PageRequest:
     http: Request
     #: The fields of a posted form.
     form: dict[str, list[str]] = field(default_factory=dict)
+
+    @cached_property
+    def inspector(self) -> Inspector:
+        return Inspector(self.lq)
 
     @cached_property
     def root(self) -> str:

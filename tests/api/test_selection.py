@@ -3,7 +3,7 @@
 import pytest
 
 from litequeue import ErrorGroup, State
-from litequeue.api import selection
+from litequeue.api.inspector import Inspector, Preview
 from litequeue.model.filters import Filters
 from litequeue.store import job_rows
 from litequeue.store.queries import search
@@ -149,8 +149,8 @@ def test_errors_are_grouped_by_task_and_type_with_the_latest_message(lq, frozen,
     ]
     assert [each.type for each in lq.select(state="cancelled").errors()] == ["Cancelled"]
     assert [each.message for each in lq.select(error="first").errors()] == ["first"]
-    group = selection.narrowed(lq.select(task="flaky"), error_type="KeyError")
-    assert (group.count(), selection.narrowed(lq.select(), error_type="Key").count()) == (1, 0)
+    group = Inspector(lq).narrowed(lq.select(task="flaky"), error_type="KeyError")
+    assert (group.count(), Inspector(lq).narrowed(lq.select(), error_type="Key").count()) == (1, 0)
 
 
 def test_an_action_touches_only_jobs_that_were_counted_and_still_match(lq, echo, fail):
@@ -198,10 +198,10 @@ def test_a_preview_says_how_many_other_jobs_would_be_cancelled(lq, echo, action)
     other = echo.using(after=[first, second]).enqueue()
     last, bystander = echo.using(after=other).enqueue(), echo.enqueue()
     chosen = lq.select(search="chosen")
-    plan = selection.preview(chosen, action)
+    plan = Inspector(lq).preview(chosen, action)
     assert (plan.ids, plan.also_cancelled) == ([first.id, second.id], 2)
     late = echo.enqueue("chosen")
-    assert selection.carry_out(chosen, action, plan.ids) == 2
+    assert Inspector(lq).carry_out(chosen, action, plan.ids) == 2
     assert states(other, last, bystander, late) == ["cancelled", "cancelled", "ready", "ready"]
 
 
@@ -211,16 +211,16 @@ def test_filters_that_leave_no_state_match_no_job(lq, echo, filters):
     echo.using(after=job).enqueue()
     dead = lq.select(state="dead", **filters)
     for only in None, [job.id]:
-        assert selection.preview(dead, "cancel", only) == selection.Preview("cancel", [], 0)
-    assert dead.cancel() == selection.carry_out(dead, "cancel", [job.id]) == 0
-    none = selection.narrowed(dead, states=[State.READY])
-    assert (none.count(), selection.newest(none, 10), none.errors()) == (0, [], [])
+        assert Inspector(lq).preview(dead, "cancel", only) == Preview("cancel", [], 0)
+    assert dead.cancel() == Inspector(lq).carry_out(dead, "cancel", [job.id]) == 0
+    none = Inspector(lq).narrowed(dead, states=[State.READY])
+    assert (none.count(), Inspector(lq).newest(none, 10), none.errors()) == (0, [], [])
 
 
 def test_the_oldest_matches_stay_below_before_id(lq, echo):
     first, second = echo.enqueue(), echo.enqueue()
-    assert selection.oldest_from(lq.select(before_id=second.id), 1, 10) == [first.id]
-    assert selection.oldest_from(lq.select(before_id=0), 1, 10) == []
+    assert Inspector(lq).oldest_from(lq.select(before_id=second.id), 1, 10) == [first.id]
+    assert Inspector(lq).oldest_from(lq.select(before_id=0), 1, 10) == []
 
 
 def test_a_running_job_is_asked_to_stop_and_never_deleted(lq, latch):

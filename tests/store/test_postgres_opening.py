@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import URL, make_url
 
 from litequeue import DatabaseUnavailable, LiteQueue
-from litequeue.api.reports.overview import open_existing
+from litequeue.api.inspector import open_existing
 from litequeue.model.errors import InvalidValue, UnusableDatabase
 from litequeue.store.engine import database as store
 from tests.support import until

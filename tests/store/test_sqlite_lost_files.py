@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from litequeue import LiteQueue, LiteQueueError
-from litequeue.api.reports.overview import open_existing
+from litequeue.api.inspector import open_existing
 from litequeue.store.doctor import examine
 from litequeue.store.engine.sqlite import open_files
 from tests.support import WAIT, until

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from litequeue import JobFailed, current_job
-from litequeue.api.reports.overview import read_overview
+from litequeue.api.inspector import Inspector
 from tests.support import WAIT, until
 
 
@@ -96,7 +96,7 @@ def test_other_jobs_run_meanwhile_until_the_spares_run_out_and_that_is_reported(
 
     second = outer.enqueue()
     until(lambda: "gather" in (lq.health().last_error or ""))
-    until(lambda: any("gather" in each.message for each in read_overview(lq, None).worker_faults))
+    until(lambda: any("gather" in each.message for each in Inspector(lq).overview().survey.faults))
 
     listen.send("go", 7)
     assert (first.result(WAIT), second.result(WAIT)) == (7, 7)

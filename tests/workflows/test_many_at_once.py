@@ -3,7 +3,7 @@
 import pytest
 
 from litequeue import Job, current_job
-from litequeue.api.selection import preview
+from litequeue.api.inspector import Inspector
 from litequeue.store import job_rows
 from tests.api.helpers import states
 
@@ -72,6 +72,6 @@ def test_a_preview_counts_the_descendants_and_what_runs_after_them(lq, run, flow
     flow(body, sequence="s", key="k")
     follower = echo.using(sequence="s", delay=60).enqueue()
     run()
-    assert preview(lq.select(key="k"), action).also_cancelled == 2
+    assert Inspector(lq).preview(lq.select(key="k"), action).also_cancelled == 2
     assert getattr(lq.select(key="k"), action)() == 1
     assert (lq.stats().cancelled, states(follower)) == (2 + (action == "cancel"), ["scheduled"])

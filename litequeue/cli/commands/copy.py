@@ -17,12 +17,12 @@ def copy(source: str, destination: str) -> None:
     from rich.console import Console
     from rich.progress import Progress
 
-    from litequeue.store.copy import copy_queue
+    from litequeue.api import inspector
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("Copying", total=None)
-        jobs = copy_queue(
+        jobs = inspector.copy(
             source, destination, lambda done, rows: progress.update(bar, completed=done, total=rows)
         )
     click.echo(f"Copied {count(jobs, 'job')}, and verified every count.")

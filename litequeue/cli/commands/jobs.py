@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from litequeue.api.reports.wording import headline, log_line
+from litequeue.api.wording import headline, log_line
 from litequeue.cli import arguments, filters, output
 from litequeue.cli.arguments import JOB_ID, examples
 from litequeue.cli.output import cell, clipped, verbatim
@@ -17,6 +17,7 @@ from litequeue.model.text import printable
 from litequeue.model.values import DEFAULT, JobInfo, Progress, State, qualified
 
 if TYPE_CHECKING:
+    from litequeue.api.inspector import Inspector
     from litequeue.api.lite_queue import LiteQueue
     from litequeue.crontab.runs import CrontabRun
 
@@ -120,31 +121,28 @@ def show(db: str, job_id: int, as_json: bool) -> None:
     It also lists the job's newest children and the end of its log. Only the latest traceback is
     printed. --json has that of every attempt.
     """
-    lq = arguments.opened(db)
-    job = lq.job(job_id).info()
+    inspector = arguments.inspected(db)
+    job = inspector.lq.job(job_id).info()
     if as_json:
         output.print_json(job)
     else:
-        output.show(*_page(lq, job, db, datetime.now(UTC)))
+        output.show(*_page(inspector, job, db, datetime.now(UTC)))
 
 
-def _page(lq: "LiteQueue", job: JobInfo, db: str, now: datetime) -> Iterator[object]:
-    from litequeue.api.reports.explanations import explain
-    from litequeue.api.reports.lookups import retry_blocks
-    from litequeue.api.reports.overview import read_overview
+def _page(inspector: "Inspector", job: JobInfo, db: str, now: datetime) -> Iterator[object]:
     from litequeue.crontab.runs import crontab_run
 
     run = crontab_run(job)
     heading = cell(f"Job {job.id}  {run.name if run else job.task}  ", "bold")
     yield heading.append(job.state, _STYLES[job.state])
-    if why := explain(lq, job, read_overview(lq, job.namespace)):
+    if why := inspector.why_it_waits(job):
         yield cell(why.message, "yellow")
-        yield from (output.suggestion("show", db, each) for each in why.job_ids[:1])
+        yield from (output.suggestion("show", db, each) for each in list(why.jobs)[:1])
     yield ""
-    for label, value in _fields(lq, job, run, now):
+    for label, value in _fields(inspector, job, run, now):
         if value is not None:
             yield verbatim(f"{label:<11}{printable(str(value))}")
-    yield from _children(lq, job, db, now)
+    yield from _children(inspector.lq, job, db, now)
     if job.history:
         yield ""
         yield _history(job, now)
@@ -156,9 +154,9 @@ def _page(lq: "LiteQueue", job: JobInfo, db: str, now: datetime) -> Iterator[obj
         if not error.traceback or error.message.strip() not in error.traceback:
             yield verbatim(f"{error.type}: {error.message}".rstrip())
     if not (run and run.result):  # Or its output has been shown.
-        yield from _end_of_log(lq, job, db)
+        yield from _end_of_log(inspector.lq, job, db)
     if job.state in (State.DEAD, State.CANCELLED) and (
-        block := retry_blocks(lq, [job.id]).get(job.id)
+        block := inspector.retry_blocks([job.id]).get(job.id)
     ):
         yield ""
         yield cell(f"It cannot simply run again. {block.explain()}", "yellow")
@@ -188,9 +186,8 @@ def _end_of_log(lq: "LiteQueue", job: JobInfo, db: str) -> Iterator[object]:
 
 
 def _fields(
-    lq: "LiteQueue", job: JobInfo, run: "CrontabRun | None", now: datetime
+    inspector: "Inspector", job: JobInfo, run: "CrontabRun | None", now: datetime
 ) -> Iterator[tuple[str, object]]:
-    from litequeue.api.reports.lookups import checkpoint_of, handled_errors
 
     def moment(instant: datetime | None) -> str | None:
         if instant is None:
@@ -222,8 +219,10 @@ def _fields(
     yield "Attempts", job.attempt
     yield "Progress", job.progress and _progress(job.progress)
     yield "Steps", ", ".join(job.steps) or None
-    yield from _lines("Handled", [f"{name}: {error}" for name, error in handled_errors(lq, job)])
-    yield "Checkpoint", checkpoint_of(lq, job)
+    yield from _lines(
+        "Handled", [f"{name}: {error}" for name, error in inspector.handled_errors(job)]
+    )
+    yield "Checkpoint", inspector.checkpoint(job)
     if run and run.result:
         yield "Result", run.result.ending
         note = [f"[{run.result.note}]"] if run.result.note else []
@@ -240,7 +239,6 @@ def _lines(label: str, lines: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _history(job: JobInfo, now: datetime) -> object:
-
     table = output.table(
         ["Attempt", "Started", "Took", "Worker", "Outcome", "Error"],
         [

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import click
 
-from litequeue.api.reports.wording import log_line
+from litequeue.api.wording import log_line
 from litequeue.cli import arguments, output
 
 
@@ -20,10 +20,11 @@ def logs(db: str, job_id: int, follow: bool, as_json: bool) -> None:
     Each line has its time in UTC, its attempt and its level. With both --follow and --json, each
     line is an object of its own.
     """
-    job = arguments.opened(db).job(job_id)
+    inspector = arguments.inspected(db)
+    job = inspector.lq.job(job_id)
     if follow:
         with suppress(KeyboardInterrupt):
-            for line in job._follow_log():
+            for line in inspector.follow_log(job):
                 click.echo(json.dumps(line, default=output.as_plain) if as_json else log_line(line))
     elif as_json:
         output.print_json(job.logs())

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def complete_queue(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
-    from litequeue.api.reports.overview import open_existing
+    from litequeue.api.inspector import open_existing
 
     try:
         with open_existing(ctx.params["db"]) as lq:

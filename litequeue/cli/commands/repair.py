@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from litequeue.api.reports.wording import PAST_TENSE
+from litequeue.api.wording import PAST_TENSE
 from litequeue.cli import arguments, filters
-from litequeue.cli.arguments import JOB_ID, NAME, examples, opened
+from litequeue.cli.arguments import JOB_ID, NAME, examples, inspected
 from litequeue.cli.commands.queues import complete_queue, find_queue
 from litequeue.cli.output import say
 from litequeue.model.errors import DuplicateJob, InvalidValue, JobNotFound
@@ -16,6 +16,7 @@ from litequeue.model.text import count, printable, some
 from litequeue.model.values import DEFAULT, State, qualified
 
 if TYPE_CHECKING:
+    from litequeue.api.inspector import Inspector
     from litequeue.api.selection import Action, Selection
 
 
@@ -42,21 +43,25 @@ def _ids_or_filters(ids: tuple[int, ...], wanted: dict[str, Any], such_as: str) 
 
 
 def _act(
-    selection: "Selection", action: "Action", describe: Callable[[int], str], yes: bool, ask: bool
+    inspector: "Inspector",
+    selection: "Selection",
+    action: "Action",
+    describe: Callable[[int], str],
+    yes: bool,
+    ask: bool,
 ) -> int:
     """Acts on the jobs that match now, and returns how many of them it left as they were.
 
     Even without `ask`, it asks before it cancels jobs that were not selected.
     """
-    from litequeue.api.selection import carry_out, preview
 
-    plan = preview(selection, action)
+    plan = inspector.preview(selection, action)
     others = count(plan.also_cancelled, "other job")
     if plan.ids and not yes and (ask or plan.also_cancelled):
         also = f" That also cancels {others}." if plan.also_cancelled else ""
         question = f"{action.title()} {describe(len(plan.ids))}?{also}"
         click.confirm(printable(question), abort=True, err=True)
-    done = carry_out(selection, action, plan.ids)
+    done = inspector.carry_out(selection, action, plan.ids)
     also = f" That also cancels {others}." if plan.also_cancelled and done else ""
     say(f"{PAST_TENSE[action]} {describe(done)}.{also}")
     return len(plan.ids) - done
@@ -104,8 +109,6 @@ def retry(
 
     A job that has cleaned up, or died of an error that it had handled, needs --restart or --forget.
     """
-    from litequeue.api.reports.lookups import retry_blocks
-    from litequeue.api.selection import preview
 
     if restart and forget:
         raise click.UsageError("Give either --restart or --forget.")
@@ -113,10 +116,10 @@ def retry(
         raise click.UsageError("Give either --dead or --state.")
     wanted["state"] = State.DEAD if dead else wanted["state"]
     _ids_or_filters(ids, wanted, "--dead")
-    lq = opened(db)
+    inspector = inspected(db)
 
     def one(job_id: int) -> str:
-        job = lq.job(job_id)
+        job = inspector.lq.job(job_id)
         job.retry(restart=restart, forget=forget)
         waits = job.info().state is State.SCHEDULED
         return f"Job {job_id} is due{', but waits for another job' if waits else ' now'}."
@@ -125,9 +128,9 @@ def retry(
         _for_each(ids, one)
         return
     state = wanted["state"] or State.DEAD
-    selection = lq.select(**filters.given(wanted | {"state": state}))
+    selection = inspector.lq.select(**filters.given(wanted | {"state": state}))
     if restart or forget:
-        found = preview(selection, "retry").ids
+        found = inspector.preview(selection, "retry").ids
         if not found:
             say(f"Retried {_jobs(state)(0)}.")
         elif sys.stdin.isatty() and not yes:
@@ -135,10 +138,10 @@ def retry(
             click.confirm(question, abort=True, err=True)
         _for_each(found, one)
         return
-    left = _act(selection, "retry", _jobs(state), yes, sys.stdin.isatty() and not dead)
+    left = _act(inspector, selection, "retry", _jobs(state), yes, sys.stdin.isatty() and not dead)
     if wanted["state"] is None:
         say("For others, add --state cancelled or --state scheduled.", err=True)
-    refusing = retry_blocks(lq, preview(selection, "retry").ids) if left else {}
+    refusing = inspector.retry_blocks(inspector.preview(selection, "retry").ids) if left else {}
     if refusing:
         say(
             f"Error: {count(len(refusing), 'job')} cannot simply run again: "
@@ -173,14 +176,13 @@ def cancel(db: str, ids: tuple[int, ...], yes: bool, **wanted: Any) -> None:
     A waiting job never runs. A running one is asked to stop, and still succeeds if its handler
     returns. With filters, it asks first at a terminal, or if that would cancel other jobs too.
     """
-    from litequeue.api.selection import preview
 
     _ids_or_filters(ids, wanted, "--task")
-    lq = opened(db)
+    inspector = inspected(db)
 
     def one(job_id: int) -> str:
-        job = lq.job(job_id)
-        others = preview(lq.select(), "cancel", [job_id]).also_cancelled
+        job = inspector.lq.job(job_id)
+        others = inspector.preview(inspector.lq.select(), "cancel", [job_id]).also_cancelled
         also = f" That also cancels {count(others, 'other job')}." if others else ""
         accepted, state = job.cancel(), job.info().state
         if state is State.CANCELLED:
@@ -192,8 +194,8 @@ def cancel(db: str, ids: tuple[int, ...], yes: bool, **wanted: Any) -> None:
     if ids:
         _for_each(ids, one)
     else:
-        selection = lq.select(**filters.given(wanted))
-        _act(selection, "cancel", _jobs(wanted["state"]), yes, sys.stdin.isatty())
+        selection = inspector.lq.select(**filters.given(wanted))
+        _act(inspector, selection, "cancel", _jobs(wanted["state"]), yes, sys.stdin.isatty())
 
 
 @click.command(
@@ -213,17 +215,18 @@ def purge(db: str, name: str | None, yes: bool, **wanted: Any) -> None:
     Waiting jobs are the scheduled and the ready ones. Running jobs are never deleted. QUEUE is in
     the default namespace unless --namespace names another. Filters alone reach all namespaces.
     """
-    from litequeue.api.selection import narrowed
 
     if (name and wanted["queue"]) or not (name or filters.given(wanted)):
         raise click.UsageError("Give one QUEUE, or filters such as --state dead.")
-    lq, state, place = opened(db), wanted["state"], ""
+    inspector, state, place = inspected(db), wanted["state"], ""
     if name:
-        queue = find_queue(lq, wanted["namespace"] or DEFAULT, name)
+        queue = find_queue(inspector.lq, wanted["namespace"] or DEFAULT, name)
         wanted |= {"queue": name, "namespace": queue.namespace}
         place = f" from {qualified(queue.namespace, name)}"
-    selection = lq.select(**filters.given(wanted))
+    selection = inspector.lq.select(**filters.given(wanted))
     if state is None:
-        selection = narrowed(selection, states=(State.SCHEDULED, State.READY))
+        selection = inspector.narrowed(selection, states=(State.SCHEDULED, State.READY))
     jobs, task = _jobs(state or "waiting"), f" of {wanted['task']}" if wanted["task"] else ""
-    _act(selection, "delete", lambda number: f"{jobs(number)}{task}{place}", yes, ask=True)
+    _act(
+        inspector, selection, "delete", lambda number: f"{jobs(number)}{task}{place}", yes, ask=True
+    )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from litequeue.api.reports.wording import headline
+from litequeue.api.wording import headline
 from litequeue.cli import arguments, output
 from litequeue.cli.arguments import NAME
 from litequeue.cli.output import cell, say
@@ -14,6 +14,7 @@ from litequeue.model.text import printable
 from litequeue.model.values import DEFAULT, ScheduleInfo, State, qualified
 
 if TYPE_CHECKING:
+    from litequeue.api.inspector import Inspector
     from litequeue.api.job import Job
 
 
@@ -50,7 +51,6 @@ def schedules(
     "Missed" counts slots that passed while no worker was up. "Skipped" counts those that came while
     the last run was unfinished.
     """
-    from litequeue.api.reports.lookups import schedules_in
 
     if sum(map(bool, (pause, resume, run_now, remove, as_json))) > 1:
         raise click.UsageError(
@@ -58,7 +58,8 @@ def schedules(
         )
     if wait and not run_now:
         raise click.UsageError("--wait goes with --run-now.")
-    lq, home = arguments.opened(db), namespace or DEFAULT
+    inspector = arguments.inspected(db)
+    lq, home = inspector.lq, namespace or DEFAULT
     if pause:
         lq.schedules.pause(pause, namespace=home)
         say(f"Paused {qualified(home, pause)}.")
@@ -69,14 +70,14 @@ def schedules(
         job = lq.schedules.run_now(run_now, namespace=home)
         say(f"Enqueued job {job.id}, a run of {qualified(home, run_now)}.", err=wait)
         if wait:
-            if not all(each.served for each in schedules_in(lq, home, run_now)):
+            if not all(each.served for each in inspector.schedules(home, run_now)):
                 say("No live worker has this schedule, so the run may wait for one.", err=True)
-            _follow(job)
+            _follow(inspector, job)
     elif remove:
         lq.schedules.remove(remove, namespace=home)
         say(f"Removed {qualified(home, remove)}. If code or a crontab still has it, it comes back.")
     else:
-        found = schedules_in(lq, namespace)
+        found = inspector.schedules(namespace)
         if as_json:
             output.print_json(found)
         elif found:
@@ -85,11 +86,11 @@ def schedules(
             say("0 schedules. One that code declares appears once its worker has started.")
 
 
-def _follow(job: "Job[Any]") -> None:
+def _follow(inspector: "Inspector", job: "Job[Any]") -> None:
     """Standard output gets the run's own lines, and nothing else."""
     from litequeue.crontab.runs import crontab_run
 
-    for line in job._follow_log():
+    for line in inspector.follow_log(job):
         click.echo(printable(line.message, keep="\n\t"))
     info = job.info()
     if info.state is not State.SUCCEEDED:

@@ -2,9 +2,9 @@
 
 import click
 
-from litequeue.api.reports.parsing import parse_message
+from litequeue.api.wording import parse_message
 from litequeue.cli import arguments
-from litequeue.cli.arguments import JOB_ID, NAME, Checked, examples, opened
+from litequeue.cli.arguments import JOB_ID, NAME, Checked, examples, inspected
 from litequeue.cli.output import say
 
 
@@ -27,9 +27,7 @@ def send(db: str, job_id: int, name: str, value: object) -> None:
     keep the shell from taking the double quotes, as in '"yes"'. If the job is waiting for it,
     a value that cannot be of the awaited type is refused.
     """
-    from litequeue.api.reports.lookups import refuse_misfit
 
-    job = opened(db).job(job_id)
-    refuse_misfit(job, name, value)
-    job.send(name, value)
+    inspector = inspected(db)
+    inspector.send_if_it_fits(inspector.lq.job(job_id), name, value)
     say(f"Sent {name!r} to job {job_id}.")

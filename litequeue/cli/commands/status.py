@@ -18,9 +18,8 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.table import Table
 
-    from litequeue.api.lite_queue import LiteQueue
-    from litequeue.api.reports.attention import Attention
-    from litequeue.api.reports.overview import Overview
+    from litequeue.api.inspector import Inspector
+    from litequeue.api.overview import Attention, Overview
 
 # Notices of one kind, so that a thousand tenants with one fault do not fill the screen.
 _MOST = 5
@@ -45,11 +44,11 @@ def status(db: str, watch: bool, check: bool, as_json: bool) -> None:
     """
     if watch and check:
         raise click.UsageError("Give either --watch or --check.")
-    lq = arguments.opened(db)
+    inspector = arguments.inspected(db)
 
     def print_once() -> bool:
         """Returns whether anything needs attention."""
-        overview, found = _read(lq, None if as_json else _MOST)
+        overview, found = _read(inspector, None if as_json else _MOST)
         if as_json:
             output.print_json(_report(overview, found))
         else:
@@ -62,40 +61,49 @@ def status(db: str, watch: bool, check: bool, as_json: bool) -> None:
         return
     with suppress(KeyboardInterrupt):
         if not as_json and output.console().is_terminal:
-            _redraw(lq, db)
+            _redraw(inspector, db)
         while True:
             print_once()
             click.echo()
             time.sleep(1)
 
 
-def _redraw(lq: "LiteQueue", db: str) -> None:
+def _redraw(inspector: "Inspector", db: str) -> None:
     from rich.console import Group
     from rich.live import Live
 
     with Live(console=output.console(), auto_refresh=False) as live:
         while True:
             footer = cell(f"{datetime.now():%H:%M:%S}  Ctrl-C to quit", "dim")
-            live.update(Group(*_page(*_read(lq, _MOST), db), "", footer), refresh=True)
+            live.update(Group(*_page(*_read(inspector, _MOST), db), "", footer), refresh=True)
             time.sleep(1)
 
 
-def _read(lq: "LiteQueue", most: int | None) -> tuple["Overview", "Attention"]:
-    from litequeue.api.reports.attention import attention
-    from litequeue.api.reports.overview import read_overview
+def _read(inspector: "Inspector", most: int | None) -> tuple["Overview", "Attention"]:
 
-    overview = read_overview(lq)
-    return overview, attention(lq, overview, most=most)
+    overview = inspector.overview()
+    return overview, inspector.attention(overview, most)
 
 
 def _report(overview: "Overview", found: "Attention") -> dict[str, object]:
     """Scripts rely on these keys, so they are named here and do not follow the classes."""
-    keys = ("totals", "queues", "tasks", "holdups", "workers")
+    holdups = [
+        {key: getattr(each.lane, key) for key in ("namespace", "queue", "task")}
+        | {"ready": each.ready, "cause": each.cause, "message": each.reason.message}
+        for each in overview.holdups
+    ]
     notices = [
         {key: getattr(notice, key) for key in ("kind", "level", "heading", "details")}
         for notice in found.notices
     ]
-    return {key: getattr(overview, key) for key in keys} | {"attention": notices}
+    return {
+        "totals": overview.totals,
+        "queues": overview.queues,
+        "tasks": overview.tasks,
+        "holdups": holdups,
+        "workers": overview.workers,
+        "attention": notices,
+    }
 
 
 def _page(overview: "Overview", found: "Attention", db: str) -> Iterator["RenderableType"]:

@@ -1,6 +1,5 @@
 """`litequeue backup`, `compact`, `doctor` and `upgrade`: looking after the database itself."""
 
-from contextlib import closing
 from pathlib import Path
 
 import click
@@ -21,12 +20,11 @@ def backup(db: str, dest: str) -> None:
     The copy is consistent, which one made with cp is not. DEST must not exist. The
     database may be from any release, and its copy has the same format.
     """
-    from litequeue.store.engine.opening import open_any_format
+    from litequeue.api.inspector import back_up
 
     if "://" in dest:
         raise click.UsageError("DEST is a file's path. For another database, use `litequeue copy`.")
-    with closing(open_any_format(db)) as source:
-        source.backup(Path(checks.path("DEST", dest)).expanduser())
+    back_up(db, Path(checks.path("DEST", dest)).expanduser())
     output.say(f"Backed up to {dest}.")
 
 
@@ -50,7 +48,7 @@ def doctor(db: str, as_json: bool) -> None:
     It changes nothing, and is safe beside workers. It reads the whole of an SQLite file. The exit
     code is 1 if it finds a problem, and 0 for mere warnings.
     """
-    from litequeue.store.doctor import examine
+    from litequeue.api.inspector import examine
 
     findings = examine(db)
     if as_json:
@@ -74,13 +72,10 @@ def upgrade(db: str) -> None:
     Stop that release's workers, and take a backup first, as it cannot open the database afterwards.
     This converts everything or nothing. An application does the same when it opens the database.
     """
-    from litequeue.store.engine.opening import open_any_format
-    from litequeue.store.schema import migrations
+    from litequeue.api import inspector
 
-    with closing(open_any_format(db)) as database:
-        before = database.format
-        migrations.upgrade(database)
-    if database.format == before:
+    before, after = inspector.upgrade(db)
+    if after == before:
         output.say(f"It has format {before} already.")
     else:
-        output.say(f"Upgraded from format {before} to format {database.format}.")
+        output.say(f"Upgraded from format {before} to format {after}.")

@@ -1,7 +1,6 @@
 """`litequeue worker`: runs an application's jobs."""
 
 import os
-from typing import TYPE_CHECKING
 
 import click
 
@@ -9,9 +8,6 @@ from litequeue.cli import arguments
 from litequeue.cli.arguments import NAME, SECONDS, examples, up_to
 from litequeue.model import checks
 from litequeue.model.text import count, printable
-
-if TYPE_CHECKING:
-    from litequeue.worker.worker import Worker
 
 
 @click.command(
@@ -88,8 +84,8 @@ def worker(
 
     lq = application.find(target)
 
-    from litequeue.api.lifecycle import check_slots
-    from litequeue.api.process import foreground, logs
+    from litequeue.api.inspector import Inspector
+    from litequeue.api.process import logs
     from litequeue.worker.reporting.log import log
 
     own_set_up = logs.are_set_up()
@@ -99,24 +95,31 @@ def worker(
     if not no_job_logs:
         logs.keep_with_jobs(own_set_up=own_set_up)
 
-    def start() -> "Worker":
-        # One that the import started would go on with its own threads and queues.
-        lq.stop(timeout=stop_timeout)
-        started = lq._start(check_slots(threads, processes, coroutines, fair), queues or None)
-        tasks = {handler.name for handler in lq._shared.registry.handlers.values()}
+    inspector = Inspector(lq)
+
+    def announce() -> None:
+        tasks = inspector.task_names()
         log.info(
             "Worker %d serves %s of %s, with %s on %s.",
             os.getpid(),
             printable(", ".join(queues)) or "all queues",
-            printable(lq._shared.db.location),
+            printable(inspector.location),
             count(len(tasks), "task"),
             count(threads, "thread"),
         )
         if not tasks:
             log.warning("%s has no tasks. Import the modules that declare them there.", target)
-        return started
 
-    foreground.run(start, stop_timeout, burst=burst)
+    inspector.run_worker(
+        announce,
+        threads=threads,
+        processes=processes,
+        coroutines=coroutines,
+        queues=queues or None,
+        fair=fair,
+        stop_timeout=stop_timeout,
+        burst=burst,
+    )
     lq.close(timeout=0)
     log.info("Worker %d has stopped.", os.getpid())
     logs.exit_if_blocked()

@@ -3,15 +3,13 @@
 from datetime import UTC, timedelta
 
 from litequeue.api.queue import Queue
-from litequeue.api.reports.lookups import queues_in, retry_blocks
-from litequeue.api.reports.parsing import parse_instant
-from litequeue.api.reports.wording import PAST_TENSE
-from litequeue.api.selection import Action, carry_out, narrowed, preview
+from litequeue.api.selection import Action
+from litequeue.api.wording import PAST_TENSE, parse_instant
 from litequeue.dashboard import filters
 from litequeue.dashboard.actions import Question, and_cancelled
 from litequeue.dashboard.actions.counted_ids import pack, unpack
 from litequeue.dashboard.request import PageRequest, whole_number
-from litequeue.model import checks, clock
+from litequeue.model import checks
 from litequeue.model.errors import InvalidValue
 from litequeue.model.text import count, some
 from litequeue.model.values import State
@@ -35,14 +33,16 @@ def act(action: Action, request: PageRequest) -> str | Question:
     if request.query.get("state") == State.DEAD and "finished_before" not in request.query:
         # One that has been retried and has died again is not the dead job that was counted.
         latest = parse_instant("at", request.posted("at") or "0", UTC) + timedelta(microseconds=1)
-        chosen = narrowed(chosen, finished_before=latest)
-    others = 0 if action == "retry" else preview(chosen, action, ids).also_cancelled
+        chosen = request.inspector.narrowed(chosen, finished_before=latest)
+    others = (
+        0 if action == "retry" else request.inspector.preview(chosen, action, ids).also_cancelled
+    )
     if others and request.posted("others") == "0":
         # Dependents have come since the question, which told of none. So ask again.
         return _ask(action, request, ids)
-    done = carry_out(chosen, action, ids)
+    done = request.inspector.carry_out(chosen, action, ids)
     rest = f" {len(ids) - done:,} had changed, or had to be left alone." * (done < len(ids))
-    if action == "retry" and (refusing := retry_blocks(request.lq, ids)):
+    if action == "retry" and (refusing := request.inspector.retry_blocks(ids)):
         named = some([f"#{each}" for each in refusing], 10)
         rest += f" These cannot simply run again, and their pages say why: {named}."
     return f"{PAST_TENSE[action]} {_jobs(request, done)}.{rest}{and_cancelled(others)}"
@@ -55,15 +55,15 @@ def _ticked(request: PageRequest) -> list[int] | None:
 
 
 def _ask(action: Action, request: PageRequest, only: list[int] | None) -> Question:
-    found = preview(filters.selection(request), action, only)
+    found = request.inspector.preview(filters.selection(request), action, only)
     if not found.ids:
         raise InvalidValue(f"There is no job to {action} among those, so nothing was changed.")
-    namespace = request.lq._shared.visible(request.namespace)
+    namespace = request.inspector.namespace_seen(request.namespace)
     facts = {"Namespace": "All namespaces" if namespace is None else namespace}
     facts |= {filters.LABELS[name]: value for name, value in filters.given(request).items()}
     if "ticked" in request.query:
         facts["Jobs"] = some([f"#{each}" for each in found.ids], 10)
-    at = clock.to_datetime(request.lq._shared.db.now()).isoformat()
+    at = request.inspector.now().isoformat()
     return Question(
         f"{action.capitalize()} {_jobs(request, len(found.ids))}?",
         facts,
@@ -103,4 +103,4 @@ def _queues(request: PageRequest, *known: str) -> list[Queue]:
     # To pass over `curl -d queue=mail` would be to act on every queue. Empty JSON names nothing.
     if request.form.keys() - {"{}"}:
         raise InvalidValue("Filters go in the address, as in ?queue=mail, so nothing was changed.")
-    return queues_in(request.lq, request.namespace, request.query.get("queue"))
+    return request.inspector.queues(request.namespace, request.query.get("queue"))

@@ -6,12 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from litequeue.api.job import Job
-from litequeue.api.lite_queue import LiteQueue
-from litequeue.api.reports.explanations import NEXT_IN_LINE, explain
-from litequeue.api.reports.lookups import refuse_misfit
-from litequeue.api.reports.overview import read_overview
-from litequeue.api.reports.parsing import parse_message
-from litequeue.api.selection import preview
+from litequeue.api.wording import parse_message
 from litequeue.dashboard.actions import Question, and_cancelled
 from litequeue.dashboard.render import version
 from litequeue.dashboard.request import PageRequest
@@ -50,16 +45,19 @@ def _also_cancelled(request: PageRequest) -> tuple[int, bool]:
     """How many other jobs would be cancelled, and whether the visitor must hear of them first."""
     job = request.lq.job(request.job_id)
     # A finished job cannot be cancelled, and a running one cannot be deleted.
-    others = preview(request.lq.select(), "cancel", only=[job.id]).also_cancelled
-    others = others or preview(request.lq.select(), "delete", only=[job.id]).also_cancelled
+    others = request.inspector.preview(request.lq.select(), "cancel", only=[job.id]).also_cancelled
+    others = (
+        others
+        or request.inspector.preview(request.lq.select(), "delete", only=[job.id]).also_cancelled
+    )
     return others, others > 0 and ("ask" in request.query or request.posted("others") == "0")
 
 
 def when_it_starts(request: PageRequest, job: Job[Any]) -> str:
     """Says whether a job that was told to run now can do so."""
     info = job.info()
-    why = explain(request.lq, info, read_overview(request.lq, info.namespace))
-    if why is None or why.message == NEXT_IN_LINE:
+    why = request.inspector.why_it_waits(info)
+    if why is None or why.kind == "next_in_line":
         return f"Job {job.id} is due now."
     waits = info.state is State.SCHEDULED
     return f"Job {job.id} {'cannot start yet' if waits else 'is due now'}. {why.message}"
@@ -100,9 +98,9 @@ def delete(request: PageRequest) -> str | Question:
     return f"Deleted job {job.id}.{and_cancelled(others)}"
 
 
-def longest_message(lq: LiteQueue) -> int:
+def longest_message(request: PageRequest) -> int:
     """In characters. It leaves room for the spaces in JSON, which are not stored."""
-    return 2 * lq._shared.registry.max_payload + 1000
+    return 2 * request.inspector.max_payload + 1000
 
 
 def send(request: PageRequest) -> str:
@@ -110,10 +108,10 @@ def send(request: PageRequest) -> str:
     if (text := request.posted("value")) is None:
         raise InvalidValue("The form arrived without its value, so nothing was sent.")
     # Before it is decoded, which can take thirty times its size.
-    if len(text) > longest_message(request.lq):
+    if len(text) > longest_message(request):
         raise InvalidValue("That is far over max_payload, so nothing was sent. Send less.")
     value = parse_message(text.strip() or "null")
     with _as_seen(request) as job:
-        refuse_misfit(job, name := checks.name("A message's name", request.required("name")), value)
-        job.send(name, value)
+        name = checks.name("A message's name", request.required("name"))
+        request.inspector.send_if_it_fits(job, name, value)
     return f"Sent {name} to job {job.id}."

@@ -1,6 +1,5 @@
 """The changes to queues and schedules."""
 
-from litequeue.api.schedules import run_unless_just_run
 from litequeue.dashboard.actions import Question
 from litequeue.dashboard.actions.one_job import when_it_starts
 from litequeue.dashboard.request import PageRequest, whole_number
@@ -30,12 +29,12 @@ def resume_schedule(request: PageRequest) -> str:
 
 def run_schedule(request: PageRequest) -> str:
     """`seen` is the id of the last run that the page showed, or 0."""
-    schedules, name = request.lq.schedules, request.required("name")
+    name = request.required("name")
     if "seen" in request.query:
         seen = whole_number("seen", request.query["seen"])
-        job = run_unless_just_run(schedules, name, request.namespace, seen)
+        job = request.inspector.run_unless_just_run(name, request.namespace, seen)
     else:
-        job = schedules.run_now(name, namespace=request.namespace)
+        job = request.lq.schedules.run_now(name, namespace=request.namespace)
     return f"Enqueued job {job.id} for {name}. {when_it_starts(request, job)}"
 
 
@@ -44,7 +43,10 @@ def remove_schedule(request: PageRequest) -> str | Question:
     if "ask" in request.query:
         return Question(
             "Remove this schedule?",
-            {"Namespace": request.lq._shared.namespace(request.namespace), "Schedule": name},
+            {
+                "Namespace": request.inspector.namespace_acted_on(request.namespace),
+                "Schedule": name,
+            },
             "Its runs stay. If code or a crontab still declares it, it is back at the next start.",
             "Remove it",
             request.url(request.path, **request.query | {"ask": None}),

@@ -5,8 +5,8 @@ from typing import Any
 
 from starlette.responses import Response
 
-from litequeue.api.reports.overview import Overview, read_overview
-from litequeue.api.selection import Selection, newest, oldest_from
+from litequeue.api.overview import Overview
+from litequeue.api.selection import Selection
 from litequeue.dashboard import render
 from litequeue.dashboard.request import PageRequest, whole_number
 from litequeue.model import checks
@@ -25,7 +25,7 @@ def show(
     **values: Any,
 ) -> Response:
     """Adds what the navigation needs."""
-    values["overview"] = overview or read_overview(request.lq, request.namespace)
+    values["overview"] = overview or request.inspector.overview(request.namespace)
     values["namespaces"] = sorted({*(each.namespace for each in request.lq.queues()), *namespaces})
     return render.page(request, template, status, **values)
 
@@ -49,13 +49,13 @@ def before(request: PageRequest) -> int | None:
     return None if text is None else whole_number("before", text)
 
 
-def page_of_jobs(chosen: Selection) -> dict[str, Any]:
-    found = newest(chosen, JOBS_PER_PAGE + 1)
+def page_of_jobs(request: PageRequest, chosen: Selection) -> dict[str, Any]:
+    found = request.inspector.newest(chosen, JOBS_PER_PAGE + 1)
     return {"jobs": found[:JOBS_PER_PAGE], "more": len(found) > JOBS_PER_PAGE}
 
 
 def newer_page(request: PageRequest, chosen: Selection) -> str:
     """The address of the page that comes before the one that begins below `newer_than`."""
     first = whole_number("newer_than", request.query["newer_than"])
-    ids = oldest_from(chosen, first, JOBS_PER_PAGE + 1)
+    ids = request.inspector.oldest_from(chosen, first, JOBS_PER_PAGE + 1)
     return request.vary(before=ids[-1] if len(ids) > JOBS_PER_PAGE else None)

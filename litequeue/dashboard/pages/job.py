@@ -2,11 +2,7 @@
 
 from starlette.responses import PlainTextResponse, Response
 
-from litequeue.api.reports.explanations import explain
-from litequeue.api.reports.lookups import awaited_type, retry_blocks, timeline_of
-from litequeue.api.reports.overview import read_overview
-from litequeue.api.reports.wording import log_line
-from litequeue.api.selection import among
+from litequeue.api.wording import log_line
 from litequeue.dashboard import render
 from litequeue.dashboard.pages import missing, show
 from litequeue.dashboard.request import PageRequest
@@ -21,10 +17,9 @@ def job(request: PageRequest) -> Response:
         info, log = handle.info(), handle.logs()
     except JobNotFound as error:
         return missing(request, "jobs", f"Job {request.job_id} is not here", str(error))
-    overview = read_overview(lq, request.namespace)
-    covered = request.namespace in (None, info.namespace)
-    why = explain(lq, info, overview if covered else read_overview(lq, info.namespace))
-    related = [*(why.job_ids if why else ()), *([info.parent] if info.parent else ())]
+    overview = request.inspector.overview(request.namespace)
+    why = request.inspector.why_it_waits(info, overview)
+    related = [*(why.jobs if why else ()), *([info.parent] if info.parent else ())]
     return show(
         request,
         "job.html",
@@ -32,10 +27,9 @@ def job(request: PageRequest) -> Response:
         job=info,
         why=why,
         log=log,
-        timeline=timeline_of(lq, info),
-        awaited_type=awaited_type(lq, info),
-        retry_block=retry_blocks(lq, [info.id]).get(info.id),
-        existing=among(lq.select(), related) if related else [],
+        timeline=request.inspector.timeline(info),
+        retry_block=request.inspector.retry_blocks([info.id]).get(info.id),
+        existing=request.inspector.among(lq.select(), related) if related else [],
     )
 
 

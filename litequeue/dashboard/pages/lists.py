@@ -5,8 +5,6 @@ from urllib.parse import parse_qsl
 
 from starlette.responses import RedirectResponse, Response
 
-from litequeue.api.reports.overview import read_overview
-from litequeue.api.selection import among, newest, newest_errors
 from litequeue.dashboard import filters
 from litequeue.dashboard.pages import before, newer_page, page_of_jobs, paged, show
 from litequeue.dashboard.request import PAGING, PASSED_ON, PageRequest, address, whole_number
@@ -19,7 +17,7 @@ _MOST_GROUPED = 2000
 def jobs(request: PageRequest) -> Response:
     if "newer_than" in request.query:
         return RedirectResponse(newer_page(request, filters.selection(request)), 303)
-    overview, given = read_overview(request.lq, request.namespace), filters.given(request)
+    overview, given = request.inspector.overview(request.namespace), filters.given(request)
     # The counters know of namespaces, queues, tasks and states, and of nothing else.
     stats = None
     if given.keys() <= {"state", *request.scope}:
@@ -35,13 +33,13 @@ def jobs(request: PageRequest) -> Response:
         stats=stats,
         with_id=_job_with_id(request, text) if text else None,
         with_key=text and request.lq.jobs(key=text, namespace=request.namespace, limit=1),
-        **page_of_jobs(filters.selection(request, before(request))),
+        **page_of_jobs(request, filters.selection(request, before(request))),
     )
 
 
 def errors(request: PageRequest) -> Response:
     chosen, every = filters.selection(request), "all" in request.query
-    groups = chosen.errors() if every else newest_errors(chosen, _MOST_GROUPED)
+    groups = chosen.errors() if every else request.inspector.newest_errors(chosen, _MOST_GROUPED)
     grouped = sum(group.count for group in groups)
     return show(
         request,
@@ -65,7 +63,9 @@ def find(request: PageRequest) -> Response:
             others = request.lq.select(
                 search=text, namespace=str(query.get("namespace", "")) or None
             )
-            if text.startswith("#") or all(job.id == job_id for job in newest(others, 2)):
+            if text.startswith("#") or all(
+                job.id == job_id for job in request.inspector.newest(others, 2)
+            ):
                 return RedirectResponse(f"{request.root}/{address(f'jobs/{job_id}', query)}", 303)
     query |= dict.fromkeys(PAGING) | {name: text.strip() or None for name, text in typed.items()}
     return RedirectResponse(f"{request.root}/{address(page, query)}", 303)
@@ -73,6 +73,8 @@ def find(request: PageRequest) -> Response:
 
 def _job_with_id(request: PageRequest, text: str) -> int | None:
     with contextlib.suppress(InvalidValue):
-        for job_id in among(request.lq.select(), [whole_number("id", text.removeprefix("#"))]):
+        for job_id in request.inspector.among(
+            request.lq.select(), [whole_number("id", text.removeprefix("#"))]
+        ):
             return job_id
     return None

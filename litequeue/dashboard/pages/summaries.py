@@ -7,9 +7,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from litequeue.api.reports.attention import Notice, attention
-from litequeue.api.reports.lookups import activity_by_lane
-from litequeue.api.reports.overview import Overview, QueueOverview, read_overview
+from litequeue.api.overview import Notice, Overview, QueueOverview
 from litequeue.dashboard import charts
 from litequeue.dashboard.pages import missing, paged, show
 from litequeue.dashboard.request import PageRequest
@@ -51,7 +49,7 @@ def _top_notices(notices: Iterable[Notice], omitted: int = 0) -> dict[str, Any]:
 
 
 def _notices(request: PageRequest, overview: Overview) -> dict[str, Any]:
-    found = attention(request.lq, overview, request.namespace, _MOST_NOTICES)
+    found = request.inspector.attention(overview, _MOST_NOTICES)
     return _top_notices(found.notices, sum(found.omitted.values()))
 
 
@@ -61,7 +59,7 @@ def _paused_then_largest(queue: QueueOverview) -> tuple[bool, int]:
 
 
 def home(request: PageRequest) -> Response:
-    overview = read_overview(request.lq, request.namespace)
+    overview = request.inspector.overview(request.namespace)
     top = set(sorted(overview.queues, key=_paused_then_largest)[:10])
     rows = [queue for queue in overview.queues if queue in top]
     return show(
@@ -70,13 +68,13 @@ def home(request: PageRequest) -> Response:
 
 
 def all_notices(request: PageRequest) -> Response:
-    overview = read_overview(request.lq, request.namespace)
-    notices = _gravest_first(attention(request.lq, overview, request.namespace, None).notices)
+    overview = request.inspector.overview(request.namespace)
+    notices = _gravest_first(request.inspector.attention(overview, None).notices)
     return show(request, "attention.html", overview, **paged(request, notices))
 
 
 def queues(request: PageRequest) -> Response:
-    overview = read_overview(request.lq, request.namespace)
+    overview = request.inspector.overview(request.namespace)
     return show(
         request,
         "queues.html",
@@ -88,10 +86,10 @@ def queues(request: PageRequest) -> Response:
 
 def queue(request: PageRequest) -> Response:
     wanted = request.lq.queue(request.required("queue"), namespace=request.namespace)
-    overview = read_overview(request.lq, wanted.namespace)
+    overview = request.inspector.overview(wanted.namespace)
     for each in overview.queues:
         if each.name == wanted.name:
-            every = attention(request.lq, overview, wanted.namespace, None).notices
+            every = request.inspector.attention(overview, None).notices
             notices = [n for n in every if n.queue == each.name or n.kind in _OF_ALL_QUEUES]
             return show(
                 request,
@@ -106,10 +104,10 @@ def queue(request: PageRequest) -> Response:
 
 
 def tasks(request: PageRequest) -> Response:
-    overview, values = read_overview(request.lq, request.namespace), _span(request)
+    overview, values = request.inspector.overview(request.namespace), _span(request)
     start = values["window"].start
     entries: dict[str, list[Activity]] = defaultdict(list)
-    for lane, entry in activity_by_lane(request.lq, clock.from_datetime(start)).items():
+    for lane, entry in request.inspector.activity_by_lane(clock.from_datetime(start)).items():
         if request.namespace in (None, lane.namespace):
             entries[lane.task].append(entry)
     rows = [
@@ -130,7 +128,7 @@ def tasks(request: PageRequest) -> Response:
 
 
 def task(request: PageRequest) -> Response:
-    overview, name = read_overview(request.lq, request.namespace), request.required("task")
+    overview, name = request.inspector.overview(request.namespace), request.required("task")
     if name not in overview.by_task:
         message = f"There has been no job of a task called {reprlib.repr(name)}."
         return missing(request, "tasks", "No such task", message)

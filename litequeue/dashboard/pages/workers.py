@@ -4,18 +4,15 @@ import reprlib
 
 from starlette.responses import Response
 
-from litequeue.api.reports.lookups import job_infos
-from litequeue.api.reports.overview import read_overview
-from litequeue.api.reports.wording import worker_name
-from litequeue.api.selection import among
+from litequeue.api.wording import worker_name
 from litequeue.dashboard.pages import missing, paged, show
 from litequeue.dashboard.request import PageRequest
 
 
 def workers(request: PageRequest) -> Response:
-    overview = read_overview(request.lq, request.namespace)
+    overview = request.inspector.overview(request.namespace)
     held = [job_id for each in overview.workers for job_id in each.job_ids]
-    visible = set(among(request.lq.select(namespace=request.namespace), held))
+    visible = set(request.inspector.among(request.lq.select(namespace=request.namespace), held))
     return show(
         request, "workers.html", overview, visible=visible, **paged(request, overview.workers)
     )
@@ -23,12 +20,14 @@ def workers(request: PageRequest) -> Response:
 
 def worker(request: PageRequest) -> Response:
     """Its name is `host:pid`, as on a job. One process may hold several workers."""
-    overview, name = read_overview(request.lq, request.namespace), request.required("worker")
+    overview, name = request.inspector.overview(request.namespace), request.required("worker")
     found = [each for each in overview.workers if worker_name(each) == name]
     if not found:
         message = f"No live worker is called {reprlib.repr(name)}. It has stopped or died."
         return missing(request, "workers", "No such worker", message)
     held = [job_id for each in found for job_id in each.job_ids]
-    values = paged(request, among(request.lq.select(namespace=request.namespace), held))
-    jobs = job_infos(request.lq, values["rows"])
+    values = paged(
+        request, request.inspector.among(request.lq.select(namespace=request.namespace), held)
+    )
+    jobs = request.inspector.infos(values["rows"])
     return show(request, "worker.html", overview, name=name, workers=found, jobs=jobs, **values)

@@ -12,7 +12,7 @@ import click
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from litequeue import cli
-from litequeue.api.reports.overview import open_existing
+from litequeue.api.inspector import open_existing
 from litequeue.cli.output import PROGRAM_WITH_DATABASE
 from litequeue.django.project_queue import state
 from litequeue.model.errors import LiteQueueError, UnusableDatabase

@@ -1,4 +1,7 @@
-"""Everything that needs attention, as plain values. `status` and the dashboard both show these."""
+"""The state of a whole database, and what in it needs attention, as plain values.
+
+`status`, the dashboard and the metrics all show these.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -7,18 +10,19 @@ from datetime import timedelta
 from functools import partial
 from typing import Literal, TypeVar
 
-from litequeue.api.lite_queue import LiteQueue
-from litequeue.api.reports.explanations import ABANDONED, explain_wait
-from litequeue.api.reports.lookups import job_infos, schedules_in
-from litequeue.api.reports.overview import Cause, Holdup, Overview
-from litequeue.api.reports.wording import headline
+from litequeue.api import waiting
+from litequeue.api.waiting import Cause, Holdup
+from litequeue.api.wording import headline, worker_name
 from litequeue.model import clock
 from litequeue.model.crontabs import job_title, label_of
 from litequeue.model.durations import relative
+from litequeue.model.options import Scope
 from litequeue.model.text import count, some
-from litequeue.model.values import JobInfo, ScheduleInfo, qualified
+from litequeue.model.values import JobInfo, ScheduleInfo, Stats, WorkerInfo, qualified
+from litequeue.store import lanes
 from litequeue.store.crontabs import runner_arguments
-from litequeue.store.queries import stats
+from litequeue.store.engine.database import Database
+from litequeue.store.queries import listing, stats
 from litequeue.store.queries.stats import Group
 from litequeue.store.schedules import Stored, changed_since, run_in_the_way
 
@@ -35,6 +39,62 @@ T = TypeVar("T")
 _LATE = timedelta(minutes=1)
 #: How long missed slots are mentioned.
 _RECENT = clock.DAY
+
+
+@dataclass(frozen=True, slots=True)
+class QueueOverview:
+    namespace: str
+    name: str
+    paused: bool
+    stats: Stats
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    scope: Scope
+    totals: Stats
+    queues: tuple[QueueOverview, ...]
+    #: Over all queues and namespaces.
+    by_task: dict[str, Stats]
+    survey: waiting.Survey
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        return tuple(self.by_task)
+
+    @property
+    def workers(self) -> tuple[WorkerInfo, ...]:
+        return self.survey.workers
+
+    @property
+    def holdups(self) -> list[Holdup]:
+        """The largest first, without those that only wait for room in a pool."""
+        return [each for each in self.survey.holdups.values() if each.cause]
+
+    def fault_of(self, name: str) -> waiting.WorkerFault | None:
+        return next((f for f in self.survey.faults if worker_name(f.worker) == name), None)
+
+
+def read(db: Database, scope: Scope) -> Overview:
+    by_lane, names, paused = db.read(
+        lambda tx: (
+            stats.by_lane(tx, scope),
+            lanes.queues(tx, scope.namespace),
+            lanes.paused_queues(tx),
+        )
+    )
+    by_queue: dict[tuple[str, str], list[Stats]] = defaultdict(list)
+    by_task: dict[str, list[Stats]] = defaultdict(list)
+    for lane, counts in by_lane.items():
+        by_queue[lane.namespace, lane.queue].append(counts)
+        by_task[lane.task].append(counts)
+    return Overview(
+        scope,
+        stats.combine(by_lane.values()),
+        tuple(QueueOverview(*n, n in paused, stats.combine(by_queue[n])) for n in names),
+        {task: stats.combine(by_task[task]) for task in sorted(by_task)},
+        waiting.survey(db, scope.namespace, by_lane, paused),
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,15 +129,15 @@ class Attention:
 
 
 def attention(
-    lq: LiteQueue, overview: Overview, namespace: str | None = None, most: int | None = 5
+    db: Database, overview: Overview, schedules: list[ScheduleInfo], most: int | None
 ) -> Attention:
-    """Gives the `most` important notices of each kind. `overview` is of the same `namespace`."""
-    finder = _Finder(lq, overview, namespace, most)
+    """Gives the `most` important notices of each kind. `schedules` are of the overview's scope."""
+    finder = _Finder(db, overview, most)
     notices = (
         *finder.workers(),
         *finder.ready_jobs(),
         *finder.dead_and_scheduled_jobs(),
-        *finder.schedules(),
+        *finder.schedules(schedules),
         *finder.lost_slots(),
     )
     return Attention(notices, finder.omitted)
@@ -86,11 +146,8 @@ def attention(
 class _Finder:
     """Each method yields the notices on one subject, and counts the rest in `omitted`."""
 
-    def __init__(
-        self, lq: LiteQueue, overview: Overview, namespace: str | None, most: int | None
-    ) -> None:
-        self._lq, self._overview, self._most = lq, overview, most
-        self._db, self._scope = lq._shared.db, lq._shared.scope(namespace, None, None)
+    def __init__(self, db: Database, overview: Overview, most: int | None) -> None:
+        self._db, self._overview, self._scope, self._most = db, overview, overview.scope, most
         self._now = clock.to_datetime(self._db.now())
         self.omitted: dict[Kind, int] = {}
 
@@ -99,40 +156,44 @@ class _Finder:
             self.omitted[kind] = more
         return shown
 
+    def _infos(self, ids: list[int]) -> list[JobInfo]:
+        return self._db.read(lambda tx: listing.infos(tx, ids)) if ids else []
+
     def workers(self) -> Iterator[Notice]:
-        for fault in self._first("worker", list(self._overview.worker_faults)):
+        for fault in self._first("worker", list(self._overview.survey.faults)):
             heading = f"Worker {fault.worker.pid} on {fault.worker.host} {fault.title}"
             job_id = next(iter(fault.job_ids), None)
             yield Notice("worker", "problem", heading, (fault.message,), job_id=job_id)
-        for problem in self._first("bad_crontab", list(self._overview.bad_crontabs)):
+        for problem in self._first("bad_crontab", list(self._overview.survey.bad_crontabs)):
             yield Notice("bad_crontab", "problem", "A crontab could not be loaded", (problem,))
         if (running := self._overview.totals.running) and not self._overview.workers:
             heading = f"{count(running, 'job')} left running by a worker that has died"
-            yield Notice("abandoned", "warning", heading, (ABANDONED,))
+            yield Notice("abandoned", "warning", heading, (waiting.TAKE_OVER,))
 
     def ready_jobs(self) -> Iterator[Notice]:
         groups: dict[tuple[str, str, str], list[Holdup]] = defaultdict(list)
         for holdup in self._overview.holdups:
-            groups[holdup.namespace, holdup.queue, holdup.message].append(holdup)
+            groups[holdup.lane.namespace, holdup.lane.queue, holdup.reason.message].append(holdup)
         # Limits come last, so that they cannot crowd out a fault.
         ordered = sorted(groups.values(), key=lambda group: group[0].cause == "limit")
         for group in self._first("waiting", ordered):
             first, jobs = group[0], count(sum(each.ready for each in group), "job")
-            where, tasks = qualified(first.namespace, first.queue), [each.task for each in group]
+            lane, tasks = first.lane, [each.lane.task for each in group]
             yield Notice(
                 "waiting",
                 "info" if first.cause == "limit" else "warning",
-                f"{jobs} waiting in {where}: {some(tasks)}",
-                (first.message,),
+                f"{jobs} waiting in {qualified(lane.namespace, lane.queue)}: {some(tasks)}",
+                (first.reason.message,),
                 cause=first.cause,
-                namespace=first.namespace,
-                queue=first.queue,
+                namespace=lane.namespace,
+                queue=lane.queue,
             )
-        waiting = Counter[tuple[str, str]]()
-        for busy in self._overview.busy.values():
-            waiting[busy.slot, busy.message] += busy.ready
-        for (slot, message), ready in waiting.most_common():
-            heading = f"{count(ready, 'job')} waiting for a free {slot}"
+        busy = Counter[tuple[str, str]]()
+        for holdup in self._overview.survey.holdups.values():
+            if holdup.reason.kind == "busy":
+                busy[holdup.reason.room, holdup.reason.message] += holdup.ready
+        for (room, message), ready in busy.most_common():
+            heading = f"{count(ready, 'job')} waiting for a free {room}"
             yield Notice("busy", "info", heading, (message,))
 
     def dead_and_scheduled_jobs(self) -> Iterator[Notice]:
@@ -148,13 +209,13 @@ class _Finder:
                 job, "dead", "problem", f"{count(group.count, 'dead job')} in {where}", when
             )
         in_the_way = sorted(found.behind_dead, key=lambda job_id: -found.behind_dead[job_id])
-        for job in job_infos(self._lq, self._first("behind_dead", in_the_way)):
+        for job in self._infos(self._first("behind_dead", in_the_way)):
             if self._scope.namespace not in (None, job.namespace):
                 continue
             heading = f"{count(found.behind_dead[job.id], 'job')} held back by dead {_name(job)}"
             yield _about(job, "behind_dead", "problem", heading, "Retry or delete it.")
         for group, job, where in self._largest("blocked", found.blocked):
-            if why := explain_wait(self._lq, job):
+            if why := waiting.as_stored(self._db, job):
                 heading = f"{count(group.count, 'job')} in {where} waiting for jobs or messages"
                 yield _about(
                     job, "blocked", "info", heading, f"Newest: {_name(job)}. {why.message}"
@@ -166,11 +227,10 @@ class _Finder:
         """Each with its newest job, and the name of its queue."""
         ordered = sorted(groups.values(), key=lambda group: (-group.count, group.newest))
         by_job = {group.newest: group for group in self._first(kind, ordered)}
-        for job in job_infos(self._lq, list(by_job)):
+        for job in self._infos(list(by_job)):
             yield by_job[job.id], job, qualified(job.namespace, job.queue)
 
-    def schedules(self) -> Iterator[Notice]:
-        every = schedules_in(self._lq, self._scope.namespace)
+    def schedules(self, every: list[ScheduleInfo]) -> Iterator[Notice]:
         late, unserved, without_runner = [], [], []
         for each in every:
             if each.next_at and not each.served and label_of(each.task):

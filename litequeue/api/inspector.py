@@ -1,0 +1,315 @@
+"""`Inspector`: all that the commands, the dashboard and the crontab runner need beyond the API.
+
+It is private to the package. Those programs reach the store, the worker and the private parts of a
+`LiteQueue` only through this module.
+"""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from litequeue.api import deferred, overview, waiting
+from litequeue.api.job import Job
+from litequeue.api.lifecycle import check_slots
+from litequeue.api.lite_queue import LiteQueue
+from litequeue.api.overview import Attention, Overview
+from litequeue.api.queue import Queue
+from litequeue.api.selection import Action, Selection
+from litequeue.api.waiting import Reason
+from litequeue.model import checks, clock
+from litequeue.model.codec import details, messages
+from litequeue.model.crontabs import Command
+from litequeue.model.errors import InvalidValue
+from litequeue.model.journal import Key, RetryBlock
+from litequeue.model.options import Lane, Scope
+from litequeue.model.values import Activity, ErrorGroup, JobInfo, LogLine, ScheduleInfo, State
+from litequeue.store import activity, journal, lanes, schedules, sign_outs
+from litequeue.store.crontabs import shown_command
+from litequeue.store.engine.database import Database
+from litequeue.store.engine.opening import open_any_format
+from litequeue.store.engine.transaction import Transaction
+from litequeue.store.queries import listing, search, selections, timeline
+from litequeue.store.queries.search import Search
+
+if TYPE_CHECKING:
+    from litequeue.store.doctor import Finding
+    from litequeue.worker.worker import Worker
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    """What an action would do. `carry_out` then does no more than that."""
+
+    action: Action
+    #: The jobs that it would act on, oldest first.
+    ids: list[int]
+    #: How many other jobs it would cancel, as they run `after` these or descend from them.
+    also_cancelled: int
+
+
+class Inspector:
+    """It keeps no state, so make one wherever it is needed. `lq` may be opened later."""
+
+    def __init__(self, lq: LiteQueue) -> None:
+        self.lq, self._shared = lq, lq._shared
+
+    @property
+    def _db(self) -> Database:
+        return self._shared.db
+
+    def _scope(self, namespace: str | None = None) -> Scope:
+        return self._shared.scope(namespace, None, None)
+
+    # The LiteQueue itself.
+
+    @property
+    def location(self) -> str:
+        """The database's path, or its URL without any password."""
+        return self._db.location
+
+    @property
+    def max_payload(self) -> int:
+        return self._shared.registry.max_payload
+
+    def task_names(self) -> set[str]:
+        """Of the declared tasks, without their aliases."""
+        return {handler.name for handler in self._shared.registry.handlers.values()}
+
+    def namespace_seen(self, namespace: str | None) -> str | None:
+        """What a listing with this `namespace=` covers. None is all of them."""
+        return self._shared.visible(namespace)
+
+    def namespace_acted_on(self, namespace: str | None) -> str:
+        """The one that a call on a queue or a schedule means by this `namespace=`."""
+        return self._shared.namespace(namespace)
+
+    def now(self) -> datetime:
+        """By the database's clock."""
+        return clock.to_datetime(self._db.now())
+
+    def probe(self) -> None:
+        """Raises within about a second if the database does not answer."""
+        self._db.read(lanes.paused_queues, patience=1)
+
+    def run_worker(
+        self,
+        on_start: Callable[[], None],
+        *,
+        threads: int,
+        processes: int | None,
+        coroutines: int | None,
+        queues: Collection[str] | None,
+        fair: bool,
+        stop_timeout: float,
+        burst: bool,
+    ) -> None:
+        """`lq.run`, but it leaves logging alone, and with `burst` it returns once it is idle."""
+
+        def start() -> "Worker":
+            # One that the application's import started would go on with its own threads and queues.
+            self.lq.stop(timeout=stop_timeout)
+            worker = self.lq._start(check_slots(threads, processes, coroutines, fair), queues)
+            on_start()
+            return worker
+
+        deferred.foreground.run(start, stop_timeout, burst=burst)
+
+    # The whole database.
+
+    def overview(self, namespace: str | None = None) -> Overview:
+        return overview.read(self._db, self._scope(namespace))
+
+    def attention(self, of: Overview, most: int | None) -> Attention:
+        """The `most` important notices of each kind."""
+        return overview.attention(self._db, of, self.schedules(of.scope.namespace), most)
+
+    def activity_by_lane(self, since: int) -> dict[Lane, Activity]:
+        """An entry for each active task of each queue. One read serves any number."""
+        return self._db.read(lambda tx: activity.by_lane(tx, self._scope(), since))
+
+    def queues(self, namespace: str | None, name: str | None) -> list[Queue]:
+        """The queues in use that match. None matches all."""
+        return [
+            each
+            for each in self.lq.queues()
+            if namespace in (None, each.namespace) and name in (None, each.name)
+        ]
+
+    # Schedules.
+
+    def schedules(self, namespace: str | None, name: str | None = None) -> list[ScheduleInfo]:
+        """The schedules that match. None matches all."""
+        return [
+            each
+            for each in self.lq.schedules.list()
+            if namespace in (None, each.namespace) and name in (None, each.name)
+        ]
+
+    def command_of(self, schedule: ScheduleInfo) -> Command | None:
+        """None unless the schedule is a crontab's entry. Its variables' values are hidden."""
+        stored = self._db.read(lambda tx: schedules.find(tx, schedule.namespace, schedule.name))
+        return None if stored is None else shown_command(stored)
+
+    def run_unless_just_run(self, name: str, namespace: str | None, seen: int) -> Job[Any]:
+        """`run_now`, unless an extra run has been asked for since the last run was job `seen`."""
+
+        def run(tx: Transaction, namespace: str, name: str) -> int:
+            row = schedules.find(tx, namespace, name)
+            # The time of a slot's run is never past `position`, and that of an extra run is.
+            if row and row.last_job not in (None, seen) and (row.last_at or 0) > row.position:
+                raise InvalidValue(
+                    f"{name} has just been run, as job {row.last_job}, so it was not run again."
+                )
+            return schedules.run_now(tx, namespace, name)
+
+        return self._shared.job_handle(self.lq.schedules._act(run, name, namespace))
+
+    # Jobs by their ids.
+
+    def infos(self, ids: Sequence[int]) -> list[JobInfo]:
+        """Those of the jobs that still exist."""
+        return self._db.read(lambda tx: listing.infos(tx, ids)) if ids else []
+
+    def why_it_waits(self, job: JobInfo, known: Overview | None = None) -> Reason | None:
+        """None if it has finished, or runs as it should. An overview at hand may save a read."""
+        if known is None or known.scope.namespace not in (None, job.namespace):
+            known = self.overview(job.namespace)
+        return waiting.of_job(self._db, job, known.survey)
+
+    def timeline(self, job: JobInfo) -> timeline.Timeline:
+        return self._db.read(lambda tx: timeline.read(tx, job.id))
+
+    def handled_errors(self, job: JobInfo) -> list[tuple[str, str]]:
+        return self._db.read(lambda tx: timeline.handled_errors(tx, job.id))
+
+    def checkpoint(self, job: JobInfo) -> str | None:
+        """As JSON."""
+        stored = self._db.read(lambda tx: journal.value_of(tx, job.id, Key("checkpoint")))
+        return stored and details.split(stored)[0]
+
+    def retry_blocks(self, ids: Sequence[int]) -> dict[int, RetryBlock]:
+        """For those of the jobs that refuse a plain retry."""
+        return self._db.read(lambda tx: timeline.retry_blocks(tx, ids))
+
+    def follow_log(self, job: Job[Any]) -> Iterator[LogLine]:
+        """Yields each line as it is stored, until the job has finished."""
+        after = 0
+        while True:
+            page, over = job._log_page(after)
+            yield from page.lines
+            if over:
+                return
+            after = page.end
+            time.sleep(0.1)
+
+    def send_if_it_fits(self, job: Job[Any], name: str, value: object) -> None:
+        """`job.send`, unless the job waits for this message, and would step over this value."""
+        if schema := self._db.read(lambda tx: journal.awaited_schema(tx, job.id, name)):
+            text = messages.encode(f"The message {name!r}", value, self.max_payload, None)
+            if misfit := messages.misfit_for_schema(schema, text):
+                raise InvalidValue(
+                    f"Job {job.id} waits for {name!r} as {messages.type_name(schema)}, and this "
+                    f"value does not fit: {misfit}. Nothing was sent."
+                )
+        job.send(name, value)
+
+    # Selections of jobs.
+
+    def narrowed(
+        self,
+        selection: Selection,
+        *,
+        states: Iterable[State] = State,
+        error_type: str | None = None,
+        **instants: datetime,
+    ) -> Selection:
+        """Only the jobs in any of `states`. With a task, `error_type` gives an `ErrorGroup`'s.
+
+        `instants` are more of the times that a `Filter` has, such as `failed_since`.
+        """
+        times = {name: checks.instant(name, value) for name, value in instants.items()}
+        wanted = msgspec.structs.replace(selection._in(states), **times)
+        if error_type is not None:
+            error_type = checks.key("error_type", error_type)
+            wanted = msgspec.structs.replace(wanted, error_type=error_type)
+        return Selection(self._shared, wanted, selection._counted)
+
+    def newest(self, selection: Selection, limit: int) -> list[JobInfo]:
+        """`lq.jobs` for a selection, which may be `narrowed`."""
+        return Search(self._db, selection._wanted).newest(limit)
+
+    def oldest_from(self, selection: Selection, first: int, limit: int) -> list[int]:
+        """The ids of the oldest matches, from the id `first` on."""
+        return search.oldest_from(self._db, selection._wanted, first, limit)
+
+    def newest_errors(self, selection: Selection, most: int) -> list[ErrorGroup]:
+        """`errors` for only the newest `most` jobs that have one, which bounds its cost."""
+        return selections.newest_groups(self._db, selection._failing(), most)
+
+    def among(self, selection: Selection, ids: Iterable[int]) -> list[int]:
+        """Those of the jobs that exist and match, oldest first."""
+        return Search(self._db, selection._wanted).matching(ids)
+
+    def preview(
+        self, selection: Selection, action: Action, only: Iterable[int] | None = None
+    ) -> Preview:
+        """`only` names jobs to keep to, such as ticked rows."""
+        found = selection._search_for(action)
+        ids = found.ids() if only is None else found.matching(only)
+        others = 0 if action == "retry" else selections.also_cancelled(self._db, ids)
+        return Preview(action, ids, others)
+
+    def carry_out(self, selection: Selection, action: Action, ids: Iterable[int]) -> int:
+        """Acts on those of a preview's jobs that still match, and returns on how many."""
+        return Selection(self._shared, selection._wanted, sorted(set(ids)))._act(action)
+
+    # The dashboard's sessions.
+
+    def is_signed_out(self, session: str) -> bool:
+        return sign_outs.has(self._db, session)
+
+    def sign_out(self, session: str, until: int) -> None:
+        sign_outs.add(self._db, session, until)
+
+
+# These take a path or a URL, as they come before there is a `LiteQueue`, or work on a database that
+# none could open: an older or a damaged one. Each imports the large module that only it needs.
+
+
+def open_existing(database: str) -> LiteQueue:
+    """Opens a queue's database as an onlooker, who never creates or converts one."""
+    return LiteQueue()._open(database, create=False)
+
+
+def back_up(database: str, destination: Path) -> None:
+    with closing(open_any_format(database)) as db:
+        db.backup(destination)
+
+
+def upgrade(database: str) -> tuple[int, int]:
+    """Returns its format before and after."""
+    from litequeue.store.schema import migrations
+
+    with closing(open_any_format(database)) as db:
+        before = db.format
+        migrations.upgrade(db)
+    return before, db.format
+
+
+def examine(database: str) -> "list[Finding]":
+    from litequeue.store import doctor
+
+    return doctor.examine(database)
+
+
+def copy(source: str, destination: str, on_progress: Callable[[int, int], None]) -> int:
+    """Returns how many jobs it copied. `on_progress` gets the rows done, and the rows in all."""
+    from litequeue.store.copy import copy_queue
+
+    return copy_queue(source, destination, on_progress)
