@@ -16,7 +16,7 @@ import msgspec
 
 from litequeue.api import deferred, overview, waiting
 from litequeue.api.job import Job
-from litequeue.api.lifecycle import check_slots
+from litequeue.api.lifecycle import check_pool_sizes
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.overview import Attention, Overview
 from litequeue.api.queue import Queue
@@ -114,7 +114,7 @@ class Inspector:
         def start() -> "Worker":
             # One that the application's import started would go on with its own threads and queues.
             self.lq.stop(timeout=stop_timeout)
-            worker = self.lq._start(check_slots(threads, processes, coroutines, fair), queues)
+            worker = self.lq._start(check_pool_sizes(threads, processes, coroutines, fair), queues)
             on_start()
             return worker
 

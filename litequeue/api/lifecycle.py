@@ -19,7 +19,7 @@ from litequeue.system.forks import on_fork
 from litequeue.worker.reporting.log import log
 
 if TYPE_CHECKING:
-    from litequeue.worker.worker import Slots, Worker
+    from litequeue.worker.worker import PoolSizes, Worker
 
 
 class Lifecycle:
@@ -69,25 +69,25 @@ class Lifecycle:
     ) -> None:
         """Runs jobs in the background, from all queues or just `queues`.
 
-        Tasks with `process=True` have `processes` slots, by default one for each core. With
+        Tasks with `process=True` run `processes` at once, by default one for each core. With
         `coroutines`, async tasks have that many, and otherwise they count against `threads`. With
         `fair`, namespaces take turns within each priority.
 
         A second call changes nothing. A forked child is not started, and may start. In a child
         that runs `process=True` jobs, this does nothing.
         """
-        slots = check_slots(threads, processes, coroutines, fair)
+        sizes = check_pool_sizes(threads, processes, coroutines, fair)
         if not in_child.active:
-            self._start(slots, queues)
+            self._start(sizes, queues)
 
-    def _start(self, slots: "Slots", queues: Collection[str] | None) -> "Worker":
+    def _start(self, sizes: "PoolSizes", queues: Collection[str] | None) -> "Worker":
         names = None if queues is None else checks.names("queues", queues)
         if names == ():
             raise InvalidValue("queues is empty, so nothing would run. Leave it out to serve all.")
         with self._lock:
             if (worker := self._started) is None:
                 worker = deferred.worker.Worker(
-                    self._shared.db, self._shared.registry, slots, names
+                    self._shared.db, self._shared.registry, sizes, names
                 )
                 self._workers = [*(each for each in self._workers if not each.ended), worker]
         worker.wait_until_begun()
@@ -149,13 +149,13 @@ class Lifecycle:
         It logs to standard error, unless the application has set up logging.
         """
         seconds = checks.wait_limit("stop_timeout", stop_timeout)
-        slots = check_slots(threads, processes, coroutines, fair)
+        sizes = check_pool_sizes(threads, processes, coroutines, fair)
         if in_child.active:
             return
         if not logs.are_set_up():
             logs.to_stderr()
         log.keep_enabled = True
-        deferred.foreground.run(lambda: self._start(slots, queues), seconds)
+        deferred.foreground.run(lambda: self._start(sizes, queues), seconds)
 
     def wait_idle(self, timeout: Duration | None = None) -> bool:
         """Waits until nothing that this worker serves is running or able to start.
@@ -201,11 +201,11 @@ class Lifecycle:
         )
 
 
-def check_slots(
+def check_pool_sizes(
     threads: object, processes: object, coroutines: object, fair: object = False
-) -> "Slots":
+) -> "PoolSizes":
     processes = machine.usable() if processes is None else processes
-    return deferred.worker.Slots(
+    return deferred.worker.PoolSizes(
         checks.integer("threads", threads, 1, checks.MOST_THREADS),
         checks.integer("processes", processes, 1, checks.MOST_PROCESSES),
         None

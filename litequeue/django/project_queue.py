@@ -23,7 +23,7 @@ from litequeue.store.engine.urls import Location
 from litequeue.system.forks import on_fork
 from litequeue.worker.child import messages
 from litequeue.worker.registry import Registry
-from litequeue.worker.worker import Slots, Worker
+from litequeue.worker.worker import PoolSizes, Worker
 
 T = TypeVar("T")
 
@@ -125,13 +125,13 @@ class ProjectQueue(LiteQueue):
             _discovery().import_missing()
         return super().run_due(raise_errors=raise_errors)
 
-    def _start(self, slots: Slots, queues: Collection[str] | None) -> Worker:
+    def _start(self, sizes: PoolSizes, queues: Collection[str] | None) -> Worker:
         self._shared.db  # noqa: B018  # First, as in a new test it stops the last one's worker.
         if self._started or not uses_django_tasks():
-            return super()._start(slots, queues)
+            return super()._start(sizes, queues)
         if apps.ready:  # So that `--burst` has them. Any earlier, a model could not be imported.
             _discovery().import_missing()
-        worker = super()._start(slots, queues)
+        worker = super()._start(sizes, queues)
         _discovery().keep_importing(lambda: worker.started)
         return worker
 

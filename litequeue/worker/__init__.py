@@ -1,1 +1,1 @@
-"""All threads: a worker's loop with its chores, and the runners in which attempts run."""
+"""All threads: a worker's loop with its chores, and the pools in which attempts run."""

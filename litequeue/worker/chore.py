@@ -8,8 +8,6 @@ from typing import Protocol
 from litequeue.model import clock
 from litequeue.model.errors import LiteQueueError
 
-# What the loop asks of each of its chores.
-
 NOW = 0.0
 NEVER = float("inf")
 
@@ -29,11 +27,8 @@ def awake_time(instant: int | None, now: int) -> float:
     return NOW if instant <= now else clock.awake() + (instant - now) / clock.SECOND
 
 
-# Starting a worker's own threads, which the system may refuse at any time.
-
-
 class NoThread(LiteQueueError):
-    """The system would not start another thread."""
+    """The system would not start another thread, which can happen at any time."""
 
 
 def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:

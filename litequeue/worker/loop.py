@@ -12,11 +12,14 @@ from litequeue.worker import test_signals
 from litequeue.worker.chore import NEVER, Chore
 from litequeue.worker.reporting.log import log
 
-# How far a worker is on its way to stopping.
+# Seconds before a chore that failed is tried again.
+_RETRY = 0.05
+# Seconds. A nap is capped, because the wall clock moves on while a laptop sleeps.
+_LONGEST_NAP = 0.5
 
 
 class Phase(IntEnum):
-    """Each phase includes all that the earlier ones gave up."""
+    """How far a worker is on its way to stopping. Each phase gives up more than the last."""
 
     RUNNING = 0
     DRAINING = 1
@@ -46,13 +49,9 @@ class Control:
         return self.phase >= Phase.STOPPING
 
 
-# What is going wrong in a worker's loop. No failure ends the loop, and each is logged once.
-
-# Seconds before a chore that failed is tried again.
-_RETRY = 0.05
-
-
 class Failures:
+    """What is going wrong in a worker's loop. No failure ends it, and each is logged once."""
+
     def __init__(self) -> None:
         self._messages: dict[Chore, str] = {}
         #: For each chore that failed when it last ran, the awake time of its next try.
@@ -84,10 +83,6 @@ class RaisedFailures(Failures):
 
     def add(self, chore: Chore, error: Exception) -> None:
         raise error
-
-
-# Seconds. A nap is capped, because the wall clock moves on while a laptop sleeps.
-_LONGEST_NAP = 0.5
 
 
 class Loop:

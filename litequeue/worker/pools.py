@@ -23,9 +23,7 @@ from litequeue.worker.running.executor import Executor, NoEventLoop
 Work = TypeVar("Work")
 
 
-# Where attempts run. Each runner has a number of slots, and only the worker's loop calls it.
-
-# The spares for each slot, beyond its first, that only the jobs which handlers await may take.
+# The spares, as a multiple of a pool's size, that only the jobs which handlers await may take.
 # With these, a job can always await one that awaits a third, whatever else has blocked.
 _RESERVED_SPARES = 3
 
@@ -33,18 +31,20 @@ _RESERVED_SPARES = 3
 class Pool(ABC):
     """It is also a chore of the loop, for upkeep such as starting threads.
 
-    To interrupt an attempt, call its `signal`. A runner that has more to do about that sets the
+    To interrupt an attempt, call its `signal`. A pool that has more to do about that sets the
     attempt's `on_signal`.
     """
 
-    #: Whether it takes very short jobs beyond its free slots. See `dispatch/prefetch.py`.
+    #: Whether it takes very short jobs beyond its room. See `RunTimes`.
     prefetches = False
 
-    def __init__(self, wake: Callable[[], None], slots: int) -> None:
-        self._wake, self.slots = wake, slots
+    def __init__(self, wake: Callable[[], None], size: int) -> None:
+        self._wake = wake
+        #: How many jobs it runs at once, not counting spares.
+        self.size = size
         #: How many attempts it has, and how many of those are not known to be very short.
         self.load = self.slow_load = 0
-        #: Attempts that ignore their timeout or their cancel. A spare slot stands in for each.
+        #: Attempts that ignore their timeout or their cancel. A spare stands in for each.
         self.stuck: set[LiveAttempt] = set()
         #: Attempts that block in `result()`. A spare stands in for each of these too.
         self.blocked: set[LiveAttempt] = set()
@@ -53,19 +53,19 @@ class Pool(ABC):
 
     @property
     def held(self) -> int:
-        """How many of its attempts have given up their slots."""
+        """How many of its attempts have given up their places."""
         return len(self.stuck | self.blocked) if self.blocked else len(self.stuck)
 
     @property
     def capacity(self) -> int:
-        return self.slots + min(self.held, self.slots)
+        return self.size + min(self.held, self.size)
 
     @property
     def reserve(self) -> int:
         """Room beyond `capacity` for awaited jobs, as those in the spares may block too."""
         if not self.blocked:
             return 0
-        return min(max(self.held - self.slots, 0), _RESERVED_SPARES * self.slots)
+        return min(max(self.held - self.size, 0), _RESERVED_SPARES * self.size)
 
     @property
     def free(self) -> int:
@@ -119,15 +119,15 @@ class Pool(ABC):
 
 @dataclass
 class Pools:
-    """A worker's runners, and which of them a task's jobs go to."""
+    """A worker's pools, and which of them a task's jobs go to."""
 
-    #: For all jobs that have no other runner.
+    #: For all jobs that have no other pool.
     threads: Pool
     processes: Pool | None = None
     coroutines: Pool | None = None
     #: The jobs that blocked handlers await, which start before any others.
     awaited: tuple[int, ...] = ()
-    #: Those that any declared task goes to. The others' free slots are of no use.
+    #: Those that any declared task goes to. The others' room is of no use.
     used: frozenset[Pool] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -145,32 +145,32 @@ class Pools:
         return own or self.threads
 
     def divide(self, attempts: list[LiveAttempt]) -> list[tuple[Pool, list[LiveAttempt]]]:
-        """Each runner's share of these attempts, in their order."""
+        """Each pool's share of these attempts, in their order."""
         if len(self.used) == 1:
             return [(self.threads, attempts)]
-        runners = {handler: self.of(handler) for handler in {each.handler for each in attempts}}
+        pools = {handler: self.of(handler) for handler in {each.handler for each in attempts}}
         return [
-            (runner, [each for each in attempts if runners[each.handler] is runner])
-            for runner in set(runners.values())
+            (pool, [each for each in attempts if pools[each.handler] is pool])
+            for pool in set(pools.values())
         ]
 
 
-# A runner whose slots are threads, which start as they are needed.
-
-
 class PoolOfThreads(Pool, Generic[Work]):
-    """Its threads are daemons. A ThreadPoolExecutor would keep the process from exiting."""
+    """A pool whose threads start as they are needed.
+
+    They are daemons. A ThreadPoolExecutor would keep the process from exiting.
+    """
 
     prefetches = True
     thread_name: ClassVar[str]
 
-    def __init__(self, wake: Callable[[], None], slots: int) -> None:
-        super().__init__(wake, slots)
+    def __init__(self, wake: Callable[[], None], size: int) -> None:
+        super().__init__(wake, size)
         # None tells one thread to end.
         self._queue: queue.SimpleQueue[Work | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         #: The threads that have not been told to end.
-        self.size = 0
+        self._thread_count = 0
         self._refused_a_thread = False
 
     @abstractmethod
@@ -183,7 +183,11 @@ class PoolOfThreads(Pool, Generic[Work]):
 
     @property
     def capacity(self) -> int:
-        return min(super().capacity, self.size) if self._refused_a_thread else super().capacity
+        return (
+            min(super().capacity, self._thread_count)
+            if self._refused_a_thread
+            else super().capacity
+        )
 
     @property
     def reserve(self) -> int:
@@ -196,13 +200,15 @@ class PoolOfThreads(Pool, Generic[Work]):
             except queue.Empty:
                 return
             if work is None:
-                self.size += 1  # No thread has had this order to end, so `run` gives it again.
+                self._thread_count += (
+                    1  # No thread has had this order to end, so `run` gives it again.
+                )
             else:
                 self._give_up(work)
 
     def next_at(self) -> float:
         most = super().capacity + super().reserve
-        fits = min(self.load, most) <= self.size <= most
+        fits = min(self.load, most) <= self._thread_count <= most
         return NEVER if fits and not self._refused_a_thread else NOW
 
     def run(self) -> None:
@@ -211,7 +217,9 @@ class PoolOfThreads(Pool, Generic[Work]):
         try:
             # Once the system has refused a thread, `capacity` keeps the load from asking for one
             # more. So we try one more regardless, to learn when the shortage is over.
-            while self.size < min(max(self.load, self.size + self._refused_a_thread), most):
+            while self._thread_count < min(
+                max(self.load, self._thread_count + self._refused_a_thread), most
+            ):
                 self._add_thread(all_started)
         finally:
             all_started.set()
@@ -226,19 +234,21 @@ class PoolOfThreads(Pool, Generic[Work]):
         try:
             thread = start_thread(self.thread_name, serve)
         except NoThread as error:
-            if self.load > self.size:
+            if self.load > self._thread_count:
                 self.withdraw()  # Another worker may have a thread for those jobs.
                 self._wake()
             self._refused_a_thread = True
-            raise NoThread(f"It has {self.size} of its {self.slots} threads. {error}") from error
+            raise NoThread(
+                f"It has {self._thread_count} of its {self.size} threads. {error}"
+            ) from error
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
-        self.size += 1
+        self._thread_count += 1
         self._refused_a_thread = False
 
-    def _shrink_to(self, size: int) -> None:
-        while self.size > size:
+    def _shrink_to(self, count: int) -> None:
+        while self._thread_count > count:
             self._queue.put(None)
-            self.size -= 1
+            self._thread_count -= 1
 
     def close(self) -> None:
         self._shrink_to(0)
@@ -246,14 +256,13 @@ class PoolOfThreads(Pool, Generic[Work]):
             thread.join()
 
 
-# Runs each attempt in a thread of a pool.
-
-
 class ThreadPool(PoolOfThreads[LiveAttempt]):
+    """Runs each attempt in one of its threads."""
+
     thread_name = "litequeue-job"
 
-    def __init__(self, executor: Executor, wake: Callable[[], None], slots: int) -> None:
-        super().__init__(wake, slots)
+    def __init__(self, executor: Executor, wake: Callable[[], None], size: int) -> None:
+        super().__init__(wake, size)
         self._executor = executor
 
     def _start(self, attempts: list[LiveAttempt]) -> None:
@@ -282,14 +291,14 @@ class ThreadPool(PoolOfThreads[LiveAttempt]):
             del attempt
 
 
-# Runs async handlers as tasks on the worker's event loop, with no thread for each.
-
-
 class CoroutinePool(Pool):
-    """Its chore is to pass new attempts to the event loop, whose start may fail."""
+    """Runs async handlers as tasks on the worker's event loop, with no thread for each.
 
-    def __init__(self, executor: Executor, wake: Callable[[], None], slots: int) -> None:
-        super().__init__(wake, slots)
+    Its chore is to pass new attempts to that loop, whose start may fail.
+    """
+
+    def __init__(self, executor: Executor, wake: Callable[[], None], size: int) -> None:
+        super().__init__(wake, size)
         self._executor = executor
         self._waiting: list[LiveAttempt] = []
 
@@ -325,26 +334,26 @@ class CoroutinePool(Pool):
             self._wake()
 
 
-# Handlers that block in `result()` or `aresult()`, and so give up their slots meanwhile.
-#
-# Were they to keep them, enough such handlers would leave no slot for the jobs that they await.
-
-# Seconds between looks, and for which a runner must stand still before that is reported. A handler
+# Seconds between looks, and for which a pool must stand still before that is reported. A handler
 # whose job has finished takes a moment to notice.
 _INTERVAL, _STANDSTILL = 0.25, 1.0
 
 
 class StandIns:
-    """The chore that tells the runners of blocked handlers, and fails if the spares run out."""
+    """The chore that tells the pools of blocked handlers, and fails if the spares run out.
+
+    A handler that blocks in `result()` or `aresult()` gives up its place meanwhile. Otherwise
+    enough such handlers would leave no room for the jobs that they await.
+    """
 
     def __init__(
         self,
         blocked: BlockedHandlers,
-        runners: Pools,
+        pools: Pools,
         wake: Callable[[], None],
         take_turn: Callable[[], None],
     ) -> None:
-        self._blocked, self._runners = blocked, runners
+        self._blocked, self._pools = blocked, pools
         self._wake, self._take_turn = wake, take_turn
         self._changed, self._checked_at = False, 0.0
         self._still_since: dict[Pool, float] = {}
@@ -364,32 +373,32 @@ class StandIns:
         changed, self._changed, self._checked_at = self._changed, False, clock.awake()
         if changed:
             self._still_since.clear()
-        self._tell_runners()
-        for runner in self._runners.all:
-            if not (runner.blocked and runner.free <= 0 and runner.load == runner.held):
-                self._still_since.pop(runner, None)
-            elif clock.awake() > self._still_since.setdefault(runner, clock.awake()) + _STANDSTILL:
-                ids = some([str(each) for each in sorted(a.claim.id for a in runner.blocked)], 10)
+        self._tell_pools()
+        for pool in self._pools.all:
+            if not (pool.blocked and pool.free <= 0 and pool.load == pool.held):
+                self._still_since.pop(pool, None)
+            elif clock.awake() > self._still_since.setdefault(pool, clock.awake()) + _STANDSTILL:
+                ids = some([str(each) for each in sorted(a.claim.id for a in pool.blocked)], 10)
                 raise LiteQueueError(
                     f"Other jobs cannot start, because jobs {ids} block in result() or aresult(), "
                     "and take up every slot and its spare. Have them wait with "
                     "current_job().gather(...), which holds none."
                 )
 
-    def _tell_runners(self) -> None:
-        runners, awaited = self._runners, self._blocked.awaited.copy()
+    def _tell_pools(self) -> None:
+        pools, awaited = self._pools, self._blocked.awaited.copy()
         # Its child process was killed, or a thread of its own has outlived the handler.
         for attempt in [each for each in awaited if each.outcome]:
             self._blocked.awaited.pop(attempt, None)
             del awaited[attempt]
-        for runner in runners.all:
-            blocked = {each for each in awaited if runners.of(each.handler) is runner}
-            if blocked and not runner.blocked:
-                runner.withdraw()  # Jobs that were claimed ahead would take the spares.
+        for pool in pools.all:
+            blocked = {each for each in awaited if pools.of(each.handler) is pool}
+            if blocked and not pool.blocked:
+                pool.withdraw()  # Jobs that were claimed ahead would take the spares.
                 self._wake()
-            runner.blocked = blocked
+            pool.blocked = blocked
         # The latest first, so that a chain of waits is followed to its end before the next begins.
         jobs = tuple(job for each in reversed(awaited.values()) for job in each)
-        if jobs != runners.awaited:
-            runners.awaited = jobs
+        if jobs != pools.awaited:
+            pools.awaited = jobs
             self._take_turn()

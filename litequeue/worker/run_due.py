@@ -20,14 +20,15 @@ from litequeue.worker.reporting.events import Events
 from litequeue.worker.reporting.log import log
 from litequeue.worker.running import outcomes
 from litequeue.worker.running.executor import Executor
-from litequeue.worker.worker import Setup, WorkerParts
+from litequeue.worker.worker import CoreOptions, WorkerCore
 from litequeue.worker.workflows import transactions
-
-# Runs attempts in the thread that drives the loop, for `run_due`.
 
 
 class InlinePool(Pool):
-    """Its chore is to run the job. That comes after the turn, whose events are out by then."""
+    """Runs attempts in the thread that drives the loop.
+
+    Its chore is to run the job. That comes after the turn, whose events are out by then.
+    """
 
     def __init__(
         self, executor: Executor, wake: Callable[[], None], raise_errors: bool, only_awaited: bool
@@ -104,13 +105,13 @@ def run_due(
             finally:
                 running_awaited.release()
 
-    def runners(executor: Executor, wake: Callable[[], None]) -> Pools:
+    def make_pools(executor: Executor, wake: Callable[[], None]) -> Pools:
         executor.blocked.run_here = run_awaited
-        runner = InlinePool(executor, wake, raise_errors, only_awaited=awaited is not None)
-        return Pools(runner, awaited=() if awaited is None else (awaited,))
+        pool = InlinePool(executor, wake, raise_errors, only_awaited=awaited is not None)
+        return Pools(pool, awaited=() if awaited is None else (awaited,))
 
-    setup = Setup(
-        runners,
+    options = CoreOptions(
+        make_pools,
         LockKeeper,
         Events(registry),
         RaisedFailures(),
@@ -120,12 +121,12 @@ def run_due(
     )
     with (
         log.in_this_thread(),
-        closing(WorkerParts(db, registry, setup)) as parts,
-        parts.idle.asking(draining=False) as waiter,
+        closing(WorkerCore(db, registry, options)) as core,
+        core.idle.asking(draining=False) as waiter,
     ):
-        runner = parts.in_flight.runners.threads
-        assert isinstance(runner, InlinePool)
-        loop = Loop(parts.chores(), parts.control, setup.failures)
+        pool = core.in_flight.pools.threads
+        assert isinstance(pool, InlinePool)
+        loop = Loop(core.chores(), core.control, options.failures)
         while True:
             try:
                 loop.round()
@@ -133,14 +134,14 @@ def run_due(
                     pass
             except KeyboardInterrupt:
                 # It came outside a handler. One more round hands back the job that was claimed.
-                parts.control.advance(Phase.STOPPING)
-                if parts.in_flight:
+                core.control.advance(Phase.STOPPING)
+                if core.in_flight:
                     loop.round()
                 raise
-            if runner.error is not None:
-                parts.control.advance(Phase.STOPPING)
-                if parts.finished:
-                    raise runner.error
+            if pool.error is not None:
+                core.control.advance(Phase.STOPPING)
+                if core.finished:
+                    raise pool.error
             elif waiter.idle:
-                return runner.count + sum(nested_counts)
+                return pool.count + sum(nested_counts)
             loop.nap()

@@ -28,7 +28,7 @@ class Signal:
 round_ended = Signal()
 #: Inside a turn's transaction, before the claim. Gives the attempts.
 jobs_picked = Signal()
-#: After a turn's commit, before any runner has its jobs. Gives the attempts.
+#: After a turn's commit, before any pool has its jobs. Gives the attempts.
 turn_committed = Signal()
 #: The worker looks idle, and is about to make sure.
 checking_idle = Signal()

@@ -35,16 +35,18 @@ from litequeue.worker.reporting.events import Events, QueuedEvents
 from litequeue.worker.reporting.log import LogThread, log
 from litequeue.worker.running.executor import Executor
 
-# Puts a worker together. A started worker and `run_due` differ only in what they pass here.
-
 #: Seconds that one write of a started worker waits for the database, before it is reported.
 WRITE_TIMEOUT = 0.5
+# Seconds without a finished round after which the loop counts as stalled.
+_STALLED = 10.0
 
 
 @dataclass(frozen=True, slots=True)
-class Setup:
-    #: Makes the runners, from the executor and the function by which they wake the loop.
-    runners: Callable[[Executor, Callable[[], None]], Pools]
+class CoreOptions:
+    """All in which a started worker and `run_due` differ."""
+
+    #: Makes the pools, from the executor and the function by which they wake the loop.
+    make_pools: Callable[[Executor, Callable[[], None]], Pools]
     lock_keeper: type[LockKeeper]
     events: Events
     failures: Failures
@@ -56,33 +58,36 @@ class Setup:
     fair: bool = False
 
 
-class WorkerParts:
-    """Holds the worker's lock from construction until `close`."""
+class WorkerCore:
+    """A worker without a thread: its chores, wired together, for a `Loop` to run.
 
-    def __init__(self, db: Database, registry: Registry, setup: Setup) -> None:
-        self._db, self._events = db, setup.events
+    It holds the worker's lock from construction until `close`.
+    """
+
+    def __init__(self, db: Database, registry: Registry, options: CoreOptions) -> None:
+        self._db, self._events = db, options.events
         self.id = worker = secrets.randbits(52) + 1
         self.control, self.rest = Control(), Rest(db)
         self._executor = Executor(db, registry, worker)
-        self._runners = setup.runners(self._executor, lambda: self.in_flight.wake())
+        self._pools = options.make_pools(self._executor, lambda: self.in_flight.wake())
         self._log_buffer = self._executor.log_buffer
         self._outbox = Outbox(
-            db, setup.events, self._executor.progressed, self._log_buffer, setup.patience
+            db, options.events, self._executor.progressed, self._log_buffer, options.patience
         )
-        self.in_flight = InFlight(db, self._runners, self._outbox, self.control)
+        self.in_flight = InFlight(db, self._pools, self._outbox, self.control)
         self._overdue = Overdue(db, self.in_flight)
-        processes, coroutines = self._runners.processes, self._runners.coroutines
+        processes, coroutines = self._pools.processes, self._pools.coroutines
         profile = Profile(
             socket.gethostname(),
             os.getpid(),
-            self._runners.threads.slots,
+            self._pools.threads.size,
             db.now(),
             registry.namespace,
-            setup.queues,
-            fair=setup.fair,
-            frozen_after=frozen_after(registry.stall_timeout) if setup.beats else None,
-            processes=processes.slots if processes else 0,
-            coroutines=coroutines.slots if coroutines else 0,
+            options.queues,
+            fair=options.fair,
+            frozen_after=frozen_after(registry.stall_timeout) if options.beats else None,
+            processes=processes.size if processes else 0,
+            coroutines=coroutines.size if coroutines else 0,
         )
         self._heartbeat = Heartbeat(
             db,
@@ -91,9 +96,9 @@ class WorkerParts:
             profile,
             self.in_flight,
             self._outbox,
-            setup.failures,
-            registry.stall_timeout if setup.beats else None,
-            setup.patience,
+            options.failures,
+            registry.stall_timeout if options.beats else None,
+            options.patience,
         )
         self.dispatcher = Dispatcher(
             db,
@@ -101,18 +106,18 @@ class WorkerParts:
             self._heartbeat,
             self.in_flight,
             self._outbox,
-            setup.events,
+            options.events,
             self.control,
             self.rest,
-            setup.patience,
+            options.patience,
         )
         self._stand_ins = StandIns(
-            self._executor.blocked, self._runners, self.in_flight.wake, self.dispatcher.look_again
+            self._executor.blocked, self._pools, self.in_flight.wake, self.dispatcher.look_again
         )
-        self._liveness = Liveness(db, worker, setup.events, self.dispatcher, setup.patience)
-        self._scheduler = Scheduler(db, registry, self.dispatcher, setup.patience)
-        self.idle = IdleCheck(self.dispatcher, self._liveness, self._scheduler, setup.failures)
-        self._lock_keeper = setup.lock_keeper(db, worker, self.dispatcher)
+        self._liveness = Liveness(db, worker, options.events, self.dispatcher, options.patience)
+        self._scheduler = Scheduler(db, registry, self.dispatcher, options.patience)
+        self.idle = IdleCheck(self.dispatcher, self._liveness, self._scheduler, options.failures)
+        self._lock_keeper = options.lock_keeper(db, worker, self.dispatcher)
         db.listeners.add(self.dispatcher.hint)
 
     def chores(self, *more: tuple[Chore, Phase]) -> Sequence[tuple[Chore, Phase]]:
@@ -129,7 +134,7 @@ class WorkerParts:
             (self._log_buffer, always),
             (self._lock_keeper, always),
             (self.dispatcher, always),
-            *((runner, always) for runner in self._runners.all),
+            *((pool, always) for pool in self._pools.all),
             (self._executor.event_loop, always),
             *more,
             (self.idle, Phase.DRAINING),
@@ -146,22 +151,16 @@ class WorkerParts:
             with suppress(LiteQueueError):  # Then another worker's janitor does it.
                 self._db.write(lambda tx: workers.leave(tx, self.id), patience=WRITE_TIMEOUT)
         finally:
-            for runner in self._runners.all:
-                runner.close()
+            for pool in self._pools.all:
+                pool.close()
             self._lock_keeper.close()
             self._executor.close()
             self._events.close()
 
 
-# A started worker: the thread that runs its loop, and how other threads wait for it or stop it.
-
-# Seconds without a finished round after which the loop counts as stalled.
-_STALLED = 10.0
-
-
 @dataclass(frozen=True, slots=True)
-class Slots:
-    """How many jobs each runner runs at once. Without `coroutines`, async jobs take threads."""
+class PoolSizes:
+    """How many jobs each pool runs at once. Without `coroutines`, async jobs take threads."""
 
     threads: int
     processes: int
@@ -171,43 +170,46 @@ class Slots:
 
 
 class Worker:
-    """Runs from construction until `stop`, and then lingers until its last handler returns."""
+    """A started worker: the thread that runs its loop, and how others wait for it or stop it.
+
+    It runs from construction until `stop`, and then lingers until its last handler returns.
+    """
 
     def __init__(
-        self, db: Database, registry: Registry, slots: Slots, queues: tuple[str, ...] | None
+        self, db: Database, registry: Registry, sizes: PoolSizes, queues: tuple[str, ...] | None
     ) -> None:
-        def runners(executor: Executor, wake: Callable[[], None]) -> Pools:
+        def make_pools(executor: Executor, wake: Callable[[], None]) -> Pools:
             return Pools(
-                ThreadPool(executor, wake, slots.threads),
-                ProcessPool(db, registry, executor, wake, slots.processes),
-                CoroutinePool(executor, wake, slots.coroutines) if slots.coroutines else None,
+                ThreadPool(executor, wake, sizes.threads),
+                ProcessPool(db, registry, executor, wake, sizes.processes),
+                CoroutinePool(executor, wake, sizes.coroutines) if sizes.coroutines else None,
             )
 
         self._db, self._events, self._failures = db, QueuedEvents(registry), Failures()
         #: Whether a `stop` has run out of time.
         self.given_up = False
         self._begun, self._abandoned, self._ended = (InterruptibleEvent() for _ in range(3))
-        setup = Setup(
-            runners,
+        options = CoreOptions(
+            make_pools,
             ListeningLockKeeper,
             self._events,
             self._failures,
             queues,
             WRITE_TIMEOUT,
             beats=True,
-            fair=slots.fair,
+            fair=sizes.fair,
         )
-        self._parts = parts = WorkerParts(db, registry, setup)
+        self._core = core = WorkerCore(db, registry, options)
         self._log_thread = LogThread()
-        chores = parts.chores(
+        chores = core.chores(
             (self._events.thread, Phase.ABANDONING),
             (self._events, Phase.DRAINING),
             (RenamedTasks(db, registry, WRITE_TIMEOUT), Phase.RUNNING),
-            (Janitor(db, registry, parts.rest, WRITE_TIMEOUT), Phase.DRAINING),
+            (Janitor(db, registry, core.rest, WRITE_TIMEOUT), Phase.DRAINING),
         )
         # The log's thread comes first, so that a shortage of threads can still be told.
         self.loop = Loop(
-            [(self._log_thread, Phase.ABANDONING), *chores], parts.control, self._failures
+            [(self._log_thread, Phase.ABANDONING), *chores], core.control, self._failures
         )
         self._thread = HelperThread("litequeue", self._serve)
         exiting.add(self._abandon)
@@ -222,7 +224,7 @@ class Worker:
 
     @property
     def started(self) -> bool:
-        return not self._parts.control.stopping
+        return not self._core.control.stopping
 
     @property
     def ended(self) -> bool:
@@ -240,15 +242,15 @@ class Worker:
         return self._failures.first() or self._db.write_error
 
     def _serve(self) -> None:
-        parts = self._parts
+        core = self._core
         try:
             while True:
                 promise_reading(within=1)  # The nap's promise does not cover the first round.
                 self.loop.round()
                 self._begun.set()
-                if parts.control.phase is Phase.ABANDONING and parts.dispatcher.settled:
+                if core.control.phase is Phase.ABANDONING and core.dispatcher.settled:
                     self._abandoned.set()
-                if parts.finished:
+                if core.finished:
                     return
                 self.loop.nap()
         finally:
@@ -256,15 +258,15 @@ class Worker:
             self._close()
 
     def _close(self) -> None:
-        self._parts.control.advance(Phase.STOPPING)
+        self._core.control.advance(Phase.STOPPING)
         try:
-            self._parts.close()
+            self._core.close()
         finally:
             self._log_thread.close()
             self._db.close_if_unwanted()
             self._ended.set()
             self._abandoned.set()
-            self._parts.idle.dismiss_waiters()
+            self._core.idle.dismiss_waiters()
             exiting.discard(self._abandon)
 
     def _called_from_inside(self) -> bool:
@@ -273,7 +275,7 @@ class Worker:
 
     def _in_handler(self) -> bool:
         channel = current_channel.get()
-        return channel is not None and channel.worker == self._parts.id
+        return channel is not None and channel.worker == self._core.id
 
     def wait_idle(self, timeout: float | None, *, draining: bool = False) -> bool:
         """Once told to stop, a worker is idle when it has ended."""
@@ -290,8 +292,8 @@ class Worker:
 
     @contextmanager
     def watching_for_idle(self, *, draining: bool = False) -> Iterator[IdleWaiter]:
-        with self._parts.idle.asking(draining=draining) as waiter:
-            self._parts.control.wake.set()
+        with self._core.idle.asking(draining=draining) as waiter:
+            self._core.control.wake.set()
             yield waiter
 
     def stop(self, *, drain: bool = False, interrupt: bool = False, timeout: float | None) -> bool:
@@ -303,14 +305,14 @@ class Worker:
         inside, drained = self._called_from_inside(), True
         try:
             if drain and self.started and not inside:
-                self._parts.control.advance(Phase.DRAINING)
+                self._core.control.advance(Phase.DRAINING)
                 drained = self.wait_idle(timeout, draining=True)
         finally:
             self.ask_to_stop(interrupt)
         if inside:
             return False
         if not self._ended.wait(left()):
-            running = bool(self._parts.in_flight)
+            running = bool(self._core.in_flight)
             self.given_up = True
             self.ask_to_stop(interrupt=True)
             # With nothing running, only our own tidying is left, which no caller means to cut.
@@ -323,14 +325,14 @@ class Worker:
     def ask_to_stop(self, interrupt: bool) -> None:
         # The phase first. A turn adds its attempts to `in_flight`, and only then reads the phase.
         # So either we find an attempt here, or the turn sees the phase and hands it back.
-        self._parts.control.advance(Phase.STOPPING)
+        self._core.control.advance(Phase.STOPPING)
         if interrupt:
-            self._parts.in_flight.interrupt()
+            self._core.in_flight.interrupt()
 
     def _abandon(self) -> None:
         """Stops because the process is ending, and records what still runs as interrupted."""
         self.ask_to_stop(interrupt=True)
         if not self._ended.wait(0.2):
-            self._parts.control.advance(Phase.ABANDONING)
+            self._core.control.advance(Phase.ABANDONING)
             self._abandoned.wait(2)
             log.flush()

@@ -119,7 +119,7 @@ def test_a_failure_that_a_stop_signal_may_yet_explain_holds_up_no_other_coroutin
             signal.raise_signal(signal.SIGINT)
     """)
     app.run("""
-        stop_signal.StopSignal.note_calm = lambda self: None
+        stop_signal.StopSignal.note_ended_subprocesses = lambda self: None
         fails.enqueue(), stops.enqueue(), lq.run(coroutines=2)
     """)
 

@@ -63,11 +63,11 @@ def test_a_walk_that_leaves_a_job_behind_has_the_heads_read_again(lq, jobs):
     )
 
 
-def pick(lq, slots, crashed_before=()):
+def pick(lq, size, crashed_before=()):
     registry = lq._shared.registry
-    profile = Profile("host", 1, slots, 0, None, None, frozenset(registry.handlers))
+    profile = Profile("host", 1, size, 0, None, None, frozenset(registry.handlers))
     in_flight = SimpleNamespace(
-        runners=Pools(ThreadPool(None, None, slots)),
+        pools=Pools(ThreadPool(None, None, size)),
         run_times=RunTimes(),
         newer_jobs=NewerJobs(),
         crashed_before=[SimpleNamespace(crashes=each) for each in crashed_before],

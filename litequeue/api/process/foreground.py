@@ -63,7 +63,7 @@ def run(start: Callable[[], Worker], stop_timeout: float | None, *, burst: bool 
         worker = start()
         with worker.watching_for_idle() if burst else nullcontext(IdleWaiter(False)) as waiter:
             while worker.started and not (waiter.idle or _arrives(signals, 0.05 if burst else 0.5)):
-                stop_signal.note_calm()
+                stop_signal.note_ended_subprocesses()
         if worker.started and not waiter.idle:
             log.info("Stopping once the running jobs finish. Signal again to stop now.")
         # This thread does all the waiting, so a stop works even when no other can be started.

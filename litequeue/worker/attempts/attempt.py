@@ -1,10 +1,10 @@
-"""One attempt, as its runner and the worker's loop share it."""
+"""One attempt, as its pool and the worker's loop share it."""
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NoReturn
+from typing import Literal, NoReturn
 
 from msgspec import Struct
 
@@ -16,11 +16,8 @@ from litequeue.model.values import JobInfo, Progress
 from litequeue.system.forks import on_fork
 from litequeue.system.signals import LONGEST_WAIT
 from litequeue.system.threads import current_task
+from litequeue.worker.attempts.handler_run import HandlerRun
 from litequeue.worker.registry import Handler
-
-if TYPE_CHECKING:
-    pass
-
 
 Reason = Literal["cancel", "stop"]
 
@@ -65,7 +62,7 @@ class LiveAttempt(Struct, eq=False):
     #: The `id` of an async handler's asyncio task.
     task_id: int | None = None
     #: Its steps, spawns and waits, from the first on.
-    run: "HandlerRun | None" = None
+    run: HandlerRun | None = None
     started_at: int | None = None
     deadline: float | None = None
     seconds: float = 0.0
@@ -88,7 +85,7 @@ class LiveAttempt(Struct, eq=False):
     def __post_init__(self) -> None:
         self.timeout = self.handler.timeout if self.claim.timeout is None else self.claim.timeout
 
-    def adopt(self, run: "HandlerRun") -> "HandlerRun":
+    def adopt(self, run: HandlerRun) -> HandlerRun:
         """Two of the handler's threads may each make a run at once. Both get the first."""
         with _signalled:
             self.run = self.run or run

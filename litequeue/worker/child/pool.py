@@ -50,9 +50,9 @@ class ProcessPool(PoolOfThreads[list[LiveAttempt]]):
         registry: Registry,
         executor: Executor,
         wake: Callable[[], None],
-        slots: int,
+        size: int,
     ) -> None:
-        super().__init__(wake, slots)
+        super().__init__(wake, size)
         self._db, self._registry, self._executor = db, registry, executor
         self._hello = messages.Hello(
             executor.worker,
@@ -73,12 +73,12 @@ class ProcessPool(PoolOfThreads[list[LiveAttempt]]):
     def tops_up(self) -> bool:
         """Children have cores of their own, so they need not stand idle during a turn."""
         flowing = clock.awake() < self._batch_ended_at + 2 * in_flight.HORIZON
-        return flowing and not self.slow_load and self.load <= self.slots + in_flight.MOST
+        return flowing and not self.slow_load and self.load <= self.size + in_flight.MOST
 
     def _start(self, attempts: list[LiveAttempt]) -> None:
         batch: list[LiveAttempt] = []
         # At least two batches, so that the turn which follows the first runs beside the second.
-        longest = len(attempts) // max(self.slots, 2) + 1
+        longest = len(attempts) // max(self.size, 2) + 1
         for attempt in attempts:
             # Memory is measured from outside, so it must be plain which job has used it.
             alone = attempt.start_by is None or _has_memory_limit(attempt.handler)
@@ -101,7 +101,7 @@ class ProcessPool(PoolOfThreads[list[LiveAttempt]]):
     def run(self) -> None:
         while self._left:
             self._left.pop()
-            self.size -= 1
+            self._thread_count -= 1
         super().run()
         message, until = self._shortage
         if clock.awake() < until:

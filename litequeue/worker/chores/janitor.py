@@ -1,4 +1,4 @@
-"""Prunes in small transactions, when a worker starts and from then on."""
+"""Housekeeping: prunes in small transactions, and warns of jobs that a renaming has stranded."""
 
 from collections import Counter
 
@@ -70,12 +70,12 @@ class Janitor:
         self._db.forget_dead(spare=registered)
 
 
-# Warns, when a worker starts, of jobs that wait under another spelling of one of its tasks.
-#
-# `python -m pkg.main` names a task `pkg.main.f`. Frozen, the same program names it `main.f`.
-
-
 class RenamedTasks:
+    """Warns, when a worker starts, of jobs that wait under another spelling of one of its tasks.
+
+    `python -m pkg.main` names a task `pkg.main.f`. Frozen, the same program names it `main.f`.
+    """
+
     def __init__(self, db: Database, registry: Registry, patience: float) -> None:
         self._db, self._registry, self._patience = db, registry, patience
         self._done = False

@@ -12,11 +12,15 @@ from litequeue.worker.chore import NEVER, HelperThread
 from litequeue.worker.dispatch.dispatcher import Dispatcher, View
 from litequeue.worker.reporting.events import Events
 
-# Holds the lock that proves a worker alive, and wins it back if it is lost.
+#: Seconds between checks of the other workers.
+INTERVAL = 0.25
 
 
 class LockKeeper:
-    """Looks at the lock before each turn, and starts no thread. This is for `run_due`."""
+    """Holds the lock that proves a worker alive, and wins it back if it is lost.
+
+    It looks at the lock before each turn, and starts no thread. This is for `run_due`.
+    """
 
     def __init__(self, db: Database, worker: int, dispatcher: Dispatcher) -> None:
         self._db, self._worker, self._dispatcher = db, worker, dispatcher
@@ -64,17 +68,12 @@ class ListeningLockKeeper(LockKeeper):
         super().close()
 
 
-# Watches the other workers that hold jobs, and takes those jobs back from the dead.
-#
-# A frozen worker may thaw and go on with its jobs, so it loses them only if it has a
-# `stall_timeout`.
-
-#: Seconds between checks.
-INTERVAL = 0.25
-
-
 class Liveness:
-    """Time counts against a worker only while this one is awake and the database takes writes."""
+    """Watches the other workers that hold jobs, and takes those jobs back from the dead.
+
+    A frozen worker may thaw and go on, so it loses its jobs only if it has a `stall_timeout`. Time
+    counts against a worker only while this one is awake and the database takes writes.
+    """
 
     def __init__(
         self,

@@ -26,7 +26,7 @@ _INTERVAL, _GAP_PER_ATTEMPT = 0.05, 20e-6
 
 
 class Overdue:
-    """Marks such an attempt as stuck, so that a spare slot stands in for it."""
+    """Marks such an attempt as stuck, so that a spare stands in for it."""
 
     def __init__(self, db: Database, in_flight: InFlight) -> None:
         self._db, self._in_flight = db, in_flight
@@ -34,7 +34,7 @@ class Overdue:
         self._checked_at = 0.0
 
     def next_at(self) -> float:
-        stuck = any(runner.stuck for runner in self._in_flight.runners.all)
+        stuck = any(pool.stuck for pool in self._in_flight.pools.all)
         watched = len(self._in_flight.watched)
         return (
             self._checked_at + _INTERVAL + watched * _GAP_PER_ATTEMPT if watched or stuck else NEVER
@@ -44,29 +44,29 @@ class Overdue:
         self._checked_at = now = clock.awake()
         timeouts, self._timeouts = self._timeouts, {}
         for attempt in [each for each in self._in_flight.watched if _is_overdue(each, now)]:
-            runner = self._in_flight.runners.of(attempt.handler)
+            pool = self._in_flight.pools.of(attempt.handler)
             if not _ignores_timeout(attempt, now):
-                self._replace_cancelled(attempt, runner)
+                self._replace_cancelled(attempt, pool)
                 continue
-            timeout = timeouts.get(attempt) or _TimeoutOutcome(attempt, runner, self._db.now())
+            timeout = timeouts.get(attempt) or _TimeoutOutcome(attempt, pool, self._db.now())
             if outcome := timeout.poll():
                 self._in_flight.detach(attempt, outcome)
-                runner.stuck.add(attempt)
+                pool.stuck.add(attempt)
             else:
                 self._timeouts[attempt] = timeout
-        for runner in self._in_flight.runners.all:
-            if len(runner.stuck) >= 2 * runner.slots:
-                ids = some([str(each) for each in sorted(a.claim.id for a in runner.stuck)], 10)
+        for pool in self._in_flight.pools.all:
+            if len(pool.stuck) >= 2 * pool.size:
+                ids = some([str(each) for each in sorted(a.claim.id for a in pool.stuck)], 10)
                 raise LiteQueueError(
                     f"No job can start, because jobs {ids} ignore their timeout or cancel, and "
                     "take up every slot and its spare. Restart the worker, and give their task "
                     "process=True, so that they can be killed."
                 )
 
-    def _replace_cancelled(self, attempt: LiveAttempt, runner: Pool) -> None:
+    def _replace_cancelled(self, attempt: LiveAttempt, pool: Pool) -> None:
         """Nothing is recorded yet, as the job still succeeds if its handler returns."""
-        if attempt not in runner.stuck:
-            runner.stuck.add(attempt)
+        if attempt not in pool.stuck:
+            pool.stuck.add(attempt)
             log.warning(
                 "Job %d has ignored its cancel for %g s, so a spare thread stands in for it.",
                 *(attempt.claim.id, CANCEL_GRACE),
@@ -86,8 +86,8 @@ def _is_overdue(attempt: LiveAttempt, now: float) -> bool:
 class _TimeoutOutcome:
     """Works the outcome out. A `backoff` that is users' code is called in a thread of its own."""
 
-    def __init__(self, attempt: LiveAttempt, runner: Pool, now: int) -> None:
-        self._arguments = attempt, runner.whereabouts(attempt), now
+    def __init__(self, attempt: LiveAttempt, pool: Pool, now: int) -> None:
+        self._arguments = attempt, pool.whereabouts(attempt), now
         self._outcome: Outcome | None = None
         self._give_up_at = clock.awake() + BACKOFF_TIMEOUT
         if type(attempt.handler.backoff) is Backoff:

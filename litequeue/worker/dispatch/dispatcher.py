@@ -26,10 +26,16 @@ from litequeue.worker.loop import Control, Phase
 from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.events import Events, log_attempts
 
-# The gap that the loop leaves between its writes, so that other processes get theirs in.
+# After an outage, claims wait this many seconds at most for overdue jobs to be put in order.
+_SORTING = 0.5
+# Comparing a worker's attempts with the database takes time for each. Up to this many, every turn
+# that follows a change does it. Each further one adds these seconds between two comparisons.
+_FEW_ATTEMPTS, _GAP_PER_ATTEMPT = 300, 50e-6
 
 
 class Rest:
+    """The gap that the loop leaves between its writes, so that other processes get theirs in."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
         #: The awake time at which the next write may begin.
@@ -43,18 +49,6 @@ class Rest:
     def take(self) -> None:
         if (seconds := self.until - clock.awake()) > 0.0001:
             time.sleep(seconds)
-
-
-# A turn: one transaction that writes outcomes, promotes due jobs and claims the next.
-#
-# It may run several times before one of them commits. So it changes nothing outside the database,
-# and returns all that it has learned and done.
-
-# After an outage, claims wait this many seconds at most for overdue jobs to be put in order.
-_SORTING = 0.5
-# Comparing a worker's attempts with the database takes time for each. Up to this many, every turn
-# that follows a change does it. Each further one adds these seconds between two comparisons.
-_FEW_ATTEMPTS, _GAP_PER_ATTEMPT = 300, 50e-6
 
 
 class LockLost(Exception):
@@ -124,6 +118,11 @@ class TurnResult:
 
 
 def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
+    """Writes outcomes, promotes due jobs and claims the next.
+
+    It may run several times before one of them commits. So it changes nothing outside the database,
+    and returns all that it has learned and done.
+    """
     last, version, awake = given.view, tx.read_version(), clock.awake()
     if given.heartbeat.overdue:
         # Or a worker whose turns win the write lock, and whose beats lose it, would look frozen.
@@ -169,11 +168,6 @@ def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
     return TurnResult(
         view, recorded, events, attempts, starts, to_signal, orphans, registered, given.only_awaited
     )
-
-
-def forgetting(view: View) -> View:
-    """A view from which the next turn assumes nothing."""
-    return replace(view, version=None, check_holdings_at=0.0)
 
 
 def _check_holdings(tx: Transaction, given: TurnInput) -> tuple[list[LiveAttempt], list[Outcome]]:
@@ -228,8 +222,6 @@ def _claim(tx: Transaction, given: TurnInput, attempts: list[LiveAttempt]) -> li
     return [Event("started", info) for info in infos] if subscribers else []
 
 
-# The chore that decides when to take a turn, and acts on the turn once it has committed.
-
 # Seconds between looks at the database's version. After a hint they start at `_EAGER` and double
 # up to `_IDLE`, or to `_BUSY` while a job runs that could be cancelled.
 _EAGER, _BUSY, _IDLE = 0.001, 0.1, 0.5
@@ -238,7 +230,10 @@ _FULL = 0.05
 
 
 class Dispatcher:
-    """Other threads may call `hint`, and nothing else."""
+    """The chore that decides when to take a turn, and acts on the turn once it has committed.
+
+    Other threads may call `hint`, and nothing else.
+    """
 
     def __init__(
         self,
@@ -256,7 +251,7 @@ class Dispatcher:
         self._in_flight, self._outbox, self._events = in_flight, outbox, events
         self._control, self._rest, self._patience = control, rest, patience
         self.view = View()
-        # The profile that the last turn served, and the free slots that it left unfilled.
+        # The profile that the last turn served, and the room that it left unfilled.
         self._profile = heartbeat.profile
         self._room_left: int | None = None
         self._hinted = False
@@ -270,7 +265,7 @@ class Dispatcher:
 
     def look_again(self) -> None:
         """Has the next turn come at once, and assume nothing."""
-        self.view = forgetting(self.view)
+        self.view = replace(self.view, version=None, check_holdings_at=0.0)
 
     def write_last_outcomes(self) -> None:
         """Claims nothing from now on."""
@@ -295,7 +290,7 @@ class Dispatcher:
         return view.picked.more or view.cascading or unfinished
 
     def _room(self) -> int | None:
-        """The free slots, or None if the worker may not claim."""
+        """How many more jobs its pools can run, or None if the worker may not claim."""
         barred = not self._in_flight.takes_jobs or self._events.backlogged
         able = self._heartbeat.registered and self._db.holds_lock
         return self._in_flight.free if able and not barred else None
@@ -338,7 +333,7 @@ class Dispatcher:
     def _turn(self) -> None:
         if self._profile is not self._heartbeat.profile:
             self._profile, self.view = self._heartbeat.profile, View()
-            self._in_flight.runners.note_tasks(self._registry.handlers.copy().values())
+            self._in_flight.pools.note_tasks(self._registry.handlers.copy().values())
         self._rest.take()
         self._in_flight.collect()
         began, claiming = clock.awake(), self._room() is not None

@@ -12,7 +12,7 @@ _LARGEST_READ = 512
 # A walk that has read this many lanes one by one reads the next ones together.
 _FEW_LANES = 4
 
-#: The lanes of one task that have a `limit_key`, or those that have none. They share a runner,
+#: The lanes of one task that have a `limit_key`, or those that have none. They share a pool,
 #: and those without a key share the task's limits, so they are open or closed together.
 Group = tuple[str, int]
 #: A job's rank, when its namespace was last served, its due time, its id, and its lane's id.

@@ -61,10 +61,10 @@ class Heartbeat:
         return declared or len(registry.handlers) != len(profile.tasks)
 
     def _with_new_tasks(self, profile: Profile) -> Profile:
-        handlers, runners = self._registry.handlers.copy(), self._in_flight.runners
+        handlers, pools = self._registry.handlers.copy(), self._in_flight.pools
 
-        def tasks_of(runner: Pool | None) -> frozenset[str]:
-            return frozenset(name for name, each in handlers.items() if runners.of(each) is runner)
+        def tasks_of(pool: Pool | None) -> frozenset[str]:
+            return frozenset(name for name, each in handlers.items() if pools.of(each) is pool)
 
         return replace(
             profile,
@@ -72,12 +72,12 @@ class Heartbeat:
             retentions={name: each.retention for name, each in handlers.items()},
             limits={name: each.limits for name, each in handlers.items() if each.limits},
             schedules=frozenset(self._registry.schedules.copy()),
-            process_tasks=tasks_of(runners.processes),
-            coroutine_tasks=tasks_of(runners.coroutines),
+            process_tasks=tasks_of(pools.processes),
+            coroutine_tasks=tasks_of(pools.coroutines),
         )
 
     def _report(self) -> Report:
-        stuck = [each.claim.id for runner in self._in_flight.runners.all for each in runner.stuck]
+        stuck = [each.claim.id for pool in self._in_flight.pools.all for each in pool.stuck]
         stopping = self._reported.stopping or self._in_flight.holds_up_a_stop
         problem = self._failures.first(besides=self)
         return Report(tuple(sorted(stuck)), problem, stopping, self._registry.bad_crontabs)

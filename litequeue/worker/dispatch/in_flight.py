@@ -1,4 +1,9 @@
-"""The attempts that a worker has claimed, until it is done with them."""
+"""The attempts that a worker has claimed, until it is done with them.
+
+A commit costs far more than a very short job. So such jobs are *claimed ahead*, before a pool has
+room for them, and recorded by the hundred. The bounds here keep priority, pause and cancel prompt,
+and a crash's repeats few.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -16,12 +21,7 @@ from litequeue.worker.pools import Pool, Pools
 from litequeue.worker.registry import Handler
 from litequeue.worker.running import outcomes
 
-# The policy for claiming jobs before a slot is free for them.
-#
-# A commit costs far more than a very short job, so such jobs are claimed and recorded by the
-# hundred. The bounds here keep priority, pause and cancel prompt, and a crash's repeats few.
-
-#: Seconds of work to claim ahead for each slot.
+#: Seconds of work to claim ahead, for each job that a pool runs at once.
 HORIZON = 0.005
 #: The most jobs claimed ahead.
 MOST = 256
@@ -62,16 +62,17 @@ class RunTimes:
         return seconds + job.payload_size * _PER_BYTE if job.payload_size else seconds
 
 
-# The jobs that a worker leaves to a newer one, as they have arguments that its code lacks.
-
-#: For this long after its enqueue, such a job waits. Then it is run like any other.
+#: For this long after its enqueue, a job waits for a newer worker. Then it runs like any other.
 WAIT = clock.HOUR
-#: A pick steps over this many of them in one lane, and then leaves the rest of that lane too.
+#: A pick steps over this many such jobs in one lane, and then leaves the rest of that lane too.
 MOST_STEPPED_OVER = 200
 
 
 class NewerJobs:
-    """They stay `ready`, so any other worker takes them at once. Only the loop uses this."""
+    """The jobs that a worker leaves to a newer one, as they have arguments that its code lacks.
+
+    They stay `ready`, so any other worker takes them at once. Only the loop uses this.
+    """
 
     def __init__(self) -> None:
         #: When each was enqueued, by id. That changes if a job is replaced under its `key`.
@@ -93,15 +94,12 @@ def enqueued_after(worker_started_at: int, now: int) -> int:
     return max(worker_started_at, now - WAIT)
 
 
-# The attempts that a worker has claimed, until their runners are done with them.
-
-
 class InFlight:
-    """Its chore is to bring outcomes from the runners to the outbox. Only the loop changes it."""
+    """Its chore is to bring outcomes from the pools to the outbox. Only the loop changes it."""
 
-    def __init__(self, db: Database, runners: Pools, outbox: Outbox, control: Control) -> None:
+    def __init__(self, db: Database, pools: Pools, outbox: Outbox, control: Control) -> None:
         self._db, self._outbox, self._control = db, outbox, control
-        self.runners, self.run_times = runners, RunTimes()
+        self.pools, self.run_times = pools, RunTimes()
         self.newer_jobs = NewerJobs()
         #: Their outcomes are not yet taken.
         self.busy: set[LiveAttempt] = set()
@@ -123,8 +121,8 @@ class InFlight:
 
     @property
     def free(self) -> int:
-        """The slots with no attempt, in all runners that have tasks."""
-        return sum([max(runner.free, 0) for runner in self.runners.used])
+        """The room in all pools that have tasks."""
+        return sum([max(pool.free, 0) for pool in self.pools.used])
 
     @property
     def holds_up_a_stop(self) -> bool:
@@ -135,7 +133,7 @@ class InFlight:
         """A stop waits for blocked handlers, so it must still start the jobs that they await."""
         if not self._control.stopping:
             return True
-        return not self._interrupted and any(runner.blocked for runner in self.runners.all)
+        return not self._interrupted and any(pool.blocked for pool in self.pools.all)
 
     @property
     def crashed_before(self) -> list[Claim]:
@@ -143,7 +141,7 @@ class InFlight:
         return [attempt.claim for attempt in self._crashed_before]
 
     def start(self, attempts: list[LiveAttempt], only_awaited: bool) -> None:
-        """Gives newly claimed jobs to their runners."""
+        """Gives newly claimed jobs to their pools."""
         self.busy.update(attempts)
         # Read only after `busy` is updated. See `Worker.ask_to_stop`.
         if self._interrupted or (self._control.stopping and not only_awaited):
@@ -157,15 +155,15 @@ class InFlight:
             if attempt.handler.limits and attempt.handler.limits.rate:
                 self._outbox.expect_start(attempt)
         start_by = clock.awake() + HAND_BACK_AFTER
-        for runner, share in self.runners.divide(attempts):
-            if ahead := share[max(runner.free + runner.reserve, 0) :]:
-                self._hand_back_at[runner] = start_by
+        for pool, share in self.pools.divide(attempts):
+            if ahead := share[max(pool.free + pool.reserve, 0) :]:
+                self._hand_back_at[pool] = start_by
             for attempt in ahead:
                 attempt.start_by = start_by
-            runner.submit(share)
+            pool.submit(share)
 
     def wake(self) -> None:
-        """A runner's threads call this when it has finished attempts."""
+        """A pool's threads call this when it has finished attempts."""
         self._woken = True
         self._control.wake.set()
 
@@ -175,17 +173,17 @@ class InFlight:
         if not self:
             return NEVER
         # No one wakes the loop for progress, or for a short job that a long one follows at once.
-        quick = any(runner.load > runner.slow_load for runner in self.runners.all)
+        quick = any(pool.load > pool.slow_load for pool in self.pools.all)
         gap = HAND_BACK_AFTER if quick else THROTTLE
         return min([self._collected_at + gap, *self._hand_back_at.values()])
 
     def run(self) -> None:
         before, self._collected_in, now = self._collected_in, self._control.phase, clock.awake()
         stop_began = before < Phase.STOPPING <= self._collected_in
-        for runner in self.runners.all:
-            if stop_began or now >= self._hand_back_at.get(runner, NEVER):
-                self._hand_back_at.pop(runner, None)
-                runner.withdraw()
+        for pool in self.pools.all:
+            if stop_began or now >= self._hand_back_at.get(pool, NEVER):
+                self._hand_back_at.pop(pool, None)
+                pool.withdraw()
         self.collect()
         if self._collected_in is Phase.ABANDONING:
             # One that has its outcome already will be collected in a moment.
@@ -193,13 +191,13 @@ class InFlight:
                 self.detach(attempt, outcomes.of_interruption(attempt, self._db.now()))
 
     def collect(self) -> None:
-        # A runner adds a finished attempt and then sets `_woken`. We clear that and then take the
+        # A pool adds a finished attempt and then sets `_woken`. We clear that and then take the
         # attempts, so one that we just miss leaves it set.
         self._woken, self._collected_at = False, clock.awake()
-        for runner in self.runners.all:
-            self._take_outcomes(runner.finished())
-            if runner.free > 0:  # So no job is waiting ahead.
-                self._hand_back_at.pop(runner, None)
+        for pool in self.pools.all:
+            self._take_outcomes(pool.finished())
+            if pool.free > 0:  # So no job is waiting ahead.
+                self._hand_back_at.pop(pool, None)
         self._outbox.collect_progress()
         if not self._outbox.outcomes:
             self._outbox.events.publish_slow_starts()

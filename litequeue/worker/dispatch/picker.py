@@ -17,13 +17,17 @@ from litequeue.worker.dispatch.in_flight import InFlight
 from litequeue.worker.pools import Pool
 from litequeue.worker.registry import Handler, Registry
 
-# Lets jobs through their task's `concurrency` and `rate_limit`, or parks them at a gate.
-
+#: How soon to look again at a job that another writer had locked. No hint comes if it lets go.
+LOOK_AGAIN = 25_000
+# Room for thousands of jobs is filled over several turns, to keep each transaction short.
+_MOST_PER_TURN = 1000
+# A task at its limit that has this many lanes goes into `Picked.crowded`.
+_CROWD = 100
 _GATES_PER_TURN = 100
 
 
 class Admission:
-    """The room under each limit during one turn."""
+    """Lets one turn's jobs through their `concurrency` and `rate_limit`, or parks them."""
 
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
@@ -84,16 +88,6 @@ class Admission:
         return bool(self._refused)
 
 
-# Chooses the jobs that a turn claims, for the runners' free slots and under the limits.
-
-#: How soon to look again at a job that another writer had locked. No hint comes if it lets go.
-LOOK_AGAIN = 25_000
-# Thousands of free slots are filled over several turns, to keep each transaction short.
-_MOST_PER_TURN = 1000
-# A task at its limit that has this many lanes goes into `Picked.crowded`.
-_CROWD = 100
-
-
 @dataclass(frozen=True, slots=True)
 class Picked:
     """What a pick leaves for the next one. The default assumes nothing."""
@@ -122,26 +116,24 @@ class Picked:
 
 
 class _Quota:
-    """How many more jobs one runner can take in this turn."""
+    """How many more jobs one pool can take in this turn."""
 
-    def __init__(self, runner: Pool, has_tasks: bool, for_awaited: bool) -> None:
-        self.slots, self.slow = runner.slots, runner.slow_load
-        self.free = runner.free + (runner.reserve if for_awaited else 0) if has_tasks else 0
-        self.may_prefetch = runner.prefetches and not (runner.blocked or for_awaited)
-        #: The seconds of work that it may still claim ahead, beyond its free slots.
-        self.budget = (
-            self.slots * in_flight.HORIZON if self.may_prefetch and runner.tops_up else 0.0
-        )
+    def __init__(self, pool: Pool, has_tasks: bool, for_awaited: bool) -> None:
+        self.size, self.slow = pool.size, pool.slow_load
+        self.free = pool.free + (pool.reserve if for_awaited else 0) if has_tasks else 0
+        self.may_prefetch = pool.prefetches and not (pool.blocked or for_awaited)
+        #: The seconds of work that it may still claim ahead, beyond its room.
+        self.budget = self.size * in_flight.HORIZON if self.may_prefetch and pool.tops_up else 0.0
         #: The same as a number of jobs.
         self.ahead = in_flight.MOST
         self.full = self.free <= 0 and not self.budget
 
-    def fill_slot(self, quick: bool) -> None:
+    def take_one(self, quick: bool) -> None:
         self.free -= 1
         self.slow += not quick
         if quick and self.may_prefetch and not self.budget:
-            # Only slots with very short jobs will soon be free for those that are claimed ahead.
-            self.budget = (self.slots - self.slow) * in_flight.HORIZON
+            # Only very short jobs will soon make room for those that are claimed ahead.
+            self.budget = (self.size - self.slow) * in_flight.HORIZON
         self.full = self.free == 0 and self.budget <= 0
 
 
@@ -170,7 +162,7 @@ def pick(
 ) -> tuple[list[LiveAttempt], Picked]:
     """The jobs that blocked handlers await. If none of those can start, the best of all."""
     retry_at = None
-    if in_flight.runners.awaited:
+    if in_flight.pools.awaited:
         picker = Picker(tx, registry, profile, in_flight, for_awaited=True)
         attempts, last = picker.pick_awaited(last)
         if attempts:
@@ -199,8 +191,8 @@ class Picker:
         self._tx, self._registry, self._profile = tx, registry, profile
         self._in_flight, self._admission = in_flight, Admission(tx)
         self._quotas: Mapping[Pool, _Quota] = {
-            runner: _Quota(runner, runner in in_flight.runners.used, for_awaited)
-            for runner in in_flight.runners.all
+            pool: _Quota(pool, pool in in_flight.pools.used, for_awaited)
+            for pool in in_flight.pools.all
         }
         # The tasks that their limit has refused a job of, each with that job's lane.
         self._at_limit: dict[str, int] = {}
@@ -211,7 +203,7 @@ class Picker:
         self._most_crashes = max(map(self._suspicion, in_flight.crashed_before), default=0)
 
     def pick(self, last: Picked) -> tuple[list[LiveAttempt], Picked]:
-        """The best jobs for the free slots, and then some very short ones ahead."""
+        """The best jobs for the room that there is, and then some very short ones ahead."""
         tx, admission = self._tx, self._admission
         heads, gated = last.heads, last.gated
         runs_alone = self._most_crashes >= ALONE_CRASHES
@@ -247,11 +239,11 @@ class Picker:
         tx, admission = self._tx, self._admission
         if all(quota.full for quota in self._quotas.values()):
             return [], last.skipped()
-        # An awaited job may be parked, and `pick` opens no gate while it has no slot to fill.
+        # An awaited job may be parked, and `pick` opens no gate while it has no room to fill.
         if last.gated and self._open_gates()[1]:
             last = last.outdated()
         jobs, skipped = claim.needed_by(
-            tx, self._in_flight.runners.awaited, self._profile.serves, secrets.randbits(62)
+            tx, self._in_flight.pools.awaited, self._profile.serves, secrets.randbits(62)
         )
         attempts = self._take(_Awaited(jobs))
         times = (admission.retry_at, self._wait_ends_at, tx.now + LOOK_AGAIN if skipped else None)
@@ -275,21 +267,21 @@ class Picker:
         return Heads.of(ours, served)
 
     def _quota_for(self, handler: Handler) -> _Quota:
-        return self._quotas[self._in_flight.runners.of(handler)]
+        return self._quotas[self._in_flight.pools.of(handler)]
 
     def _wanted(self, lane: Lane) -> int:
         handler = self._registry.handlers[lane.task]
         if (quota := self._quota_for(handler)).full:
             return 0
         usual = self._in_flight.run_times.usual(handler)
-        ahead = int(quota.slots * in_flight.HORIZON / usual) if quota.may_prefetch else 0
+        ahead = int(quota.size * in_flight.HORIZON / usual) if quota.may_prefetch else 0
         return max(max(quota.free, 0) + min(ahead, quota.ahead), 1)
 
     def _take(self, walk: Walk | _Awaited) -> list[LiveAttempt]:
         """Goes through the jobs, best first, and takes each one or tells `walk` how to leave it.
 
-        A job takes a free slot of its runner if its limits admit it. Once that runner has none,
-        very short jobs are claimed ahead, until one does not fit the runner's budget.
+        A job takes a free place in its pool if its limits admit it. Once that pool has none,
+        very short jobs are claimed ahead, until one does not fit the pool's budget.
         """
         handlers, run_times = self._registry.handlers, self._in_flight.run_times
         attempts: list[LiveAttempt] = []
@@ -321,7 +313,7 @@ class Picker:
             elif len(attempts) >= _MOST_PER_TURN or self._must_stop(job, bool(attempts)):
                 break
             elif self._admit(job, handler, walk):
-                quota.fill_slot(quick)
+                quota.take_one(quick)
             else:
                 continue
             attempts.append(LiveAttempt(job, handler, quick))

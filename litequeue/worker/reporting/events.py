@@ -20,10 +20,9 @@ from litequeue.worker.chore import NEVER, HelperThread
 from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.log import log
 
-# The log's line for each attempt whose outcome has been committed.
-
 
 def log_attempts(recorded: Sequence[Recorded]) -> None:
+    """Logs a line for each attempt whose outcome has been committed."""
     verbose, succeeded = log.isEnabledFor(logging.INFO), Stage.SUCCEEDED
     for each in recorded:
         if verbose or each.stage is not succeeded:
@@ -78,8 +77,6 @@ def _log_attempt(recorded: Recorded) -> None:
         },
     )
 
-
-# Tells the subscribers what has been committed.
 
 #: With this many bytes of events undelivered, the worker claims nothing until they have gone.
 BACKLOG = 32 << 20

@@ -1,4 +1,4 @@
-"""Turns the end of a handler, a value or an exception, into an outcome. All runners share this.
+"""Turns the end of a handler, a value or an exception, into an outcome. All pools share this.
 
 Nothing here changes the job or its attempt. A failure calls the task's `retry_on` and `backoff`,
 which are users' code.
@@ -17,6 +17,7 @@ from litequeue.model.retries import Abort, Backoff, BackoffRule, Snooze
 from litequeue.model.values import ErrorInfo
 from litequeue.system.threads import is_cancel
 from litequeue.worker.attempts.attempt import LiveAttempt
+from litequeue.worker.attempts.handler_run import HandlerRun
 from litequeue.worker.reporting.log import log
 
 if TYPE_CHECKING:
@@ -102,7 +103,7 @@ def given_up_with(attempt: LiveAttempt, now: int) -> ErrorInfo | None:
 
 
 def _of_ended_run(
-    attempt: LiveAttempt, run: "HandlerRun", now: int, backoff: BackoffRule | None = None
+    attempt: LiveAttempt, run: HandlerRun, now: int, backoff: BackoffRule | None = None
 ) -> Outcome:
     assert run.end is not None
     if isinstance(run.end, Suspension):
@@ -115,9 +116,7 @@ def _of_ended_run(
     return msgspec.structs.replace(outcome, unsaved=run.for_outcome())
 
 
-def _retry_block(
-    attempt: LiveAttempt, run: "HandlerRun", error: BaseException
-) -> RetryBlock | None:
+def _retry_block(attempt: LiveAttempt, run: HandlerRun, error: BaseException) -> RetryBlock | None:
     def is_not_the_handlers(each: BaseException) -> bool:
         ours = isinstance(each, Suspended | Interrupted | KeyboardInterrupt)
         return ours or each is attempt.callers_error or (attempt.interrupted and is_cancel(each))

@@ -22,22 +22,23 @@ class StopSignal:
 
     def reset(self) -> None:
         self._watching = self.arrived = False
-        self._children_before: object = None
+        self._ended_before: object = None
 
     @contextmanager
     def watched(self) -> Iterator[None]:
-        """Meanwhile a signal handler sets `arrived`, and its thread calls `note_calm` often."""
-        self.note_calm()
+        """Meanwhile a signal handler sets `arrived`."""
+        self.note_ended_subprocesses()
         self._watching = True
         try:
             yield
         finally:
             self.reset()
 
-    def note_calm(self) -> None:
+    def note_ended_subprocesses(self) -> None:
+        """Call it often while `watched`. Those that ended before the signal explain nothing."""
         ended = children_ended()
         if not self.arrived:
-            self._children_before = ended
+            self._ended_before = ended
 
     def explains_failure(self) -> bool:
         """Whether the signal has come, and a subprocess has ended since just before it."""
@@ -59,7 +60,7 @@ class StopSignal:
         return self.arrived
 
     def _may_explain(self) -> bool:
-        return self._watching and children_ended() != self._children_before
+        return self._watching and children_ended() != self._ended_before
 
     def _naps(self) -> Iterator[float]:
         give_up_at = clock.awake() + _LAG
