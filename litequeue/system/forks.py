@@ -1,5 +1,8 @@
 """Calls functions around a fork, on the systems that have one."""
 
+# Its own hook must be older than that of `importing`, and so run later. Or a fork would hold its
+# lock while it waits for an import that makes a logger.
+import logging  # noqa: F401
 import os
 import sys
 import threading
