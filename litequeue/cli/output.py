@@ -1,6 +1,8 @@
 """How every command prints: as text, tables or JSON. Users' text always stays text."""
 
 import json
+import logging
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, is_dataclass
 from datetime import UTC, datetime
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
+
 
 #: A key of click's `meta`: the words that run this program, if it supplies the database itself.
 PROGRAM_WITH_DATABASE = "litequeue.program"
@@ -103,3 +106,33 @@ def _named(database: str) -> str:
 
 def _to_paste(words: Sequence[str]) -> "Text":
     return verbatim(f"  $ {printable(machine.join(words))}", "cyan")
+
+
+class _JsonLog(logging.Formatter):
+    """An object on each line."""
+
+    _STANDARD = frozenset([*vars(logging.makeLogRecord({})), "message", "asctime"])
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname,
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        for name, value in vars(record).items():
+            if name not in self._STANDARD:
+                line.setdefault(name, value)
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        elif record.stack_info:
+            line["traceback"] = record.stack_info
+        return json.dumps(line, default=as_plain, skipkeys=True)
+
+
+def log_as_json() -> None:
+    """Replaces the handlers that write there, as whatever reads it expects JSON on every line."""
+    root, handler = logging.getLogger(), logging.StreamHandler()
+    handler.setFormatter(_JsonLog())
+    others = [each for each in root.handlers if getattr(each, "stream", None) is not sys.stderr]
+    root.handlers = [*others, handler]

@@ -13,9 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from litequeue.api.lite_queue import LiteQueue
-from litequeue.dashboard import actions, guards, monitoring, render
-from litequeue.dashboard.actions import many_jobs, one_job, queues_and_schedules
-from litequeue.dashboard.pages import job, lists, schedules, summaries, workers
+from litequeue.dashboard import actions, guards, monitoring, pages, render
 from litequeue.dashboard.request import MOST_FIELDS, PageRequest, read_form
 from litequeue.model import checks
 from litequeue.model.errors import DuplicateJob, LiteQueueError
@@ -24,40 +22,40 @@ View = Callable[[PageRequest], Response]
 
 # Names may hold any character, so they travel in the query and never in the path.
 _PAGES: dict[str, View] = {
-    "/": summaries.home,
-    "/attention": summaries.all_notices,
-    "/queues": summaries.queues,
-    "/queue": summaries.queue,
-    "/tasks": summaries.tasks,
-    "/task": summaries.task,
-    "/jobs": lists.jobs,
-    "/errors": lists.errors,
-    "/find": lists.find,
-    "/jobs/{id}": job.job,
-    "/jobs/{id}/text": job.whole_text,
-    "/schedules": schedules.schedules,
-    "/schedule": schedules.schedule,
-    "/workers": workers.workers,
-    "/worker": workers.worker,
+    "/": pages.home,
+    "/attention": pages.all_notices,
+    "/queues": pages.queues,
+    "/queue": pages.queue,
+    "/tasks": pages.tasks,
+    "/task": pages.task,
+    "/jobs": pages.jobs,
+    "/errors": pages.errors,
+    "/find": pages.find,
+    "/jobs/{id}": pages.job,
+    "/jobs/{id}/text": pages.whole_text,
+    "/schedules": pages.schedules,
+    "/schedule": pages.schedule,
+    "/workers": pages.workers,
+    "/worker": pages.worker,
     "/metrics": monitoring.metrics,
     "/login": PageRequest.go_back,  # A wrong token leaves this in the address bar.
 }
 _ACTIONS: dict[str, actions.ActionView] = {
-    "/jobs/{id}/retry": one_job.retry,
-    "/jobs/{id}/cancel": one_job.cancel,
-    "/jobs/{id}/delete": one_job.delete,
-    "/jobs/{id}/send": one_job.send,
-    "/selection/retry": partial(many_jobs.act, "retry"),
-    "/selection/cancel": partial(many_jobs.act, "cancel"),
-    "/selection/delete": partial(many_jobs.act, "delete"),
-    "/retry-dead": many_jobs.retry_dead,
-    "/purge": many_jobs.purge,
-    "/queue/pause": queues_and_schedules.pause_queue,
-    "/queue/resume": queues_and_schedules.resume_queue,
-    "/schedule/pause": queues_and_schedules.pause_schedule,
-    "/schedule/resume": queues_and_schedules.resume_schedule,
-    "/schedule/run": queues_and_schedules.run_schedule,
-    "/schedule/remove": queues_and_schedules.remove_schedule,
+    "/jobs/{id}/retry": actions.retry_job,
+    "/jobs/{id}/cancel": actions.cancel_job,
+    "/jobs/{id}/delete": actions.delete_job,
+    "/jobs/{id}/send": actions.send_message,
+    "/selection/retry": partial(actions.act_on_selection, "retry"),
+    "/selection/cancel": partial(actions.act_on_selection, "cancel"),
+    "/selection/delete": partial(actions.act_on_selection, "delete"),
+    "/retry-dead": actions.retry_dead,
+    "/purge": actions.purge,
+    "/queue/pause": actions.pause_queue,
+    "/queue/resume": actions.resume_queue,
+    "/schedule/pause": actions.pause_schedule,
+    "/schedule/resume": actions.resume_schedule,
+    "/schedule/run": actions.run_schedule,
+    "/schedule/remove": actions.remove_schedule,
 }
 #: Room for the ids of the most jobs that can be counted, or for a large message.
 _LONGEST_FORM = 16 << 20
@@ -114,7 +112,9 @@ def build(
         if request.read_only:
             raise HTTPException(403, "This dashboard is read-only, so nothing was changed.")
         # Only a message is free text, of which every byte may be escaped.
-        escapes = one_job.longest_message(request) if action is one_job.send else MOST_FIELDS
+        escapes = (
+            actions.longest_message(request) if action is actions.send_message else MOST_FIELDS
+        )
         form = await read_form(request.http, _LONGEST_FORM, escapes)
         return await run_in_threadpool(actions.perform, action, replace(request, form=form))
 

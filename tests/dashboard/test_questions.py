@@ -8,7 +8,7 @@ import pytest
 from freezegun import freeze_time
 
 from litequeue import JobLogHandler, current_job
-from litequeue.dashboard.pages import lists
+from litequeue.dashboard import pages
 from tests.dashboard.helpers import agree, job_ids, link, press, text
 from tests.support import WAIT, until
 from tests.worker.helpers import freeze
@@ -40,7 +40,7 @@ def test_failing_jobs_are_grouped_and_one_group_is_retried(lq, client, shop, fla
 
 @sqlite_only
 def test_groups_of_only_the_newest_failures_say_so(lq, client, shop, monkeypatch):
-    monkeypatch.setattr(lists, "_MOST_GROUPED", 2)
+    monkeypatch.setattr(pages, "_MOST_GROUPED", 2)
     for cents in range(2):
         shop.charge.enqueue(cents)
     lq.run_due(raise_errors=False)

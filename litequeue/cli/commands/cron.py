@@ -74,12 +74,11 @@ def cron(
         processes.fork_an_init()  # Before the large imports, so that the init stays small.
 
         from litequeue.api.process import logs
-        from litequeue.cli import json_log
         from litequeue.crontab.runner import run_crontabs
 
         logs.to_stderr()
         if log_format == "json":
-            json_log.take_over_stderr()
+            output.log_as_json()
         run_crontabs(sources, database=db, retention=retention, watch=watch)
         logs.exit_if_blocked()
 

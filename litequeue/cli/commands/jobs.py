@@ -1,14 +1,15 @@
-"""`litequeue jobs` and `litequeue show`: a list of jobs, and all about one."""
+"""The commands that look at jobs: `jobs`, `show`, `logs` and `errors`."""
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from litequeue.api.wording import headline, log_line
-from litequeue.cli import arguments, filters, output
+from litequeue.cli import arguments, output
 from litequeue.cli.arguments import JOB_ID, examples
 from litequeue.cli.output import cell, clipped, verbatim
 from litequeue.model import checks
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from litequeue.api.inspector import Inspector
     from litequeue.api.lite_queue import LiteQueue
     from litequeue.crontab.runs import CrontabRun
+
 
 # Of a job's children, and of the lines of its log.
 _MOST_SHOWN = 10
@@ -42,7 +44,7 @@ _STYLES = {
     )
 )
 @arguments.database
-@filters.options()
+@arguments.filters()
 @click.option(
     "--limit",
     type=arguments.up_to(checks.INT32),
@@ -61,7 +63,7 @@ def jobs(db: str, limit: int, as_json: bool, **wanted: Any) -> None:
     if as_json:
         output.print_json(found)
     elif not found:
-        output.say("0 jobs match." if filters.given(wanted) else "0 jobs.")
+        output.say("0 jobs match." if arguments.given_filters(wanted) else "0 jobs.")
     else:
         output.show(_table(found, now, wanted))
         if len(found) == limit:
@@ -256,3 +258,75 @@ def _history(job: JobInfo, now: datetime) -> object:
     for column in table.columns[:-1]:
         column.no_wrap = True
     return table
+
+
+@click.command(epilog=arguments.examples("logs jobs.db 42", "logs jobs.db 42 --follow"))
+@arguments.database
+@click.argument("job_id", metavar="ID", type=arguments.JOB_ID)
+@click.option("--follow", is_flag=True, help="Go on until the job has finished.")
+@arguments.as_json
+def logs(db: str, job_id: int, follow: bool, as_json: bool) -> None:
+    """Show what a job has logged.
+
+    Each line has its time in UTC, its attempt and its level. With both --follow and --json, each
+    line is an object of its own.
+    """
+    inspector = arguments.inspected(db)
+    job = inspector.lq.job(job_id)
+    if follow:
+        with suppress(KeyboardInterrupt):
+            for line in inspector.follow_log(job):
+                click.echo(json.dumps(line, default=output.as_plain) if as_json else log_line(line))
+    elif as_json:
+        output.print_json(job.logs())
+    elif lines := job.logs():
+        click.echo("\n".join(map(log_line, lines)))
+    else:
+        output.say(
+            f"Job {job_id} has logged nothing. A log is kept by `litequeue worker`, or by a "
+            "litequeue.JobLogHandler.",
+            err=True,
+        )
+
+
+@click.command(
+    epilog=arguments.examples(
+        "errors jobs.db",
+        "errors jobs.db --state dead --finished-since 1h",
+        "retry jobs.db --dead --task app.send --error ConnectionError",
+    )
+)
+@arguments.database
+@arguments.filters()
+@arguments.as_json
+def errors(db: str, as_json: bool, **wanted: Any) -> None:
+    """Group dead and retrying jobs by task and error.
+
+    The largest group comes first, and each shows the message of its latest failure.
+    """
+    groups, now = arguments.opened(db).select(**wanted).errors(), datetime.now(UTC)
+    if as_json:
+        output.print_json(groups)
+    elif not groups:
+        output.say(
+            "No job that matches has an error."
+            if arguments.given_filters(wanted)
+            else "No job is dead or retrying."
+        )
+    else:
+        rows = [
+            (
+                f"{each.count:,}",
+                each.task,
+                each.type,
+                relative(each.first_at, now),
+                relative(each.last_at, now),
+                output.clipped(each.message.strip().partition("\n")[0]),
+            )
+            for each in groups
+        ]
+        table = output.table(["Jobs", "Task", "Error", "First", "Last", "Message"], rows)
+        table.columns[0].justify = "right"
+        for column in table.columns:
+            column.no_wrap = column.header in ("Jobs", "First", "Last")
+        output.show(table)

@@ -1,4 +1,4 @@
-"""The commands that change jobs: retry, cancel and purge."""
+"""The commands that change queues and jobs: pause, resume, retry, cancel, purge and send."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -6,18 +6,80 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from litequeue.api.wording import PAST_TENSE
-from litequeue.cli import arguments, filters
-from litequeue.cli.arguments import JOB_ID, NAME, examples, inspected
-from litequeue.cli.commands.queues import complete_queue, find_queue
+from litequeue.api.wording import PAST_TENSE, parse_message
+from litequeue.cli import arguments
+from litequeue.cli.arguments import JOB_ID, NAME, Checked, examples, inspected, opened
 from litequeue.cli.output import say
-from litequeue.model.errors import DuplicateJob, InvalidValue, JobNotFound
+from litequeue.model.errors import DuplicateJob, InvalidValue, JobNotFound, LiteQueueError
 from litequeue.model.text import count, printable, some
 from litequeue.model.values import DEFAULT, State, qualified
 
 if TYPE_CHECKING:
     from litequeue.api.inspector import Inspector
+    from litequeue.api.lite_queue import LiteQueue
+    from litequeue.api.queue import Queue
     from litequeue.api.selection import Action, Selection
+
+
+# Queues.
+
+
+def _complete_queue(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+    from litequeue.api.inspector import open_existing
+
+    try:
+        with open_existing(ctx.params["db"]) as lq:
+            names = {each.name for each in lq.queues()}
+    except LiteQueueError:
+        return []
+    return sorted(name for name in names if name.startswith(start) and name.isprintable())
+
+
+_queue = click.argument("name", metavar="QUEUE", type=NAME, shell_complete=_complete_queue)
+_namespace = click.option(
+    "--namespace", type=NAME, default=DEFAULT, help="The queue's namespace, if it has one."
+)
+
+
+def _find_queue(lq: "LiteQueue", namespace: str, name: str) -> "Queue":
+    """Any name is a queue, but one that was never used is more likely a slip."""
+    known = [(each.namespace, each.name) for each in lq.queues()]
+    if (namespace, name) not in known:
+        elsewhere = [space for space, each in known if each == name]
+        advice = f"Try --namespace {elsewhere[0]}." if elsewhere else "`status` lists the queues."
+        say(f"Warning: no job has used queue {qualified(namespace, name)}. {advice}", err=True)
+    return lq.queue(name, namespace=namespace)
+
+
+@click.command(epilog=examples("pause jobs.db emails", "pause jobs.db emails --namespace acme"))
+@arguments.database
+@_queue
+@_namespace
+def pause(db: str, name: str, namespace: str) -> None:
+    """Keep workers from starting a queue's jobs.
+
+    Running jobs finish, and the queue still accepts new ones.
+    """
+    _find_queue(opened(db), namespace, name).pause()
+    say(f"Paused {qualified(namespace, name)}. Its jobs wait until you resume it.")
+
+
+@click.command(epilog=examples("resume jobs.db emails", "resume jobs.db emails --namespace acme"))
+@arguments.database
+@_queue
+@_namespace
+def resume(db: str, name: str, namespace: str) -> None:
+    """Let a paused queue's jobs run again."""
+    queue, label = _find_queue(opened(db), namespace, name), qualified(namespace, name)
+    if queue.paused:
+        ready = queue.stats().ready
+        queue.resume()
+        say(f"Resumed {label}, with {count(ready, 'job')} ready.")
+    else:
+        say(f"Queue {label} is not paused.")
+
+
+# Jobs.
 
 
 def _for_each(ids: Iterable[int], act: Callable[[int], str]) -> None:
@@ -38,7 +100,7 @@ _yes = click.option("--yes", is_flag=True, help="Do not ask first.")
 
 
 def _ids_or_filters(ids: tuple[int, ...], wanted: dict[str, Any], such_as: str) -> None:
-    if bool(ids) == bool(filters.given(wanted)):
+    if bool(ids) == bool(arguments.given_filters(wanted)):
         raise click.UsageError(f"Give either the ids of jobs, or filters such as {such_as}.")
 
 
@@ -91,7 +153,7 @@ def _jobs(state: str | None) -> Callable[[int], str]:
     multiple=True,
     help="Call this step or spawn again. Give it once for each.",
 )
-@filters.options()
+@arguments.filters()
 @_yes
 def retry(
     db: str,
@@ -128,7 +190,7 @@ def retry(
         _for_each(ids, one)
         return
     state = wanted["state"] or State.DEAD
-    selection = inspector.lq.select(**filters.given(wanted | {"state": state}))
+    selection = inspector.lq.select(**arguments.given_filters(wanted | {"state": state}))
     if restart or forget:
         found = inspector.preview(selection, "retry").ids
         if not found:
@@ -168,7 +230,7 @@ def retry(
 )
 @arguments.database
 @_ids
-@filters.options()
+@arguments.filters()
 @_yes
 def cancel(db: str, ids: tuple[int, ...], yes: bool, **wanted: Any) -> None:
     """Cancel jobs.
@@ -194,7 +256,7 @@ def cancel(db: str, ids: tuple[int, ...], yes: bool, **wanted: Any) -> None:
     if ids:
         _for_each(ids, one)
     else:
-        selection = inspector.lq.select(**filters.given(wanted))
+        selection = inspector.lq.select(**arguments.given_filters(wanted))
         _act(inspector, selection, "cancel", _jobs(wanted["state"]), yes, sys.stdin.isatty())
 
 
@@ -206,8 +268,10 @@ def cancel(db: str, ids: tuple[int, ...], yes: bool, **wanted: Any) -> None:
     )
 )
 @arguments.database
-@click.argument("name", metavar="[QUEUE]", type=NAME, required=False, shell_complete=complete_queue)
-@filters.options(without=State.RUNNING)
+@click.argument(
+    "name", metavar="[QUEUE]", type=NAME, required=False, shell_complete=_complete_queue
+)
+@arguments.filters(without=State.RUNNING)
 @_yes
 def purge(db: str, name: str | None, yes: bool, **wanted: Any) -> None:
     """Delete waiting jobs, or those in --state, for good.
@@ -216,17 +280,42 @@ def purge(db: str, name: str | None, yes: bool, **wanted: Any) -> None:
     the default namespace unless --namespace names another. Filters alone reach all namespaces.
     """
 
-    if (name and wanted["queue"]) or not (name or filters.given(wanted)):
+    if (name and wanted["queue"]) or not (name or arguments.given_filters(wanted)):
         raise click.UsageError("Give one QUEUE, or filters such as --state dead.")
     inspector, state, place = inspected(db), wanted["state"], ""
     if name:
-        queue = find_queue(inspector.lq, wanted["namespace"] or DEFAULT, name)
+        queue = _find_queue(inspector.lq, wanted["namespace"] or DEFAULT, name)
         wanted |= {"queue": name, "namespace": queue.namespace}
         place = f" from {qualified(queue.namespace, name)}"
-    selection = inspector.lq.select(**filters.given(wanted))
+    selection = inspector.lq.select(**arguments.given_filters(wanted))
     if state is None:
         selection = inspector.narrowed(selection, states=(State.SCHEDULED, State.READY))
     jobs, task = _jobs(state or "waiting"), f" of {wanted['task']}" if wanted["task"] else ""
     _act(
         inspector, selection, "delete", lambda number: f"{jobs(number)}{task}{place}", yes, ask=True
     )
+
+
+@click.command(
+    context_settings={"ignore_unknown_options": True},  # So that a negative number is a value.
+    epilog=examples(
+        "send jobs.db 42 approved true",
+        """send jobs.db 42 address '{"city": "Oslo"}'""",
+        "send jobs.db 42 stop",
+    ),
+)
+@arguments.database
+@click.argument("job_id", metavar="ID", type=JOB_ID)
+@click.argument("name", type=NAME)
+@click.argument("value", metavar="[JSON]", required=False, type=Checked("json", parse_message))
+def send(db: str, job_id: int, name: str, value: object) -> None:
+    """Send a message to a job.
+
+    The job takes it with `current_job().receive(NAME, ...)`. It is kept until then. For text,
+    keep the shell from taking the double quotes, as in '"yes"'. If the job is waiting for it,
+    a value that cannot be of the awaited type is refused.
+    """
+
+    inspector = inspected(db)
+    inspector.send_if_it_fits(inspector.lq.job(job_id), name, value)
+    say(f"Sent {name!r} to job {job_id}.")

@@ -1,28 +1,33 @@
-"""`litequeue status`: counts by queue, the workers, and what needs attention."""
+"""`litequeue status` and `dashboard`: a whole database, in the terminal or in a browser."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import click
 
 from litequeue.cli import arguments, output
-from litequeue.cli.output import cell
+from litequeue.cli.arguments import in_namespace
+from litequeue.cli.output import cell, clipped, runner_suggestion, suggestion
 from litequeue.model.durations import relative, roughly
 from litequeue.model.text import count
-from litequeue.model.values import State, Stats, WorkerInfo, qualified
+from litequeue.model.values import DEFAULT, State, Stats, WorkerInfo, qualified
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.table import Table
 
     from litequeue.api.inspector import Inspector
-    from litequeue.api.overview import Attention, Overview
+    from litequeue.api.overview import Attention, Notice, Overview
+
 
 # Notices of one kind, so that a thousand tenants with one fault do not fill the screen.
 _MOST = 5
+_STYLES = {"info": "bold", "warning": "bold yellow", "problem": "bold red"}
 
 
 @click.command(
@@ -107,13 +112,12 @@ def _report(overview: "Overview", found: "Attention") -> dict[str, object]:
 
 
 def _page(overview: "Overview", found: "Attention", db: str) -> Iterator["RenderableType"]:
-    from litequeue.cli.attention import render
 
     now = datetime.now(UTC)
     yield _queues(overview)
     yield ""
     yield _workers(overview.workers, now) if overview.workers else "No worker is alive."
-    yield from render(found, overview, db)
+    yield from _notices(found, overview, db)
 
 
 def _queues(overview: "Overview") -> "Table":
@@ -158,3 +162,81 @@ def _serves(worker: WorkerInfo) -> str:
     queues = ", ".join(worker.queues or ["all queues"])
     namespace = f" in namespace {worker.namespace}" if worker.namespace else ""
     return f"{queues}{namespace}, on {count(worker.threads, 'thread')}"
+
+
+def _notices(found: "Attention", overview: "Overview", db: str) -> Iterator["RenderableType"]:
+    """Says what is wrong, each time with the command to run next."""
+    from rich.padding import Padding
+
+    for kind, notices in groupby(found.notices, lambda notice: notice.kind):
+        for notice in notices:
+            yield ""
+            yield cell(notice.heading, _STYLES[notice.level])
+            for detail in notice.details:
+                yield Padding(cell(detail), (0, 0, 0, 2), expand=False)
+            if notice.error:
+                yield clipped(f"  {notice.error}")
+            for command, *words in _next_commands(notice, overview):
+                yield suggestion(command, db, *words)
+            if notice.runner_arguments:
+                yield runner_suggestion(db, notice.runner_arguments)
+        if more := found.omitted.get(kind):
+            yield ""
+            yield cell(f"And {more:,} more like these. --json lists them all.", "bold")
+
+
+def _next_commands(notice: "Notice", overview: "Overview") -> Iterator[list[str]]:
+    namespace, queue = notice.namespace or DEFAULT, notice.queue or ""
+    if notice.job_id is not None:
+        yield ["show", str(notice.job_id)]
+    match notice.kind:
+        case "waiting" if notice.cause == "paused":
+            yield ["resume", queue, *in_namespace(namespace)]
+        case "busy":
+            yield ["jobs", "--state", "running"]
+        case "dead":
+            # Without a namespace, these would reach this queue's namesakes in all of them.
+            shared = any(q.name == queue and q.namespace != DEFAULT for q in overview.queues)
+            scope = ["--queue", queue, *(["--namespace", namespace] if shared else [])]
+            yield ["errors", "--state", "dead", *scope]
+            yield ["retry", "--dead", *scope]
+        case "behind_dead":
+            yield ["retry", str(notice.job_id)]
+        case "schedule_paused":
+            yield ["schedules", "--resume", notice.schedule or "", *in_namespace(namespace)]
+        case "schedule_skipped" if notice.job_id is None:
+            yield ["schedules", "--run-now", notice.schedule or "", *in_namespace(namespace)]
+        case "schedule_overdue" | "schedule_unserved" | "schedule_missed":
+            yield ["schedules"]
+
+
+@click.command(
+    epilog=arguments.examples("dashboard jobs.db", "dashboard jobs.db --port 9000 --read-only")
+)
+@arguments.database
+@click.option("--host", default="127.0.0.1", show_default=True, help="Where to listen.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8765,
+    show_default=True,
+    help="0 picks a free one.",
+)
+@click.option("--read-only", is_flag=True, help="Refuse every change.")
+@click.option("--public", is_flag=True, help="Let in every user of this machine, without a token.")
+def dashboard(db: str, host: str, port: int, read_only: bool, public: bool) -> None:
+    """Serve the web dashboard, with /metrics and /healthz.
+
+    Visitors must give the token in LITEQUEUE_TOKEN. If that is not set, the
+    command makes one, and prints an address that signs in.
+    """
+    try:
+        from litequeue.dashboard.server import serve
+    except ModuleNotFoundError as error:
+        raise click.ClickException(str(error)) from error
+
+    def announce(url: str) -> None:
+        click.echo(f"The dashboard is at {url} (Ctrl-C stops it).")
+
+    lq, token = arguments.opened(db), os.environ.get("LITEQUEUE_TOKEN")
+    serve(lq, host, port, token=token, read_only=read_only, public=public, announce=announce)

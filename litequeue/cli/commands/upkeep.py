@@ -1,4 +1,4 @@
-"""`litequeue backup`, `compact`, `doctor` and `upgrade`: looking after the database itself."""
+"""Looking after the database itself: `backup`, `compact`, `doctor`, `upgrade` and `copy`."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import click
 
 from litequeue.cli import arguments, output
 from litequeue.model import checks
-from litequeue.model.text import file_size
+from litequeue.model.text import count, file_size
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
 
@@ -20,11 +20,11 @@ def backup(db: str, dest: str) -> None:
     The copy is consistent, which one made with cp is not. DEST must not exist. The
     database may be from any release, and its copy has the same format.
     """
-    from litequeue.api.inspector import back_up
+    from litequeue.api import inspector
 
     if "://" in dest:
         raise click.UsageError("DEST is a file's path. For another database, use `litequeue copy`.")
-    back_up(db, Path(checks.path("DEST", dest)).expanduser())
+    inspector.back_up(db, Path(checks.path("DEST", dest)).expanduser())
     output.say(f"Backed up to {dest}.")
 
 
@@ -48,9 +48,9 @@ def doctor(db: str, as_json: bool) -> None:
     It changes nothing, and is safe beside workers. It reads the whole of an SQLite file. The exit
     code is 1 if it finds a problem, and 0 for mere warnings.
     """
-    from litequeue.api.inspector import examine
+    from litequeue.api import inspector
 
-    findings = examine(db)
+    findings = inspector.examine(db)
     if as_json:
         output.print_json(findings)
     else:
@@ -79,3 +79,26 @@ def upgrade(db: str) -> None:
         output.say(f"It has format {before} already.")
     else:
         output.say(f"Upgraded from format {before} to format {after}.")
+
+
+@click.command("copy")
+@click.argument("source", metavar="SRC")
+@click.argument("destination", metavar="DEST")
+def copy(source: str, destination: str) -> None:
+    """Copy a stopped queue into an empty database.
+
+    Each is a path or a postgresql:// URL. Jobs keep their ids, and take their history, schedules
+    and totals along. It copies everything or nothing, and leaves SRC as it is.
+    """
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from litequeue.api import inspector
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("Copying", total=None)
+        jobs = inspector.copy(
+            source, destination, lambda done, rows: progress.update(bar, completed=done, total=rows)
+        )
+    click.echo(f"Copied {count(jobs, 'job')}, and verified every count.")

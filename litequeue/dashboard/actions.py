@@ -1,0 +1,343 @@
+"""The changes that a visitor can make. Each does what the visitor saw, once.
+
+A form says what its page showed, and an action refuses if that no longer holds. One that cannot be
+undone first answers with a `Question`, whose own form carries what was counted for it.
+"""
+
+import base64
+import itertools
+import operator
+import threading
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, timedelta
+from typing import Any
+
+import msgspec
+from starlette.responses import Response
+
+from litequeue.api.job import Job
+from litequeue.api.queue import Queue
+from litequeue.api.selection import Action
+from litequeue.api.wording import PAST_TENSE, parse_instant, parse_message
+from litequeue.dashboard import filters, render
+from litequeue.dashboard.render import version
+from litequeue.dashboard.request import PageRequest, whole_number
+from litequeue.model import checks
+from litequeue.model.crontabs import job_title
+from litequeue.model.errors import InvalidValue, LiteQueueError
+from litequeue.model.text import count, some
+from litequeue.model.values import State
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    title: str
+    #: What it is about, by label. The namespace is always among them.
+    facts: Mapping[str, str]
+    consequence: str
+    #: The label of the button that says yes, and where that posts to.
+    verb: str
+    target: str
+    #: How many other jobs a yes would cancel.
+    also_cancelled: int = 0
+    fields: Sequence[tuple[str, object]] = field(default_factory=tuple)
+
+
+#: Returns a line that says what it did, or else asks first.
+ActionView = Callable[[PageRequest], str | Question]
+
+
+def perform(action: ActionView, request: PageRequest) -> Response:
+    try:
+        outcome = action(request)
+    except LiteQueueError as error:
+        if "back" not in request.query:
+            raise  # No page's form sent this, so it is a program that needs the status.
+        return render.go_back_with(request, str(error), refused=True)
+    if isinstance(outcome, Question):
+        return render.page(request, "question.html", question=outcome)
+    return render.go_back_with(request, outcome)
+
+
+def _and_cancelled(others: int) -> str:
+    return f" That also cancelled {count(others, 'other job')}." if others else ""
+
+
+# One job.
+
+# Two posts of one form can arrive together. Without this, both would find the job as it was seen,
+# and both would act.
+_CHECK_AND_ACT = threading.Lock()
+
+
+@contextmanager
+def _as_seen(request: PageRequest) -> Iterator[Job[Any]]:
+    job = request.lq.job(request.job_id)
+    with _CHECK_AND_ACT:
+        if "seen" in request.query and request.query["seen"] != version(info := job.info()):
+            raise InvalidValue(
+                f"Job {job.id} has changed since that page was shown, and is now {info.state}. "
+                "Nothing more was done."
+            )
+        yield job
+
+
+def _ask_of_job(
+    request: PageRequest, title: str, consequence: str, verb: str, others: int
+) -> Question:
+    job = request.lq.job(request.job_id).info()
+    facts = {"Namespace": job.namespace, "State": job.state, "Task": job_title(job)}
+    # A cancel means the same in every state, and a busy job must not be able to outrun it.
+    seen = None if request.path.endswith("cancel") else version(job)
+    target = request.url(request.path, **request.query | {"ask": None, "seen": seen})
+    return Question(title, facts, consequence, verb, target, others, [("others", others)])
+
+
+def _also_cancelled(request: PageRequest) -> tuple[int, bool]:
+    """How many other jobs would be cancelled, and whether the visitor must hear of them first."""
+    job = request.lq.job(request.job_id)
+    # A finished job cannot be cancelled, and a running one cannot be deleted.
+    others = request.inspector.preview(request.lq.select(), "cancel", only=[job.id]).also_cancelled
+    others = (
+        others
+        or request.inspector.preview(request.lq.select(), "delete", only=[job.id]).also_cancelled
+    )
+    return others, others > 0 and ("ask" in request.query or request.posted("others") == "0")
+
+
+def _when_it_starts(request: PageRequest, job: Job[Any]) -> str:
+    """Says whether a job that was told to run now can do so."""
+    info = job.info()
+    why = request.inspector.why_it_waits(info)
+    if why is None or why.kind == "next_in_line":
+        return f"Job {job.id} is due now."
+    waits = info.state is State.SCHEDULED
+    return f"Job {job.id} {'cannot start yet' if waits else 'is due now'}. {why.message}"
+
+
+def retry_job(request: PageRequest) -> str | Question:
+    if "ask" in request.query:
+        consequence = (
+            "Its finished steps are forgotten, and run again. Any of its descendants that are "
+            "unfinished are cancelled."
+        )
+        return _ask_of_job(request, f"Restart job {request.job_id}?", consequence, "Restart it", 0)
+    with _as_seen(request) as job:
+        job.retry(restart="restart" in request.query)
+    return _when_it_starts(request, job)
+
+
+def cancel_job(request: PageRequest) -> str | Question:
+    """With `ask`, it asks only if other jobs would be cancelled too."""
+    job = request.lq.job(request.job_id)
+    others, untold = _also_cancelled(request)
+    if untold and job.info().finished_at is None:
+        return _ask_of_job(request, f"Cancel job {job.id}?", "", "Cancel it", others)
+    if not job.cancel():
+        return f"Job {job.id} had already finished."
+    if job.info().state is State.RUNNING:
+        return f"Job {job.id} was asked to stop."
+    return f"Cancelled job {job.id}.{_and_cancelled(others)}"
+
+
+def delete_job(request: PageRequest) -> str | Question:
+    others, untold = _also_cancelled(request)
+    if untold or "ask" in request.query:
+        consequence = "Its history and its log go too. It cannot be undone."
+        return _ask_of_job(
+            request, f"Delete job {request.job_id}?", consequence, "Delete it", others
+        )
+    with _as_seen(request) as job:
+        job.delete()
+    return f"Deleted job {job.id}.{_and_cancelled(others)}"
+
+
+def longest_message(request: PageRequest) -> int:
+    """In characters. It leaves room for the spaces in JSON, which are not stored."""
+    return 2 * request.inspector.max_payload + 1000
+
+
+def send_message(request: PageRequest) -> str:
+    # A WSGI server may drop a chunked body, and that must not be taken for an empty message.
+    if (text := request.posted("value")) is None:
+        raise InvalidValue("The form arrived without its value, so nothing was sent.")
+    # Before it is decoded, which can take thirty times its size.
+    if len(text) > longest_message(request):
+        raise InvalidValue("That is far over max_payload, so nothing was sent. Send less.")
+    value = parse_message(text.strip() or "null")
+    with _as_seen(request) as job:
+        name = checks.name("A message's name", request.required("name"))
+        request.inspector.send_if_it_fits(job, name, value)
+    return f"Sent {name} to job {job.id}."
+
+
+# The jobs that match some filters, or to the ticked ones among them.
+
+_MOST_UNPACKED = 8 << 20
+_CONSEQUENCES = {
+    "retry": (
+        "Dead and cancelled jobs get fresh retries, and scheduled ones become due now. A job is "
+        "passed over if its key is in use, or if it refuses a plain retry."
+    ),
+    "cancel": "Waiting jobs will not run, and running ones are asked to stop.",
+    "delete": "Running jobs are left alone. It cannot be undone.",
+}
+
+
+def act_on_selection(action: Action, request: PageRequest) -> str | Question:
+    """Counts the jobs and asks. The answer brings their ids back, and only those are touched."""
+    filters.refuse_others(request, *filters.LABELS, "ticked")
+    if (counted := request.posted("counted")) is None:
+        return _ask_of_selection(action, request, _ticked(request))
+    chosen, ids = filters.selection(request), unpack_ids(counted, request.lq.stats().total_enqueued)
+    if request.query.get("state") == State.DEAD and "finished_before" not in request.query:
+        # One that has been retried and has died again is not the dead job that was counted.
+        latest = parse_instant("at", request.posted("at") or "0", UTC) + timedelta(microseconds=1)
+        chosen = request.inspector.narrowed(chosen, finished_before=latest)
+    others = (
+        0 if action == "retry" else request.inspector.preview(chosen, action, ids).also_cancelled
+    )
+    if others and request.posted("others") == "0":
+        # Dependents have come since the question, which told of none. So ask again.
+        return _ask_of_selection(action, request, ids)
+    done = request.inspector.carry_out(chosen, action, ids)
+    rest = f" {len(ids) - done:,} had changed, or had to be left alone." * (done < len(ids))
+    if action == "retry" and (refusing := request.inspector.retry_blocks(ids)):
+        named = some([f"#{each}" for each in refusing], 10)
+        rest += f" These cannot simply run again, and their pages say why: {named}."
+    return f"{PAST_TENSE[action]} {_jobs(request, done)}.{rest}{_and_cancelled(others)}"
+
+
+def _ticked(request: PageRequest) -> list[int] | None:
+    if "ticked" not in request.query:
+        return None
+    return [whole_number("A job's id", each) for each in request.form.get("id", [])]
+
+
+def _ask_of_selection(action: Action, request: PageRequest, only: list[int] | None) -> Question:
+    found = request.inspector.preview(filters.selection(request), action, only)
+    if not found.ids:
+        raise InvalidValue(f"There is no job to {action} among those, so nothing was changed.")
+    namespace = request.inspector.namespace_seen(request.namespace)
+    facts = {"Namespace": "All namespaces" if namespace is None else namespace}
+    facts |= {filters.LABELS[name]: value for name, value in filters.given(request).items()}
+    if "ticked" in request.query:
+        facts["Jobs"] = some([f"#{each}" for each in found.ids], 10)
+    at = request.inspector.now().isoformat()
+    return Question(
+        f"{action.capitalize()} {_jobs(request, len(found.ids))}?",
+        facts,
+        f"{_CONSEQUENCES[action]} Jobs that match only after this count are not touched.",
+        f"{action.capitalize()} {'it' if len(found.ids) == 1 else 'them'}",
+        request.url(request.path, **request.query),
+        found.also_cancelled,
+        [("counted", pack_ids(found.ids)), ("at", at), ("others", found.also_cancelled)],
+    )
+
+
+def _jobs(request: PageRequest, number: int) -> str:
+    kind = request.query.get("state") or request.query.get("only")
+    return count(number, f"{kind} job" if kind else "job")
+
+
+def pack_ids(ids: list[int]) -> str:
+    """What a question has counted, as text for its form, so that any process can act on it."""
+    gaps = list(map(operator.sub, ids, [0, *ids]))
+    return base64.urlsafe_b64encode(zlib.compress(msgspec.msgpack.encode(gaps))).decode()
+
+
+def unpack_ids(text: str, most: int) -> list[int]:
+    """A few KiB can unpack to millions of ids, so `most` says how many there could be."""
+    unzip = zlib.decompressobj()
+    with suppress(ValueError, zlib.error, msgspec.DecodeError):
+        # A list has a header of up to 5 bytes, and an integer has up to 9.
+        room = min(5 + 9 * most, _MOST_UNPACKED)
+        packed = unzip.decompress(base64.urlsafe_b64decode(text), room)
+        gaps = msgspec.msgpack.decode(packed, type=list[int])
+        if unzip.eof and len(gaps) <= most:
+            ids = list(itertools.accumulate(gaps))
+            if not ids or 0 < min(ids) <= max(ids) <= checks.INT64:
+                return ids
+    raise InvalidValue("The list of counted jobs is damaged or too long. Count them again.")
+
+
+# These two are for programs. They act at once, on whatever matches.
+
+
+def retry_dead(request: PageRequest) -> str:
+    retried = sum(queue.retry_dead(**request.given("task")) for queue in _queues(request))
+    return f"Retried {count(retried, 'dead job')}."
+
+
+def purge(request: PageRequest) -> str:
+    state, wanted = request.query.get("state"), request.given("state", "task")
+    if state is None:
+        request.required("queue")
+    else:
+        checks.choice("state", state, [each for each in State if each is not State.RUNNING])
+    purged = sum(queue.purge(**wanted) for queue in _queues(request, "state"))
+    return f"Deleted {count(purged, 'job')}."
+
+
+def _queues(request: PageRequest, *known: str) -> list[Queue]:
+    filters.refuse_others(request, *request.scope, *known)
+    # To pass over `curl -d queue=mail` would be to act on every queue. Empty JSON names nothing.
+    if request.form.keys() - {"{}"}:
+        raise InvalidValue("Filters go in the address, as in ?queue=mail, so nothing was changed.")
+    return request.inspector.queues(request.namespace, request.query.get("queue"))
+
+
+# Queues and schedules.
+
+
+def pause_queue(request: PageRequest) -> str:
+    queue = request.lq.queue(request.required("queue"), namespace=request.namespace)
+    queue.pause()
+    return f"Paused {queue.name}. It still accepts jobs, and running ones finish."
+
+
+def resume_queue(request: PageRequest) -> str:
+    queue = request.lq.queue(request.required("queue"), namespace=request.namespace)
+    queue.resume()
+    return f"Resumed {queue.name}."
+
+
+def pause_schedule(request: PageRequest) -> str:
+    request.lq.schedules.pause(name := request.required("name"), namespace=request.namespace)
+    return f"Paused {name}."
+
+
+def resume_schedule(request: PageRequest) -> str:
+    request.lq.schedules.resume(name := request.required("name"), namespace=request.namespace)
+    return f"Resumed {name}."
+
+
+def run_schedule(request: PageRequest) -> str:
+    """`seen` is the id of the last run that the page showed, or 0."""
+    name = request.required("name")
+    if "seen" in request.query:
+        seen = whole_number("seen", request.query["seen"])
+        job = request.inspector.run_unless_just_run(name, request.namespace, seen)
+    else:
+        job = request.lq.schedules.run_now(name, namespace=request.namespace)
+    return f"Enqueued job {job.id} for {name}. {_when_it_starts(request, job)}"
+
+
+def remove_schedule(request: PageRequest) -> str | Question:
+    name = request.required("name")
+    if "ask" in request.query:
+        return Question(
+            "Remove this schedule?",
+            {
+                "Namespace": request.inspector.namespace_acted_on(request.namespace),
+                "Schedule": name,
+            },
+            "Its runs stay. If code or a crontab still declares it, it is back at the next start.",
+            "Remove it",
+            request.url(request.path, **request.query | {"ask": None}),
+        )
+    request.lq.schedules.remove(name, namespace=request.namespace)
+    return f"Removed {name}."

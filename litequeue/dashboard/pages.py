@@ -1,0 +1,356 @@
+"""What each page reads for its template."""
+
+import contextlib
+import reprlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+from urllib.parse import parse_qsl
+
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+
+from litequeue.api.overview import Notice, Overview, QueueOverview
+from litequeue.api.selection import Selection
+from litequeue.api.wording import log_line, worker_name
+from litequeue.dashboard import charts, filters, render
+from litequeue.dashboard.request import PAGING, PASSED_ON, PageRequest, address, whole_number
+from litequeue.model import checks, clock
+from litequeue.model.errors import InvalidValue, JobNotFound
+from litequeue.model.values import Activity
+
+_JOBS_PER_PAGE = 30
+_ROWS_PER_PAGE = 50
+
+
+# What the pages share.
+
+
+def _show(
+    request: PageRequest,
+    template: str,
+    overview: Overview | None = None,
+    *,
+    status: int = 200,
+    namespaces: Iterable[str] = (),
+    **values: Any,
+) -> Response:
+    """Adds what the navigation needs."""
+    values["overview"] = overview or request.inspector.overview(request.namespace)
+    values["namespaces"] = sorted({*(each.namespace for each in request.lq.queues()), *namespaces})
+    return render.page(request, template, status, **values)
+
+
+def _missing(request: PageRequest, section: str, title: str, message: str) -> Response:
+    """For a job, a schedule or a worker that may have been there when its link was made."""
+    return _show(request, "missing.html", status=404, part=section, title=title, message=message)
+
+
+def _paged(request: PageRequest, rows: Sequence[Any]) -> dict[str, Any]:
+    """A page past the end gives the last one, as a list may shrink while it is being read."""
+    page = checks.integer("page", whole_number("page", request.query.get("page", "1")), 1)
+    page = min(page, max(1, -(-len(rows) // _ROWS_PER_PAGE)))
+    end = page * _ROWS_PER_PAGE
+    return {"rows": rows[end - _ROWS_PER_PAGE : end], "page": page, "more": len(rows) > end}
+
+
+def _before(request: PageRequest) -> int | None:
+    """The id below which this page of jobs begins."""
+    text = request.query.get("before")
+    return None if text is None else whole_number("before", text)
+
+
+def _page_of_jobs(request: PageRequest, chosen: Selection) -> dict[str, Any]:
+    found = request.inspector.newest(chosen, _JOBS_PER_PAGE + 1)
+    return {"jobs": found[:_JOBS_PER_PAGE], "more": len(found) > _JOBS_PER_PAGE}
+
+
+def _newer_page(request: PageRequest, chosen: Selection) -> str:
+    """The address of the page that comes before the one that begins below `newer_than`."""
+    first = whole_number("newer_than", request.query["newer_than"])
+    ids = request.inspector.oldest_from(chosen, first, _JOBS_PER_PAGE + 1)
+    return request.vary(before=ids[-1] if len(ids) > _JOBS_PER_PAGE else None)
+
+
+# Counts and charts: the overview, what needs attention, queues and tasks.
+
+_MOST_NOTICES = 5
+_LEVELS = ("problem", "warning", "info")
+#: The notices that name no queue, and yet explain why any queue waits.
+_OF_ALL_QUEUES = ("worker", "abandoned", "busy")
+
+
+def _span(request: PageRequest) -> dict[str, Any]:
+    span = checks.choice("span", request.query.get("span", "1h"), charts.SPANS)
+    return {"span": span, "spans": charts.SPANS, "window": charts.Window.ending(clock.now(), span)}
+
+
+def _charts(request: PageRequest, **scope: str) -> dict[str, Any]:
+    """`scope` adds to the request's own. The links of charts and counts keep to it too."""
+    values, scope = _span(request), request.scope | scope
+    activity = request.lq.activity(since=values["window"].start, **scope)
+    return values | {"charts": charts.draw(activity, values["window"]), "scope": scope}
+
+
+def _gravest_first(notices: Iterable[Notice]) -> list[Notice]:
+    return sorted(notices, key=lambda notice: _LEVELS.index(notice.level))
+
+
+def _top_notices(notices: Iterable[Notice], omitted: int = 0) -> dict[str, Any]:
+    """Each kind gets a place before any gets a second, so that none crowds the others out."""
+    ordered, places = _gravest_first(notices), Counter[str]()
+
+    def place_in_kind(notice: Notice) -> int:
+        places[notice.kind] += 1
+        return places[notice.kind]
+
+    top = sorted(ordered, key=place_in_kind)[:_MOST_NOTICES]
+    return {"notices": _gravest_first(top), "other_notices": len(ordered) - len(top) + omitted}
+
+
+def _notices(request: PageRequest, overview: Overview) -> dict[str, Any]:
+    found = request.inspector.attention(overview, _MOST_NOTICES)
+    return _top_notices(found.notices, sum(found.omitted.values()))
+
+
+def _paused_then_largest(queue: QueueOverview) -> tuple[bool, int]:
+    # By a total, which only creeps, so that rows do not swap places at every refresh.
+    return not queue.paused, -queue.stats.total_enqueued
+
+
+def home(request: PageRequest) -> Response:
+    overview = request.inspector.overview(request.namespace)
+    top = set(sorted(overview.queues, key=_paused_then_largest)[:10])
+    rows = [queue for queue in overview.queues if queue in top]
+    return _show(
+        request, "home.html", overview, rows=rows, **_charts(request), **_notices(request, overview)
+    )
+
+
+def all_notices(request: PageRequest) -> Response:
+    overview = request.inspector.overview(request.namespace)
+    notices = _gravest_first(request.inspector.attention(overview, None).notices)
+    return _show(request, "attention.html", overview, **_paged(request, notices))
+
+
+def queues(request: PageRequest) -> Response:
+    overview = request.inspector.overview(request.namespace)
+    return _show(
+        request,
+        "queues.html",
+        overview,
+        **_paged(request, overview.queues),
+        **_notices(request, overview),
+    )
+
+
+def queue(request: PageRequest) -> Response:
+    wanted = request.lq.queue(request.required("queue"), namespace=request.namespace)
+    overview = request.inspector.overview(wanted.namespace)
+    for each in overview.queues:
+        if each.name == wanted.name:
+            every = request.inspector.attention(overview, None).notices
+            notices = [n for n in every if n.queue == each.name or n.kind in _OF_ALL_QUEUES]
+            return _show(
+                request,
+                "queue.html",
+                overview,
+                queue=each,
+                **_charts(request, namespace=each.namespace),
+                **_top_notices(notices),
+            )
+    message = f"No job has been in a queue called {reprlib.repr(wanted.name)}."
+    return _missing(request, "queues", "No such queue", message)
+
+
+def tasks(request: PageRequest) -> Response:
+    overview, values = request.inspector.overview(request.namespace), _span(request)
+    start = values["window"].start
+    entries: dict[str, list[Activity]] = defaultdict(list)
+    for lane, entry in request.inspector.activity_by_lane(clock.from_datetime(start)).items():
+        if request.namespace in (None, lane.namespace):
+            entries[lane.task].append(entry)
+    rows = [
+        (name, stats, charts.merge(start, entries[name]))
+        for name, stats in overview.by_task.items()
+    ]
+    orders = {
+        "name": lambda row: row[0],
+        "rate": lambda row: -row[2].succeeded,
+        "failed": lambda row: -row[2].failed,
+        "run": lambda row: -row[2].mean_run,
+        "wait": lambda row: -row[2].mean_wait,
+    }
+    order = checks.choice("order", request.query.get("order", "name"), orders)
+    values |= _paged(request, sorted(rows, key=orders[order]))
+    minutes = (clock.now() - clock.from_datetime(start)) / clock.MINUTE
+    return _show(request, "tasks.html", overview, order=order, minutes=minutes, **values)
+
+
+def task(request: PageRequest) -> Response:
+    overview, name = request.inspector.overview(request.namespace), request.required("task")
+    if name not in overview.by_task:
+        message = f"There has been no job of a task called {reprlib.repr(name)}."
+        return _missing(request, "tasks", "No such task", message)
+    return _show(request, "task.html", overview, name=name, **_charts(request))
+
+
+# Lists that take filters: jobs, their errors, and the search that leads to them.
+
+#: Unless it is asked for `all`, the page of errors groups this many jobs, to stay quick.
+_MOST_GROUPED = 2000
+
+
+def jobs(request: PageRequest) -> Response:
+    if "newer_than" in request.query:
+        return RedirectResponse(_newer_page(request, filters.selection(request)), 303)
+    overview, given = request.inspector.overview(request.namespace), filters.given(request)
+    # The counters know of namespaces, queues, tasks and states, and of nothing else.
+    stats = None
+    if given.keys() <= {"state", *request.scope}:
+        whole = request.scope.keys() <= {"namespace"}
+        stats = overview.totals if whole else request.lq.stats(**request.scope)
+    text = given.get("search")
+    return _show(
+        request,
+        "jobs.html",
+        overview,
+        filters=given,
+        labels=filters.LABELS,
+        stats=stats,
+        with_id=_job_with_id(request, text) if text else None,
+        with_key=text and request.lq.jobs(key=text, namespace=request.namespace, limit=1),
+        **_page_of_jobs(request, filters.selection(request, _before(request))),
+    )
+
+
+def errors(request: PageRequest) -> Response:
+    chosen, every = filters.selection(request), "all" in request.query
+    groups = chosen.errors() if every else request.inspector.newest_errors(chosen, _MOST_GROUPED)
+    grouped = sum(group.count for group in groups)
+    return _show(
+        request,
+        "errors.html",
+        filters=filters.given(request),
+        labels=filters.LABELS,
+        grouped=grouped,
+        partial=not every and grouped >= _MOST_GROUPED,
+        **_paged(request, groups),
+    )
+
+
+def find(request: PageRequest) -> Response:
+    """Adds typed filters to those of the list in `back`. `q` may also be a job's id."""
+    page, _, known = (request.came_from or "jobs").partition("?")
+    query: dict[str, object] = {**dict(parse_qsl(known)), **request.given(*PASSED_ON)}
+    typed = request.given("search", "error")
+    if "q" in request.query:
+        typed["search"] = text = request.query["q"].strip()
+        if job_id := _job_with_id(request, text):
+            others = request.lq.select(
+                search=text, namespace=str(query.get("namespace", "")) or None
+            )
+            if text.startswith("#") or all(
+                job.id == job_id for job in request.inspector.newest(others, 2)
+            ):
+                return RedirectResponse(f"{request.root}/{address(f'jobs/{job_id}', query)}", 303)
+    query |= dict.fromkeys(PAGING) | {name: text.strip() or None for name, text in typed.items()}
+    return RedirectResponse(f"{request.root}/{address(page, query)}", 303)
+
+
+def _job_with_id(request: PageRequest, text: str) -> int | None:
+    with contextlib.suppress(InvalidValue):
+        for job_id in request.inspector.among(
+            request.lq.select(), [whole_number("id", text.removeprefix("#"))]
+        ):
+            return job_id
+    return None
+
+
+# One job.
+
+
+def job(request: PageRequest) -> Response:
+    lq = request.lq
+    try:
+        handle = lq.job(request.job_id)
+        info, log = handle.info(), handle.logs()
+    except JobNotFound as error:
+        return _missing(request, "jobs", f"Job {request.job_id} is not here", str(error))
+    overview = request.inspector.overview(request.namespace)
+    why = request.inspector.why_it_waits(info, overview)
+    related = [*(why.jobs if why else ()), *([info.parent] if info.parent else ())]
+    return _show(
+        request,
+        "job.html",
+        overview,
+        job=info,
+        why=why,
+        log=log,
+        timeline=request.inspector.timeline(info),
+        retry_block=request.inspector.retry_blocks([info.id]).get(info.id),
+        existing=request.inspector.among(lq.select(), related) if related else [],
+    )
+
+
+def whole_text(request: PageRequest) -> Response:
+    """All of what the job's page may have cut short."""
+    handle = request.lq.job(request.job_id)
+    part = checks.choice("part", request.required("part"), ["arguments", "meta", "result", "log"])
+    if part == "log":
+        text = "".join(f"{log_line(line)}\n" for line in handle.logs())
+    else:
+        text = render.as_text(getattr(handle.info(), part))
+    return PlainTextResponse(text.encode(errors="backslashreplace"))
+
+
+# Schedules.
+
+
+def schedules(request: PageRequest) -> Response:
+    every = request.lq.schedules.list()
+    chosen = [each for each in every if request.namespace in (None, each.namespace)]
+    namespaces = {each.namespace for each in every}
+    return _show(request, "schedules.html", namespaces=namespaces, **_paged(request, chosen))
+
+
+def schedule(request: PageRequest) -> Response:
+    lq, name = request.lq, request.required("name")
+    namespace = request.inspector.namespace_acted_on(request.namespace)
+    if "newer_than" in request.query:
+        every_run = lq.select(schedule=name, namespace=namespace)
+        return RedirectResponse(_newer_page(request, every_run), 303)
+    runs = lq.select(schedule=name, namespace=namespace, before_id=_before(request))
+    for each in request.inspector.schedules(namespace, name):
+        command = request.inspector.command_of(each)
+        return _show(
+            request, "schedule.html", schedule=each, command=command, **_page_of_jobs(request, runs)
+        )
+    message = f"There is no schedule {reprlib.repr(name)}. It may have been removed."
+    return _missing(request, "schedules", "No such schedule", message)
+
+
+# Workers.
+
+
+def workers(request: PageRequest) -> Response:
+    overview = request.inspector.overview(request.namespace)
+    held = [job_id for each in overview.workers for job_id in each.job_ids]
+    visible = set(request.inspector.among(request.lq.select(namespace=request.namespace), held))
+    return _show(
+        request, "workers.html", overview, visible=visible, **_paged(request, overview.workers)
+    )
+
+
+def worker(request: PageRequest) -> Response:
+    """Its name is `host:pid`, as on a job. One process may hold several workers."""
+    overview, name = request.inspector.overview(request.namespace), request.required("worker")
+    found = [each for each in overview.workers if worker_name(each) == name]
+    if not found:
+        message = f"No live worker is called {reprlib.repr(name)}. It has stopped or died."
+        return _missing(request, "workers", "No such worker", message)
+    held = [job_id for each in found for job_id in each.job_ids]
+    values = _paged(
+        request, request.inspector.among(request.lq.select(namespace=request.namespace), held)
+    )
+    jobs = request.inspector.infos(values["rows"])
+    return _show(request, "worker.html", overview, name=name, workers=found, jobs=jobs, **values)
