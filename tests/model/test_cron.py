@@ -161,7 +161,7 @@ def test_an_expression_is_described_in_english(expr, english):
 
 def test_the_libraries_are_not_loaded_until_they_are_needed():
     code = (
-        "import sys, litequeue.model.schedules.slots\n"
+        "import sys, litequeue.model.schedules.schedule\n"
         "print([m for m in ('cronsim', 'tzlocal', 'apscheduler') if m in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

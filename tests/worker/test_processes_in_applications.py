@@ -195,7 +195,7 @@ def test_a_signal_to_every_process_fails_no_job_whose_child_is_still_importing(a
 
 @unix_only
 def test_jobs_wait_while_the_system_refuses_a_child_and_health_says_so(app):
-    write(app, "runner._FIRST_PAUSE = 0.1")
+    write(app, "pool._FIRST_PAUSE = 0.1")
     app.run("""
         import errno
 
