@@ -1,4 +1,4 @@
-"""What is stored with a job, and how `using` changes it."""
+"""What is stored with a job: its lane, its options and its `meta`, and how `using` changes them."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -14,57 +14,9 @@ from litequeue.model.codec.typed_json import TooLarge, measure
 from litequeue.model.errors import InvalidValue
 from litequeue.model.values import DEFAULT
 
-# A job's `meta`: a small JSON object that is stored beside its arguments. None is an empty one.
-
-_META_BYTES = 8192
-_MOST_LEVELS = 32
-
-
-def encode_meta(option: str, value: object) -> str | None:
-    """Refuses what is too large, or would not come back equal."""
-    if value is None:
-        return None
-    if not isinstance(value, Mapping):
-        raise checks.wrong_type(option, "a dict", value)
-    value = dict(value)
-    try:
-        if measure(value, _META_BYTES, _MOST_LEVELS) >= _MOST_LEVELS:
-            raise ValueError(f"it is nested {_MOST_LEVELS} levels deep")
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-        if len(text.encode()) > _META_BYTES:
-            raise TooLarge
-        if json.loads(text) != value:
-            raise ValueError("it has a tuple, or a key that is no string")
-    except TooLarge:
-        raise InvalidValue(
-            f"{option} is over {_META_BYTES // 1024} KiB as JSON. Keep the data elsewhere, and "
-            "put its id here."
-        ) from None
-    except (TypeError, ValueError) as error:
-        raise InvalidValue(
-            f"{option} is not plain JSON: {error}. Use strings, numbers, booleans, None, lists "
-            "and dicts."
-        ) from None
-    return text if value else None
-
-
-def decode_meta(text: str | None) -> dict[str, Any]:
-    """A damaged value counts as empty, so that it cannot keep its job from running."""
-    try:
-        value = json.loads(text) if text else {}
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}
-
-
-def merge_meta(under: str | None, over: str | None) -> str | None:
-    """The names of both. Where they clash, `over` wins."""
-    if under is None or over is None:
-        return over or under
-    return encode_meta("meta", decode_meta(under) | decode_meta(over))
-
-
 OnDuplicate = Literal["error", "keep", "replace"]
+
+_META_BYTES, _META_LEVELS = 8192, 32
 
 
 class Lane(Struct, frozen=True, gc=False):
@@ -114,7 +66,7 @@ class Options(Struct, frozen=True, dict=True, omit_defaults=True):
     aliases: tuple[str, ...] = ()
     #: What the arguments' JSON cannot say about the call. Only the codec reads it.
     call_note: str | None = None
-    #: As `meta.encode` gives it.
+    #: As `encode_meta` gives it.
     meta: str | None = None
     sequence: str | None = None
     parent: int | None = None
@@ -186,6 +138,50 @@ class OnDead(Struct, frozen=True):
     def job_for(self, dead_id: int, namespace: str) -> NewJobs:
         arguments = msgspec.json.encode({self.parameter: dead_id}).decode()
         return NewJobs(msgspec.structs.replace(self.options, namespace=namespace), [arguments])
+
+
+def encode_meta(option: str, value: object) -> str | None:
+    """A small JSON object, or None for an empty one. Refuses what would not come back equal."""
+    if value is None:
+        return None
+    if not isinstance(value, Mapping):
+        raise checks.wrong_type(option, "a dict", value)
+    value = dict(value)
+    try:
+        if measure(value, _META_BYTES, _META_LEVELS) >= _META_LEVELS:
+            raise ValueError(f"it is nested {_META_LEVELS} levels deep")
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        if len(text.encode()) > _META_BYTES:
+            raise TooLarge
+        if json.loads(text) != value:
+            raise ValueError("it has a tuple, or a key that is no string")
+    except TooLarge:
+        raise InvalidValue(
+            f"{option} is over {_META_BYTES // 1024} KiB as JSON. Keep the data elsewhere, and "
+            "put its id here."
+        ) from None
+    except (TypeError, ValueError) as error:
+        raise InvalidValue(
+            f"{option} is not plain JSON: {error}. Use strings, numbers, booleans, None, lists "
+            "and dicts."
+        ) from None
+    return text if value else None
+
+
+def decode_meta(text: str | None) -> dict[str, Any]:
+    """A damaged value counts as empty, so that it cannot keep its job from running."""
+    try:
+        value = json.loads(text) if text else {}
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def merge_meta(under: str | None, over: str | None) -> str | None:
+    """The names of both. Where they clash, `over` wins."""
+    if under is None or over is None:
+        return over or under
+    return encode_meta("meta", decode_meta(under) | decode_meta(over))
 
 
 def check_timeout(option: str, value: object) -> int:

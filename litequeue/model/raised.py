@@ -2,13 +2,19 @@
 
 Error trackers read the frames of a record's `exc_info`. The real exception cannot go there: it
 would keep the handler's locals alive as long as the record, and may be in another process.
+
+tblib does not serve. Its frames keep alive the locals of whoever rebuilt them, and print with
+carets under the wrong words. It also needs the exception to survive pickling, as many do not.
+
+`codec.errors` has the opposite task: it stores an error's attributes for a handler to act on, and
+no frames. The two share only the ways to make an exception without running its class's code.
 """
 
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from types import FunctionType, TracebackType
+from types import BuiltinFunctionType, FunctionType, TracebackType
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -84,11 +90,6 @@ def _capture(error: BaseException | None, seen: set[int]) -> Raised | None:
     )
 
 
-def args_of(error: BaseException) -> tuple[Any, ...]:
-    """Past any property of its class, such as that by which a recorded error guards them."""
-    return tuple(vars(BaseException)["args"].__get__(error))
-
-
 def as_timeout(raised: Raised, message: str) -> Raised:
     """A `TimeoutError` at the place where the handler was cut short."""
     return Raised(
@@ -138,27 +139,6 @@ def _find_class(module: str, qualname: str) -> type[BaseException] | None:
     return found if isinstance(found, type) and issubclass(found, BaseException) else None
 
 
-def stand_in(base: Any, module: str, qualname: str, message: str) -> BaseException:
-    kind = _subclass(base, module, qualname)
-    error = next(each for each in kind.__mro__ if each.__module__ == "builtins").__new__(kind)
-    vars(error)["_litequeue_message"] = message
-    return error  # type: ignore[no-any-return]
-
-
-def is_stand_in(kind: type) -> bool:
-    """Whether we made this class, to print as the one whose name it has."""
-    return "_litequeue_stand_in" in vars(kind)
-
-
-@lru_cache(256)
-def _subclass(base: Any, module: str, qualname: str) -> Any:
-    def say(self: BaseException) -> Any:
-        return vars(self)["_litequeue_message"]
-
-    members = {"__module__": module, "__qualname__": qualname, "__str__": say, "__repr__": say}
-    return type(qualname.rpartition(".")[2], (base,), members | {"_litequeue_stand_in": True})
-
-
 def _never_started() -> Iterator[None]:
     yield
 
@@ -170,3 +150,42 @@ def _empty_frame(frame: Frame) -> Any:
         co_filename=frame.file, co_firstlineno=frame.line, **names
     )
     return FunctionType(code, {"__name__": frame.module})().gi_frame
+
+
+def args_of(error: BaseException) -> tuple[Any, ...]:
+    """Past any property of its class, such as that by which a recorded error guards them."""
+    return tuple(vars(BaseException)["args"].__get__(error))
+
+
+def blank(kind: Any, *args: object) -> BaseException:
+    """An instance, made without any `__new__` or `__init__` that is written in Python."""
+    for base in kind.__mro__:
+        if isinstance(new := vars(base).get("__new__"), BuiltinFunctionType):
+            with suppress(TypeError):  # Of several bases in C, only one can lay it out.
+                return new(kind, *args)  # type: ignore[no-any-return]
+    raise TypeError("it cannot be made without its arguments")
+
+
+def stand_in(base: Any, module: str, qualname: str, message: str) -> BaseException:
+    """An instance of `base` that prints as the class of this name did, with this message."""
+    error = blank(_class_with_message(base, module, qualname))
+    vars(error)["_litequeue_message"] = message
+    return error
+
+
+@lru_cache(256)
+def _class_with_message(base: Any, module: str, qualname: str) -> Any:
+    def say(self: BaseException) -> Any:
+        return vars(self)["_litequeue_message"]
+
+    members = {"__module__": module, "__qualname__": qualname, "__str__": say, "__repr__": say}
+    return stand_in_class(qualname.rpartition(".")[2], base, members)
+
+
+def stand_in_class(name: str, base: Any, members: dict[str, Any]) -> Any:
+    """A subclass that takes another class's name, marked so that no search takes it for that."""
+    return type(base)(name, (base,), members | {"_litequeue_stand_in": True})
+
+
+def is_stand_in(kind: type) -> bool:
+    return "_litequeue_stand_in" in vars(kind)

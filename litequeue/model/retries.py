@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from litequeue.model import checks, clock
 from litequeue.model.checks import Duration
 
-# How long a failed job waits before its next attempt.
-
 BackoffRule = Callable[[int], Duration]
+RetryTest = Callable[[BaseException], object]
+RetryOn = type[BaseException] | Collection[type[BaseException]] | Callable[[Exception], object]
 
 # Not the shared generator: the host may have seeded that one, and relies on its sequence.
 _random = random.SystemRandom()
@@ -50,18 +50,12 @@ class Backoff:
         return _random.uniform(wait * (1 - self.jitter), longest) / clock.SECOND
 
 
-# A task's `retry_on`: which of its handler's errors are worth another attempt.
-
-RetryTest = Callable[[BaseException], object]
-RetryOn = type[BaseException] | Collection[type[BaseException]] | Callable[[Exception], object]
-
-
 def _is_error_class(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, BaseException)
 
 
 def check_retry_on(value: object) -> RetryTest | None:
-    """None retries every error."""
+    """The test of which errors are worth another attempt. None retries every error."""
     if value is None:
         return None
     if callable(value) and not isinstance(value, type):
@@ -76,9 +70,6 @@ def check_retry_on(value: object) -> RetryTest | None:
         return isinstance(error, classes) or (is_group and all(map(matches, error.exceptions)))  # type: ignore[attr-defined]
 
     return matches
-
-
-# What a handler raises to choose its job's fate.
 
 
 class Snooze(Exception):

@@ -1,4 +1,8 @@
-"""A function's arguments and result as JSON, rebuilt from its signature and type hints."""
+"""A function's arguments and result as JSON, rebuilt from its signature and type hints.
+
+Arguments are stored as one object, by parameter name. What that cannot say about a call goes in a
+*note* beside it, which most calls do not need.
+"""
 
 import sys
 from collections.abc import Callable, Collection, Iterable
@@ -23,84 +27,6 @@ from litequeue.model.codec.typed_json import (
 from litequeue.model.errors import InvalidArguments, InvalidValue
 from litequeue.model.text import excerpt
 
-# The note beside a job's arguments: what JSON by parameter name cannot say about a call.
-#
-# Most calls need none.
-
-
-class Note(msgspec.Struct, omit_defaults=True):
-    """Its fields are a stored format."""
-
-    #: The names that were passed as keywords, in order.
-    keywords: list[str] = []
-    #: By parameter.
-    details: dict[str, Details] = {}
-
-    def to_json(self) -> str:
-        return msgspec.json.encode(self).decode()
-
-
-_decode_note = msgspec.json.Decoder(Note).decode
-
-
-def read_note(note: str) -> Note:
-    """A stored note. One that is damaged says nothing."""
-    try:
-        return _decode_note(note)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return Note()
-
-
-# What a user is told when a call or a result cannot be stored or read.
-
-
-@dataclass(frozen=True, slots=True)
-class Refusals:
-    """The errors about the function called `name`."""
-
-    name: str
-    max_payload: int
-
-    def unfit(self, misfit: Misfit) -> InvalidArguments:
-        return InvalidArguments(
-            f"The arguments do not fit {self.name!r}: {misfit}. Pass what the function takes."
-        )
-
-    def too_large(self, what: str, size: int | None) -> InvalidArguments:
-        """Without a `size`, measuring was given up, as it also is on a value with no end."""
-        amount = f"over {self.max_payload:,}" if size is None else f"{size:,}"
-        doubt = "" if size else " A value that contains itself can never be stored."
-        return InvalidArguments(
-            f"The {what} of {self.name!r} would take {amount} bytes, and max_payload is "
-            f"{self.max_payload:,}. Keep the data elsewhere and pass its path or id, or raise "
-            f"max_payload.{doubt}"
-        )
-
-    def unstorable(self, what: str, typed: TypedJson, misfit: Misfit) -> InvalidArguments:
-        start = f"Cannot store the {what} of {self.name!r}"
-        if isinstance(misfit, BadHint):
-            return InvalidArguments(f"{start}: {misfit}.")
-        if typed.is_hinted:
-            return InvalidArguments(
-                f"{start} unchanged as `{typed.hint_name}`: {misfit}. "
-                "Make the value and the hint agree on a type that can be stored: JSON's own, a "
-                "dataclass, enum, date, time, UUID, Decimal, Path, bytes, set or Pydantic model."
-            )
-        if what == "result":
-            return InvalidArguments(
-                f"{start} unchanged: {misfit}. Return JSON's own types, dates, times, UUIDs, "
-                "Decimals, Paths, bytes, tuples or sets, or give the function a return hint."
-            )
-        return InvalidArguments(
-            f"{start} unchanged: {misfit}. Use JSON's own types (None, bool, int, finite float, "
-            "str, list, dict with str keys), or give it a type hint."
-        )
-
-    def unreadable(self, what: str, misfit: Misfit, way_out: str) -> InvalidArguments:
-        start = f"Cannot read the stored {what} of {self.name!r}: {misfit}."
-        return InvalidArguments(start if isinstance(misfit, BadHint) else f"{start} {way_out}.")
-
-
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 
@@ -111,20 +37,27 @@ _MOST_SHAPES = 64
 _CHEAP = 1 << 20
 
 
-def plain(text: str) -> Any:
-    """A stored value as JSON's own types, without its details. Raises `InvalidValue`."""
-    try:
-        return msgspec.json.decode(split(text)[0])
-    except _NOT_JSON as error:
-        raise InvalidValue(f"The stored text is not JSON: {excerpt(str(error))}.") from None
+class _Note(msgspec.Struct, omit_defaults=True):
+    """What the JSON of a call's arguments cannot say. Its fields are a stored format."""
+
+    #: The names that were passed as keywords, in order.
+    keywords: list[str] = []
+    #: By parameter.
+    details: dict[str, Details] = {}
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()
 
 
-def unhinted(text: str) -> Any:
-    """A stored value as a function without a return hint gives it. Raises `InvalidValue`."""
+_decode_note = msgspec.json.Decoder(_Note).decode
+
+
+def _read_note(note: str) -> _Note:
+    """A stored note. One that is damaged says nothing."""
     try:
-        return UNHINTED.decode(*split(text))
-    except Misfit as misfit:
-        raise InvalidValue(f"The stored text is not JSON: {misfit}.") from None
+        return _decode_note(note)
+    except _NOT_JSON:
+        return _Note()
 
 
 class Codec:
@@ -145,12 +78,12 @@ class Codec:
         self._make_handle = make_handle
         self._function, self._name, self._injected = function, name, injected
         self._max_payload, self._most_to_encode = max_payload, max(max_payload, _CHEAP)
-        self._refusals = Refusals(name, max_payload)
+        self._refusals = _Refusals(name, max_payload)
         self._short = min(_SHORT, max_payload)
         self._signature: Signature | None = None
         # The shapes of call whose values are known to come back unchanged, as a tree. A path is
         # the arguments' types and then the keywords' names. At its end, None gives a record type
-        # and the call's note.
+        # and the call's note. To skip the checks for these halves the time of a large batch.
         self._shapes: dict[object, Any] = {}
         self._room_for_shapes = _MOST_SHAPES
 
@@ -197,7 +130,7 @@ class Codec:
         keywords = []
         if kwargs and signature.is_wrapped and [*signature.unbind(dict(named))[1]] != [*kwargs]:
             keywords = [*kwargs]
-        note = Note(keywords, details).to_json() if keywords or details else None
+        note = _Note(keywords, details).to_json() if keywords or details else None
         if verbatim and self._room_for_shapes > 0:
             self._learn_shape([*map(type, named.values()), *kwargs], named, note)
         return self._within_limit("arguments", to_json(encoded)).decode(), note
@@ -247,7 +180,7 @@ class Codec:
                 except Exception:
                     pass  # It is no usual call, or the slower way finds the argument at fault.
             return signature.unbind(self._decode_named(signature, text, None))
-        found = read_note(note)
+        found = _read_note(note)
         args, kwargs = signature.unbind(self._decode_named(signature, text, found.details))
         return signature.with_keywords(args, kwargs, found.keywords)
 
@@ -268,7 +201,7 @@ class Codec:
     def fingerprint(self, text: str, note: str | None = None) -> str:
         """A hex digest of stored arguments, the same for equal values in any process."""
         signature = self._signature or self._inspect()
-        details = None if note is None else read_note(note).details
+        details = None if note is None else _read_note(note).details
         named = self._decode_named(signature, text, details)
         digests = {name: digest(value) for name, value in named.items()}
         # Defaults are dropped and not filled in, so that a new parameter changes no digest.
@@ -289,13 +222,6 @@ class Codec:
         if value is None:
             return "null", None
         typed = (self._signature or self._inspect()).result
-        kind = type(value)
-        if kind in typed.verbatim and (kind is not str or len(value) <= _SHORT):
-            try:
-                if len(data := to_json(value)) <= self._short:
-                    return data.decode(), value
-            except ValueError:
-                pass  # The checks find the cause.
         try:
             data, details, copy = typed.encode(value, self._most_to_encode)
         except Misfit as misfit:
@@ -365,3 +291,66 @@ class Codec:
         if len(data) > self._max_payload:
             raise self._refusals.too_large(what, len(data))
         return data
+
+
+def plain(text: str) -> Any:
+    """A stored value as JSON's own types, without its details. Raises `InvalidValue`."""
+    try:
+        return msgspec.json.decode(split(text)[0])
+    except _NOT_JSON as error:
+        raise InvalidValue(f"The stored text is not JSON: {excerpt(str(error))}.") from None
+
+
+def unhinted(text: str) -> Any:
+    """A stored value as a function without a return hint gives it. Raises `InvalidValue`."""
+    try:
+        return UNHINTED.decode(*split(text))
+    except Misfit as misfit:
+        raise InvalidValue(f"The stored text is not JSON: {misfit}.") from None
+
+
+@dataclass(frozen=True, slots=True)
+class _Refusals:
+    """What a user is told when a call or a result of the function `name` does not suit."""
+
+    name: str
+    max_payload: int
+
+    def unfit(self, misfit: Misfit) -> InvalidArguments:
+        return InvalidArguments(
+            f"The arguments do not fit {self.name!r}: {misfit}. Pass what the function takes."
+        )
+
+    def too_large(self, what: str, size: int | None) -> InvalidArguments:
+        """Without a `size`, measuring was given up, as it also is on a value with no end."""
+        amount = f"over {self.max_payload:,}" if size is None else f"{size:,}"
+        doubt = "" if size else " A value that contains itself can never be stored."
+        return InvalidArguments(
+            f"The {what} of {self.name!r} would take {amount} bytes, and max_payload is "
+            f"{self.max_payload:,}. Keep the data elsewhere and pass its path or id, or raise "
+            f"max_payload.{doubt}"
+        )
+
+    def unstorable(self, what: str, typed: TypedJson, misfit: Misfit) -> InvalidArguments:
+        start = f"Cannot store the {what} of {self.name!r}"
+        if isinstance(misfit, BadHint):
+            return InvalidArguments(f"{start}: {misfit}.")
+        if typed.is_hinted:
+            return InvalidArguments(
+                f"{start} unchanged as `{typed.hint_name}`: {misfit}. "
+                "Make the value and the hint agree on a type that can be stored: JSON's own, a "
+                "dataclass, enum, date, time, UUID, Decimal, Path, bytes, set or Pydantic model."
+            )
+        if what == "result":
+            return InvalidArguments(
+                f"{start} unchanged: {misfit}. Return JSON's own types, dates, times, UUIDs, "
+                "Decimals, Paths, bytes, tuples or sets, or give the function a return hint."
+            )
+        return InvalidArguments(
+            f"{start} unchanged: {misfit}. Use JSON's own types (None, bool, int, finite float, "
+            "str, list, dict with str keys), or give it a type hint."
+        )
+
+    def unreadable(self, what: str, misfit: Misfit, way_out: str) -> InvalidArguments:
+        start = f"Cannot read the stored {what} of {self.name!r}: {misfit}."
+        return InvalidArguments(start if isinstance(misfit, BadHint) else f"{start} {way_out}.")

@@ -1,4 +1,4 @@
-"""A step's error as text, from which a later run of its workflow gets the same error again.
+"""A step's error as text, from which a later handler run gets the same error again.
 
 What could not be stored is *lost*. A handler that read None in its place could take another path
 than it did before, so to read it calls `on_lost`.
@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum
-from types import BuiltinFunctionType, FrameType, GetSetDescriptorType, MemberDescriptorType
+from types import FrameType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, Literal, NoReturn
 
 import msgspec
@@ -149,13 +149,13 @@ def _name(kind: type) -> _Class:
     return _Class(text.storable(names[0], 1000), text.storable(names[1], 1000), in_script)
 
 
-def _slots(kind: type) -> dict[str, Any]:
+def _fixed_fields(kind: type) -> dict[str, Any]:
     """The attributes that are not in `__dict__`: `__slots__`, and fields in C such as `errno`."""
     return {
-        name: slot
+        name: field
         for base in reversed(kind.__mro__)
-        for name, slot in vars(base).items()
-        if isinstance(slot, MemberDescriptorType | GetSetDescriptorType)
+        for name, field in vars(base).items()
+        if isinstance(field, MemberDescriptorType | GetSetDescriptorType)
         and not name.startswith("__")
         and base not in (BaseException, BaseExceptionGroup)
     }
@@ -164,9 +164,9 @@ def _slots(kind: type) -> dict[str, Any]:
 def _state(value: object) -> dict[str, Any]:
     """All of an object's own attributes. It runs none of its class's code."""
     state = {}
-    for name, slot in _slots(type(value)).items():
+    for name, field in _fixed_fields(type(value)).items():
         with suppress(AttributeError):  # It was never set.
-            state[name] = slot.__get__(value)
+            state[name] = field.__get__(value)
     state |= getattr(value, "__dict__", {})
     return {name: part for name, part in state.items() if name != "__notes__"}
 
@@ -308,13 +308,13 @@ class _Reader:
         lost: list[str] = []
         if issubclass(kind, BaseExceptionGroup):
             members = [self.error(each) for each in stored.members]
-            error = _blank(kind, self._try(attributes.pop("message")), members)
+            error = raised.blank(kind, self._try(attributes.pop("message")), members)
         elif _is_pydantic(kind):
             validation = self._try(stored.validation)
             lost += _PYDANTIC_METHODS if validation is _GONE else ()
             error = _validation_error(kind, *(("", []) if lost else validation))
         else:
-            error = _blank(kind)
+            error = raised.blank(kind)
         self._made[position] = error
         if stored.args:
             args = tuple(map(self._try, stored.args))
@@ -370,15 +370,6 @@ def _has_message(error: BaseException, message: str) -> bool:
     return whole.startswith(start.rpartition(" [... ")[0]) if cut else whole == message
 
 
-def _blank(kind: Any, *args: object) -> BaseException:
-    """An instance, made without any `__new__` or `__init__` that is written in Python."""
-    for base in kind.__mro__:
-        if isinstance(new := vars(base).get("__new__"), BuiltinFunctionType):
-            with suppress(TypeError):  # Of several bases in C, only one can lay it out.
-                return new(kind, *args)  # type: ignore[no-any-return]
-    raise TypeError("it cannot be made without its arguments")
-
-
 def _validation_error(kind: Any, title: str, errors: list[Any], *options: object) -> BaseException:
     custom = sys.modules["pydantic_core"].PydanticCustomError
     # Only the types that Pydantic knows have a URL. It cannot make the others from their names.
@@ -390,15 +381,15 @@ def _validation_error(kind: Any, title: str, errors: list[Any], *options: object
 
 def _set(error: BaseException, name: str, value: object) -> bool:
     """Past any `__setattr__` or property. False if the attribute is read-only."""
-    if (slot := _slots(type(error)).get(name)) is None:
+    if (field := _fixed_fields(type(error)).get(name)) is None:
         vars(error)[name] = value
         return True
     with suppress(AttributeError):
         # An OSError's message tells a `filename` that was set to None from one that never was.
-        if (present := slot.__get__(error)) is value or (type(value) is str and present == value):
+        if (present := field.__get__(error)) is value or (type(value) is str and present == value):
             return True
     try:
-        slot.__set__(error, value)
+        field.__set__(error, value)
     except (AttributeError, TypeError):
         return False
     return True
@@ -435,14 +426,13 @@ def _subclass(kind: Any, stored: _Error, lost: list[str], on_lost: OnLost) -> An
         "__qualname__": kind.__qualname__,
         "__str__": lambda error: stored.message,
         "__repr__": lambda error: stored.shown or stored.message,
-        "_litequeue_stand_in": True,
         "_litequeue_lost": [name for name in lost if name != "args"],
     }
     if hasattr(kind, "__getattr__"):
         members["__getattr__"] = look_further
     if hasattr(kind, "__del__"):
         members["__del__"] = lambda error: None  # What it would close was lost.
-    return type(kind)(kind.__name__, (kind,), members)
+    return raised.stand_in_class(kind.__name__, kind, members)
 
 
 class _Args(tuple[Any, ...]):
@@ -496,7 +486,7 @@ def _candidates(name: _Class, base: type) -> Iterator[Any]:
     same = [each for each in scripts if imported_name(each) == name.module]
     modules = [*same, name.module, *scripts] if name.in_script else [name.module, *same]
     function, _, inner = name.qualname.rpartition(".<locals>.")
-    # Each run of a handler defines its own classes anew, and several runs may be under way.
+    # Each handler run defines its own classes anew, and several may be under way.
     for frame in _stack() if function else ():
         if frame.f_code.co_qualname == function and frame.f_globals.get("__name__") in modules:
             first, *rest = inner.split(".")

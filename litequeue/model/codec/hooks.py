@@ -1,4 +1,4 @@
-"""Teaches msgspec the types that it does not know."""
+"""Teaches msgspec the types that it does not know: paths, jobs, Pydantic models and subclasses."""
 
 import os
 import re
@@ -17,11 +17,13 @@ import msgspec
 from litequeue.model.codec import hints
 from litequeue.model.codec.equality import fields_of, is_pydantic_model
 
-# Lets a `Job` be an argument or a result. It is stored as its id.
+_SUBCLASSED: tuple[type, ...] = (str, int, float, bytes)
+_NUMPY_SCALARS = ("integer", "floating", "bool_")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class JobHandle:
-    """The base of `Job`, which is in a layer above."""
+    """The base of `Job`, which is in a layer above. One is stored as its id."""
 
     __slots__ = ()
     id: int
@@ -34,7 +36,7 @@ MakeHandle = Callable[[int], Any]
 _make: ContextVar[MakeHandle | None] = ContextVar("litequeue_job_handles", default=None)
 
 
-def handle_from_id(job_id: int) -> Any:
+def _handle_from_id(job_id: int) -> Any:
     if (make := _make.get()) is None:
         raise TypeError("a `Job` cannot be stored here")
     return make(job_id)
@@ -51,60 +53,6 @@ class handles_made_by:
 
     def __exit__(self, *error: object) -> None:
         _make.reset(self._token)
-
-
-# Writes a Pydantic model under the names that it reads, which may not be those that it writes.
-
-
-def as_input(model: Any) -> Any:
-    """Plain JSON values that validate as `model`."""
-    dump = model.model_dump_json(by_alias=False, round_trip=True, warnings=False)
-    return _rename(model, msgspec.json.decode(dump))
-
-
-def _rename(value: Any, dump: Any) -> Any:
-    """Walks a value and its dump side by side. A serializer's own shapes are left as they are."""
-    if getattr(type(value), "__pydantic_root_model__", False):
-        return _rename(value.root, dump)
-    if isinstance(dump, list) and isinstance(value, list | tuple | set | frozenset):
-        return list(map(_rename, value, dump)) if len(value) == len(dump) else dump
-    if not isinstance(dump, dict):
-        return dump
-    if isinstance(value, dict) and len(value) == len(dump):
-        return dict(zip(dump, map(_rename, value.values(), dump.values()), strict=True))
-    fields = dict(fields_of(value) or ())
-    renamed: dict[str, Any] = {}
-    for name, part in dump.items():
-        _put(renamed, _path(type(value), name), _rename(fields.get(name), part))
-    return renamed
-
-
-def _path(kind: Any, name: str) -> list[str | int]:
-    """The keys and indexes at which a class looks for a field."""
-    if not is_pydantic_model(kind) or not kind.model_config.get("validate_by_alias", True):
-        return [name]
-    alias = getattr(kind.model_fields.get(name), "validation_alias", None) or name
-    first = getattr(alias, "choices", [alias])[0]
-    return getattr(first, "path", [first])
-
-
-def _put(holder: Any, path: list[str | int], part: Any) -> Any:
-    if not path:
-        return part
-    step, *rest = path
-    if isinstance(step, str):
-        holder = {} if holder is None else holder
-        holder[step] = _put(holder.get(step), rest, part)
-    else:
-        holder = holder or []
-        holder += [None] * (max(step + 1, -step) - len(holder))
-        holder[step] = _put(holder[step], rest, part)
-    return holder
-
-
-_SUBCLASSED: tuple[type, ...] = (str, int, float, bytes)
-_NUMPY_SCALARS = ("integer", "floating", "bool_")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def _simplify(value: Any) -> Any:
@@ -133,7 +81,7 @@ def _simplify_loosely(value: Any) -> Any:
     """`_simplify`, also for a model with one-way aliases, and what acts as a number or string."""
     kind: Any = type(value)
     if is_pydantic_model(kind):
-        return as_input(value)
+        return _as_input(value)
     if _is_numpy_scalar(kind):
         return value.item()
     if isinstance(value, Integral):
@@ -154,7 +102,7 @@ def rebuild(kind: Any, stored: Any) -> Any:
         return stored
     origin = get_origin(kind) or kind
     if isinstance(origin, type) and issubclass(origin, JobHandle):
-        return handle_from_id(msgspec.convert(stored, int))
+        return _handle_from_id(msgspec.convert(stored, int))
     if origin is os.PathLike:
         kind = Path
     if isinstance(kind, type):
@@ -203,7 +151,7 @@ class Undecided:
     def _has_stored_fields(self, value: Any) -> bool:
         if not (is_pydantic_model(type(value)) and isinstance(self.stored, dict)):
             return True
-        dumps = msgspec.json.decode(_dump(value)), as_input(value)
+        dumps = msgspec.json.decode(_dump(value)), _as_input(value)
         return any(isinstance(dump, dict) and dump.keys() == self.stored.keys() for dump in dumps)
 
 
@@ -218,6 +166,52 @@ def _dump(model: Any) -> msgspec.Raw:
 def _validate(kind: Any, stored: Any) -> Any:
     # From JSON, since a strict model takes a string for a date or a UUID only there.
     return kind.model_validate_json(to_json(stored))
+
+
+def _as_input(model: Any) -> Any:
+    """A model as plain JSON values, under the names that it reads and not those that it writes."""
+    dump = model.model_dump_json(by_alias=False, round_trip=True, warnings=False)
+    return _rename(model, msgspec.json.decode(dump))
+
+
+def _rename(value: Any, dump: Any) -> Any:
+    """Walks a value and its dump side by side. A serializer's own shapes are left as they are."""
+    if getattr(type(value), "__pydantic_root_model__", False):
+        return _rename(value.root, dump)
+    if isinstance(dump, list) and isinstance(value, list | tuple | set | frozenset):
+        return list(map(_rename, value, dump)) if len(value) == len(dump) else dump
+    if not isinstance(dump, dict):
+        return dump
+    if isinstance(value, dict) and len(value) == len(dump):
+        return dict(zip(dump, map(_rename, value.values(), dump.values()), strict=True))
+    fields = dict(fields_of(value) or ())
+    renamed: dict[str, Any] = {}
+    for name, part in dump.items():
+        _put(renamed, _path(type(value), name), _rename(fields.get(name), part))
+    return renamed
+
+
+def _path(kind: Any, name: str) -> list[str | int]:
+    """The keys and indexes at which a class looks for a field."""
+    if not is_pydantic_model(kind) or not kind.model_config.get("validate_by_alias", True):
+        return [name]
+    alias = getattr(kind.model_fields.get(name), "validation_alias", None) or name
+    first = getattr(alias, "choices", [alias])[0]
+    return getattr(first, "path", [first])
+
+
+def _put(holder: Any, path: list[str | int], part: Any) -> Any:
+    if not path:
+        return part
+    step, *rest = path
+    if isinstance(step, str):
+        holder = {} if holder is None else holder
+        holder[step] = _put(holder.get(step), rest, part)
+    else:
+        holder = holder or []
+        holder += [None] * (max(step + 1, -step) - len(holder))
+        holder[step] = _put(holder[step], rest, part)
+    return holder
 
 
 def _is_numpy_scalar(kind: type) -> bool:

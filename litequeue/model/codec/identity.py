@@ -1,6 +1,8 @@
-"""Short digests by which a later run of a workflow knows a call or an item again.
+"""Short digests by which a later handler run of a workflow knows a call or an item again.
 
-They are stored, so they must be the same in every process and release. None of these raises.
+They are stored, so they must be the same in every process and release. `equality.digest` cannot
+serve: it is for values that have been through JSON, and its spelling is fixed by the fingerprints
+of `unique_for`. These take any live object, even one that contains itself, and never raise.
 """
 
 import dataclasses
@@ -34,20 +36,11 @@ _UNORDERED: Any = (set, frozenset, type({}.keys()), type({}.items()))
 def of_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
     """Of what tells one piece of work from another: text, bytes, integers, UUIDs, paths and enums.
 
-    All else counts as nothing, as it may differ from run to run of the same work.
+    All else counts as nothing, as it may differ between handler runs of the same work.
     """
-    if not kwargs:
-        text = ""
-        for each in args:
-            if type(each) is not int or not -_SHORT_INT < each < _SHORT_INT:
-                break
-            text += f"{each},"
-        else:
-            return blake2b(text.encode(), digest_size=8).hexdigest()
     speller = _Speller(whole=False)
     parts = speller.each(args, _LEVELS_OF_A_CALL)
-    if kwargs:
-        parts += speller.named(kwargs.items(), _LEVELS_OF_A_CALL)
+    parts += speller.named(kwargs.items(), _LEVELS_OF_A_CALL)
     return _digest(",".join([*parts, ""]))
 
 

@@ -1,4 +1,11 @@
-"""A message or a checkpoint as text. Its writer has no hint for it, and its reader gives one."""
+"""A message or a checkpoint as text. Its writer has no hint for it, and its reader gives one.
+
+The reader's hint is stored as a JSON Schema, by which a sender that lacks the hint can tell what
+cannot fit it. A schema must take all that its hint takes. Those that msgspec and Pydantic write do
+not: they refuse a number for a `Decimal`, a repeated member of a set, a missing tag, and whatever a
+validator would have converted. So ours say only what is sure, in the few keywords that `_misfit`
+knows.
+"""
 
 import enum
 import functools
@@ -101,29 +108,24 @@ class MessageType:
 
 @functools.lru_cache(maxsize=256)
 def _schema_of(hint: Any) -> str | None:
-    schema = of_hint(hint)
+    schema = _of_hint(hint)
     return msgspec.json.encode(schema).decode() if schema else None
 
 
 def misfit_for_schema(schema: str, text: str) -> str | None:
     """Why a message cannot be of the type with this `json_schema`. None if it may be."""
     try:
-        return misfit(msgspec.json.decode(schema), msgspec.json.decode(split(text)[0]))
+        return _misfit(msgspec.json.decode(schema), msgspec.json.decode(split(text)[0]))
     except (msgspec.DecodeError, RecursionError) as error:
         return excerpt(str(error))
 
 
 def type_name(schema: str) -> str:
     """What to call the type with this `json_schema`, such as "bool" or "list[Approval]"."""
-    return excerpt(title(msgspec.json.decode(schema)), 100)
+    return excerpt(_title(msgspec.json.decode(schema)), 100)
 
 
-# A hint as a JSON Schema, by which a process that lacks the hint can tell what cannot fit it.
-#
-# A schema must take all that its hint takes. Those that msgspec and Pydantic write do not: they
-# refuse a number for a `Decimal`, a repeated member of a set, a missing tag, and whatever a
-# validator would have converted. So ours say only what is sure, in the few keywords that `misfit`
-# knows.
+# From a hint to its schema.
 
 Schema = dict[str, Any]
 
@@ -155,7 +157,7 @@ _JSON_TYPES: dict[type, tuple[str, ...]] = {
 }
 
 
-def of_hint(hint: Any, within: tuple[Any, ...] = ()) -> Schema:
+def _of_hint(hint: Any, within: tuple[Any, ...] = ()) -> Schema:
     """`within` are the classes that enclose this place. One that recurs is not described again."""
     return _of_shape(hints.shape_of(hint), within)
 
@@ -178,15 +180,15 @@ def _of_shape(shape: shapes.Type, within: tuple[Any, ...]) -> Schema:
             return {"title": shape.cls.__name__, **values}
         case shapes.CollectionType():
             item = _of_shape(shape.item_type, within)
-            return {"title": f"list[{title(item)}]", "type": ["array"], "items": item}
+            return {"title": f"list[{_title(item)}]", "type": ["array"], "items": item}
         case shapes.TupleType():
             items = [_of_shape(each, within) for each in shape.item_types]
-            name = f"tuple[{', '.join(map(title, items))}]"
+            name = f"tuple[{', '.join(map(_title, items))}]"
             length = {"minItems": len(items), "maxItems": len(items)}
             return {"title": name, "type": ["array"], "prefixItems": items or [{}], **length}
         case shapes.DictType():
             part = _of_shape(shape.value_type, within)
-            name = f"dict[{title(_of_shape(shape.key_type, within))}, {title(part)}]"
+            name = f"dict[{_title(_of_shape(shape.key_type, within))}, {_title(part)}]"
             return {"title": name, "type": ["object"], "additionalProperties": part}
         case shapes.CustomType():
             return _of_class(shape.cls, within)
@@ -194,7 +196,7 @@ def _of_shape(shape: shapes.Type, within: tuple[Any, ...]) -> Schema:
 
 
 def _any_of(members: list[Schema]) -> Schema:
-    return {"title": " | ".join(map(title, members)), "anyOf": members}
+    return {"title": " | ".join(map(_title, members)), "anyOf": members}
 
 
 def _one_of(values: list[Any]) -> Schema:
@@ -215,7 +217,7 @@ def _of_record(shape: Any, within: tuple[Any, ...]) -> Schema:
 
 def _of_class(kind: Any, within: tuple[Any, ...]) -> Schema:
     if isinstance(kind, hints.ModelUnion):
-        return _any_of([of_hint(member, within) for member in kind.members])
+        return _any_of([_of_hint(member, within) for member in kind.members])
     kind = get_origin(kind) or kind
     if isinstance(kind, hints.Recursion) or kind is object:
         return {}
@@ -265,14 +267,17 @@ def _of_model_field(hint: Any, config: dict[str, Any]) -> Schema:
     return {}
 
 
-def title(schema: Schema) -> str:
+def _title(schema: Schema) -> str:
     return str(schema.get("title", "Any"))
 
 
-def misfit(schema: Schema, value: Any, path: str = "$") -> str | None:
+# Checking a value against a schema.
+
+
+def _misfit(schema: Schema, value: Any, path: str = "$") -> str | None:
     """Why plain JSON values cannot be of the hint that `schema` was made from, if they cannot."""
     if "anyOf" in schema:
-        causes = [misfit(member, value, path) for member in schema["anyOf"]]
+        causes = [_misfit(member, value, path) for member in schema["anyOf"]]
         if not all(causes):
             return None
         # If just one member is of the right JSON type, its cause says the most.
@@ -288,7 +293,7 @@ def misfit(schema: Schema, value: Any, path: str = "$") -> str | None:
     elif isinstance(value, list):
         items = schema.get("prefixItems") or [schema.get("items", {})] * len(value)
         parts = [(items[at], part, f"{path}[{at}]") for at, part in enumerate(value)]
-    return next(filter(None, (misfit(*part) for part in parts if part[0])), None)
+    return next(filter(None, (_misfit(*part) for part in parts if part[0])), None)
 
 
 def _has_type(schema: Schema, value: Any) -> bool:
@@ -296,7 +301,7 @@ def _has_type(schema: Schema, value: Any) -> bool:
 
 
 def _own_misfit(schema: Schema, value: Any) -> str | None:
-    expected = f"Expected `{excerpt(title(schema), 100)}`"
+    expected = f"Expected `{excerpt(_title(schema), 100)}`"
     if "anyOf" in schema or not _has_type(schema, value):
         return f"{expected}, got `{'null' if value is None else type(value).__name__}`"
     if "enum" in schema and value not in schema["enum"]:

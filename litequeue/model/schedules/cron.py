@@ -1,4 +1,8 @@
-"""Cron expressions: which are accepted, when one fires next, and what it says in English."""
+"""Cron expressions: when one fires next, what it says in English, and which are accepted.
+
+cronsim finds the times. It takes forms that Debian cron does not, and its errors give no cause, so
+each expression is checked here first.
+"""
 
 import re
 import reprlib
@@ -11,10 +15,6 @@ from litequeue.model import clock
 from litequeue.model.errors import InvalidType, InvalidValue
 from litequeue.model.schedules import zones
 from litequeue.model.text import holds_password, quoted
-
-# Which cron expressions are accepted, and what to tell the author of one that is not.
-#
-# cronsim takes forms that Debian cron does not, and its errors give no cause, so we check first.
 
 REBOOT = "@reboot"
 MACROS = {
@@ -30,6 +30,145 @@ _MAX_LENGTH = 1000
 _MONTH_LENGTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 _TERM = re.compile(r"(?:\*|(?P<first>\w+)(?:-(?P<last>\w+))?)(?:/(?P<step>\d+))?", re.ASCII)
 _QUARTZ = re.compile(r"\d*(?:l|w|lw)|l-\d+|\w+#\d+")
+
+
+class Cron:
+    """A cron expression in a time zone, read as Debian cron reads it.
+
+    `expr` is five fields or a macro such as `@daily`. `tz` is an IANA name or a `ZoneInfo`, by
+    default the local zone. Raises a `ValueError` for a bad field, an expression that never fires,
+    an unknown zone, or a local zone that has no IANA name.
+    """
+
+    __slots__ = ("_expr", "_fields", "_zone")
+
+    def __init__(self, expr: str, tz: str | ZoneInfo | None = None) -> None:
+        self._fields = checked(expr)
+        self._zone = zones.find_zone(tz)
+        self._expr = expr
+
+    def next_after(self, instant: datetime) -> datetime:
+        """The first run strictly after an aware `instant`, in this zone.
+
+        In an hour that the clocks repeat, the result has the zone's fixed offset of that moment,
+        so that it compares as the instant it is.
+        """
+        if not isinstance(instant, datetime):
+            raise InvalidType(f"instant must be a datetime, not {type(instant).__name__}")
+        if instant.utcoffset() is None:
+            raise InvalidValue("instant has no time zone; use an aware one: datetime.now(UTC)")
+        try:
+            slot = next_slot(self._fields, self._zone, clock.from_datetime(instant))
+            assert slot is not None
+            return zones.comparable(clock.to_datetime(slot).astimezone(self._zone))
+        except OverflowError:
+            raise InvalidValue(f"instant {instant} is too near the end of the calendar") from None
+
+    def __repr__(self) -> str:
+        return f"Cron({self._expr!r}, tz={self._zone.key!r})"
+
+
+def describe(expr: str) -> str:
+    """An expression or macro in English, such as "At 02:30 every day"."""
+    from cronsim import CronSim
+
+    if isinstance(expr, str) and expr.strip().lower() == REBOOT:
+        return "Once after each boot"
+    return CronSim(checked(expr), zones.wall_to_datetime(0)).explain()
+
+
+def next_slot(fields: str, zone: ZoneInfo, after: int) -> int | None:
+    """The first instant after `after` at which checked `fields` fire."""
+    minute, hour, _ = fields.split(" ", 2)
+    fixed = not minute.startswith("*") and not hour.startswith("*")
+    return zones.next_instant(
+        zone, lambda wall: _next_wall(fields, wall - wall % clock.MINUTE), after, fixed=fixed
+    )
+
+
+# Many schedules share an expression, and ask the same question in the same minute.
+@lru_cache(maxsize=4096)
+def _next_wall(fields: str, wall: int) -> int:
+    from cronsim import CronSim
+
+    # cronsim looks 50 years ahead. The rarest date, 29 February on a set weekday, needs 40.
+    # It steps second by second, so start it on the last second of the minute.
+    start = zones.wall_to_datetime(wall + clock.MINUTE - clock.SECOND)
+    return zones.wall_from_datetime(next(CronSim(fields, start)))
+
+
+def checked(expr: object) -> str:
+    """The five fields of an expression or macro, or an error that quotes it."""
+    if not isinstance(expr, str):
+        raise InvalidType(f"a cron expression must be a str, not {type(expr).__name__}")
+    try:
+        return five_fields(expr)
+    except InvalidValue as error:
+        # The error quotes the field that it is about.
+        cause = "write five time fields, or a macro" if holds_password(expr) else error
+        raise InvalidValue(f"cron expression {quoted(expr)}: {cause}") from None
+
+
+@lru_cache(maxsize=1024)
+def five_fields(expr: str) -> str:
+    """Check an expression or macro, and give it as five lower-case fields."""
+    if len(expr) > _MAX_LENGTH:
+        raise InvalidValue(f"it is over {_MAX_LENGTH} characters long; use ranges and steps")
+    words = expr.split()
+    if len(words) == 1 and words[0].startswith("@"):
+        return _macro(words[0])
+    if len(words) != len(_FIELDS):
+        raise InvalidValue(wrong_count(len(words)))
+    _, _, days, months, _ = (f.values(word) for f, word in zip(_FIELDS, words, strict=True))
+    # Unless a day field starts with a star, either may match, and every weekday comes round.
+    if words[4].startswith("*") and min(days) > max(_MONTH_LENGTHS[m - 1] for m in months):
+        raise _SelectsNothing(
+            f"day-of-month field {reprlib.repr(words[2])}: it never fires, as month "
+            f"{reprlib.repr(words[3])} has no day {min(days)}; choose another day or month"
+        )
+    return " ".join(words).lower()
+
+
+@dataclass(frozen=True, slots=True)
+class AsInCron:
+    #: One that `five_fields` accepts, or None if it never fires.
+    expression: str | None
+    warning: str | None = None
+
+
+@lru_cache(maxsize=1024)
+def as_in_cron(expr: str) -> AsInCron:
+    """Reads the times of a crontab's line, where one that selects nothing is no error."""
+    try:
+        five_fields(expr)
+        return AsInCron(expr)
+    except _SelectsNothing:
+        words, causes = expr.split(), list[str]()
+    kept = [f.without_backward_ranges(w, causes) for f, w in zip(_FIELDS, words, strict=True)]
+    either_day = not (words[2].startswith("*") or words[4].startswith("*"))
+    if either_day and (kept[2] or kept[4]):
+        kept[2], kept[4] = kept[2] or "*", kept[4] or "*"
+    try:
+        if all(kept):
+            rest = five_fields(" ".join(kept))
+            return AsInCron(rest, f"as in cron, this line runs only as '{rest}': {causes[0]}")
+    except _SelectsNothing as error:
+        causes.append(str(error))
+    return AsInCron(None, f"as in cron, this line never runs: {causes[0]}")
+
+
+def wrong_count(count: int) -> str:
+    advice = "drop the seconds or year field" if count in (6, 7) else "'30 2 * * *' is 02:30 daily"
+    names = " ".join(field.name for field in _FIELDS)
+    return f"expected 5 time fields ({names}), found {count}; {advice}"
+
+
+def _macro(word: str) -> str:
+    if word.lower() == REBOOT:
+        raise InvalidValue("@reboot has no times, and works only in a crontab file")
+    if word.lower() not in MACROS:
+        raise InvalidValue(f"unknown macro {reprlib.repr(word)}; use one of {', '.join(MACROS)}")
+    return MACROS[word.lower()]
 
 
 class _SelectsNothing(InvalidValue):
@@ -120,145 +259,3 @@ _FIELDS = (
     _Field("month", 1, 12, _MONTHS),
     _Field("day-of-week", 0, 7, ("sun", "mon", "tue", "wed", "thu", "fri", "sat")),
 )
-
-
-@lru_cache(maxsize=1024)
-def five_fields(expr: str) -> str:
-    """Check an expression or macro, and give it as five lower-case fields."""
-    if len(expr) > _MAX_LENGTH:
-        raise InvalidValue(f"it is over {_MAX_LENGTH} characters long; use ranges and steps")
-    words = expr.split()
-    if len(words) == 1 and words[0].startswith("@"):
-        return _macro(words[0])
-    if len(words) != len(_FIELDS):
-        raise InvalidValue(wrong_count(len(words)))
-    _, _, days, months, _ = (f.values(word) for f, word in zip(_FIELDS, words, strict=True))
-    # Unless a day field starts with a star, either may match, and every weekday comes round.
-    if words[4].startswith("*") and min(days) > max(_MONTH_LENGTHS[m - 1] for m in months):
-        raise _SelectsNothing(
-            f"day-of-month field {reprlib.repr(words[2])}: it never fires, as month "
-            f"{reprlib.repr(words[3])} has no day {min(days)}; choose another day or month"
-        )
-    return " ".join(words).lower()
-
-
-@dataclass(frozen=True, slots=True)
-class AsInCron:
-    #: One that `five_fields` accepts, or None if it never fires.
-    expression: str | None
-    warning: str | None = None
-
-
-@lru_cache(maxsize=1024)
-def as_in_cron(expr: str) -> AsInCron:
-    """Reads the times of a crontab's line, where one that selects nothing is no error."""
-    try:
-        five_fields(expr)
-        return AsInCron(expr)
-    except _SelectsNothing:
-        words, causes = expr.split(), list[str]()
-    kept = [f.without_backward_ranges(w, causes) for f, w in zip(_FIELDS, words, strict=True)]
-    either_day = not (words[2].startswith("*") or words[4].startswith("*"))
-    if either_day and (kept[2] or kept[4]):
-        kept[2], kept[4] = kept[2] or "*", kept[4] or "*"
-    try:
-        if all(kept):
-            rest = five_fields(" ".join(kept))
-            return AsInCron(rest, f"as in cron, this line runs only as '{rest}': {causes[0]}")
-    except _SelectsNothing as error:
-        causes.append(str(error))
-    return AsInCron(None, f"as in cron, this line never runs: {causes[0]}")
-
-
-def wrong_count(count: int) -> str:
-    advice = "drop the seconds or year field" if count in (6, 7) else "'30 2 * * *' is 02:30 daily"
-    names = " ".join(field.name for field in _FIELDS)
-    return f"expected 5 time fields ({names}), found {count}; {advice}"
-
-
-def _macro(word: str) -> str:
-    if word.lower() == REBOOT:
-        raise InvalidValue("@reboot has no times, and works only in a crontab file")
-    if word.lower() not in MACROS:
-        raise InvalidValue(f"unknown macro {reprlib.repr(word)}; use one of {', '.join(MACROS)}")
-    return MACROS[word.lower()]
-
-
-# Cron expressions: when one fires next, and what it says in English.
-
-
-class Cron:
-    """A cron expression in a time zone, read as Debian cron reads it.
-
-    `expr` is five fields or a macro such as `@daily`. `tz` is an IANA name or a `ZoneInfo`, by
-    default the local zone. Raises a `ValueError` for a bad field, an expression that never fires,
-    an unknown zone, or a local zone that has no IANA name.
-    """
-
-    __slots__ = ("_expr", "_fields", "_zone")
-
-    def __init__(self, expr: str, tz: str | ZoneInfo | None = None) -> None:
-        self._fields = checked(expr)
-        self._zone = zones.find_zone(tz)
-        self._expr = expr
-
-    def next_after(self, instant: datetime) -> datetime:
-        """The first run strictly after an aware `instant`, in this zone.
-
-        In an hour that the clocks repeat, the result has the zone's fixed offset of that moment,
-        so that it compares as the instant it is.
-        """
-        if not isinstance(instant, datetime):
-            raise InvalidType(f"instant must be a datetime, not {type(instant).__name__}")
-        if instant.utcoffset() is None:
-            raise InvalidValue("instant has no time zone; use an aware one: datetime.now(UTC)")
-        try:
-            slot = next_slot(self._fields, self._zone, clock.from_datetime(instant))
-            assert slot is not None
-            return zones.comparable(clock.to_datetime(slot).astimezone(self._zone))
-        except OverflowError:
-            raise InvalidValue(f"instant {instant} is too near the end of the calendar") from None
-
-    def __repr__(self) -> str:
-        return f"Cron({self._expr!r}, tz={self._zone.key!r})"
-
-
-def checked(expr: object) -> str:
-    """The five fields of an expression or macro, or an error that quotes it."""
-    if not isinstance(expr, str):
-        raise InvalidType(f"a cron expression must be a str, not {type(expr).__name__}")
-    try:
-        return five_fields(expr)
-    except InvalidValue as error:
-        # The error quotes the field that it is about.
-        cause = "write five time fields, or a macro" if holds_password(expr) else error
-        raise InvalidValue(f"cron expression {quoted(expr)}: {cause}") from None
-
-
-def describe(expr: str) -> str:
-    """An expression or macro in English, such as "At 02:30 every day"."""
-    from cronsim import CronSim
-
-    if isinstance(expr, str) and expr.strip().lower() == REBOOT:
-        return "Once after each boot"
-    return CronSim(checked(expr), zones.wall_to_datetime(0)).explain()
-
-
-def next_slot(fields: str, zone: ZoneInfo, after: int) -> int | None:
-    """The first instant after `after` at which checked `fields` fire."""
-    minute, hour, _ = fields.split(" ", 2)
-    fixed = not minute.startswith("*") and not hour.startswith("*")
-    return zones.next_instant(
-        zone, lambda wall: _next_wall(fields, wall - wall % clock.MINUTE), after, fixed=fixed
-    )
-
-
-# Many schedules share an expression, and ask the same question in the same minute.
-@lru_cache(maxsize=4096)
-def _next_wall(fields: str, wall: int) -> int:
-    from cronsim import CronSim
-
-    # cronsim looks 50 years ahead. The rarest date, 29 February on a set weekday, needs 40.
-    # It steps second by second, so start it on the last second of the minute.
-    start = zones.wall_to_datetime(wall + clock.MINUTE - clock.SECOND)
-    return zones.wall_from_datetime(next(CronSim(fields, start)))

@@ -15,7 +15,17 @@ from litequeue.model.errors import InvalidValue
 from litequeue.model.options import NewJob
 from litequeue.model.schedules import cron, rules, zones
 
-# When a schedule fires: a cron expression, a duration or a trigger, in one storable form.
+Missed = Literal["once", "all", "skip"]
+Overlap = Literal["skip", "allow"]
+
+#: A slot that is later than this is missed.
+GRACE = 60 * clock.SECOND
+#: The most runs that `missed="all"` makes up for at once.
+MAX_CATCH_UP = 1000
+#: One plan counts at most this many misses, except for a plain interval, whose count is exact.
+MAX_COUNTED = 1000
+#: A clock this far behind the position was corrected, and is not worth waiting for.
+MAX_CLOCK_WAIT = 3 * clock.HOUR
 
 _decoder = msgspec.json.Decoder(rules.Rule)
 
@@ -102,21 +112,16 @@ def _period(duration: float | timedelta) -> int:
     return round(seconds * clock.SECOND)
 
 
-# A schedule as its owner defines it.
-
-Missed = Literal["once", "all", "skip"]
-Overlap = Literal["skip", "allow"]
-
-
 @dataclass(frozen=True, slots=True)
 class Schedule:
-    """`declared` means that code declares it, and only a process with that code fires it."""
+    """A schedule as its owner defines it."""
 
     name: str
     when: When
     job: NewJob
     missed: Missed
     overlap: Overlap
+    #: Code declares it, and only a process with that code fires it.
     declared: bool
     #: The longest random delay of a run.
     jitter: int = 0
@@ -124,18 +129,6 @@ class Schedule:
     @property
     def namespace(self) -> str:
         return self.job.options.namespace
-
-
-# Which of a schedule's slots to run now, given how far it has got and its policy for misses.
-
-#: A slot that is later than this is missed.
-GRACE = 60 * clock.SECOND
-#: The most runs that `missed="all"` makes up for at once.
-MAX_CATCH_UP = 1000
-#: One plan counts at most this many misses, except for a plain interval, whose count is exact.
-MAX_COUNTED = 1000
-#: A clock this far behind the position was corrected, and is not worth waiting for.
-MAX_CLOCK_WAIT = 3 * clock.HOUR
 
 
 @dataclass(frozen=True, slots=True)
