@@ -7,10 +7,14 @@ NEWEST_PYTHON ?= $(BIN)/python
 unexport PYTHONDONTWRITEBYTECODE
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-desktop test-firefox test-windows lint repeat coverage workflows torture sabotage power-cuts soak bench oldest newest lock runtime dev
+.PHONY: demo quick test test-desktop test-firefox test-windows lint repeat coverage workflows torture sabotage power-cuts soak bench oldest newest lock runtime dev
 
 demo: runtime
 	$(BIN)/python examples/checksums.py $(FOLDER)
+
+# The SQLite tests that start no browser and no long run. It needs no system package.
+quick: dev
+	$(BIN)/python -m pytest -q -n 4 -m "not slow" $(ARGS)
 
 test: dev
 	$(BIN)/python -m tests.machine

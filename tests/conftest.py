@@ -1,9 +1,14 @@
-"""Fixtures. A test that uses `database`, even through another fixture, runs on every dialect."""
+"""Fixtures, and which tests are `slow`.
+
+A test that uses `database`, even through another fixture, runs on every dialect.
+"""
 
 import gc
 import signal
 import sys
+import warnings
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +21,20 @@ pytest.register_assert_rewrite("tests.faults.tables", "tests.faults.tripwire")
 
 DIALECTS = ["sqlite"] if WINDOWS else ["sqlite", "postgres"]
 _NO_SERVER = "The tests start PostgreSQL through a Unix shell."
+
+# These are marked `slow`, as is every test on PostgreSQL, and `make quick` leaves them out.
+_NEED_SYSTEM_PACKAGES = """
+    cli/test_copy.py crontab/test_process_one.py crontab/test_trust.py dashboard/test_browser.py
+    examples faults power_cuts release/test_package.py store/test_postgres_*.py
+"""
+_TAKE_LONG = """
+    crontab/test_alerts.py crontab/test_frozen_runner.py crontab/test_pid_files.py
+    crontab/test_runner.py dashboard/test_command.py dashboard/test_huge_requests.py
+    dashboard/test_mounting.py deploy/test_reload.py django_app release/test_manual.py
+    release/test_typing.py test_benchmarks.py torture worker/test_guest.py
+    worker/test_never_twice.py worker/test_ownership.py worker/test_processes*.py
+    worker/test_surroundings.py workflows/test_programs.py workflows/test_races.py
+"""
 
 
 def pytest_sessionstart():
@@ -32,9 +51,28 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("dialect", dialects or [skipped])
 
 
+def _slow_paths():
+    paths = set()
+    for pattern in (_NEED_SYSTEM_PACKAGES + _TAKE_LONG).split():
+        found = set(Path(__file__).parent.glob(pattern))
+        if not found:
+            warnings.warn(f"tests/{pattern} is listed as slow, but is gone.", stacklevel=1)
+        paths |= found
+    return paths
+
+
+def _is_on_postgres(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return "postgres" in item.fixturenames or parameters.get("dialect") == "postgres"
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` chooses.
 def pytest_collection_modifyitems(items):
+    slow = _slow_paths()
     here = {"unix": not WINDOWS, "linux": sys.platform == "linux", "windows": WINDOWS}
     for item in items:
+        if item.path in slow or item.path.parent in slow or _is_on_postgres(item):
+            item.add_marker(pytest.mark.slow)
         for mark in item.iter_markers():
             if not here.get(mark.name, True):
                 [reason] = mark.args
