@@ -64,6 +64,13 @@ class Latch:
         self._open.set()
 
 
+def tidy(lq):
+    """Lets a worker's janitor make one round."""
+    lq.start(queues=["none"])
+    assert lq.wait_idle(WAIT)
+    assert lq.stop()
+
+
 def prunable(tx):
     """What the janitor would find if no task had any retention."""
     return prune.find(tx, {0: list(lanes.in_scope(tx, Scope()))})

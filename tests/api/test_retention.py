@@ -4,18 +4,11 @@ import pytest
 
 from litequeue import LiteQueue, current_job
 from litequeue.store import prune
-from tests.api.helpers import count_rows, refused, states
+from tests.api.helpers import count_rows, refused, states, tidy
 from tests.cli.terminal import ok
 from tests.support import WAIT, until
 
 YEAR = timedelta(days=365)
-
-
-def tidy(lq):
-    """Lets a worker's janitor make one round."""
-    lq.start(queues=["none"])
-    assert lq.wait_idle(WAIT)
-    assert lq.stop()
 
 
 def test_only_a_started_worker_prunes_and_only_old_finished_jobs(frozen, lq, echo, fail):

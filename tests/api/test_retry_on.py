@@ -1,8 +1,7 @@
 import pytest
 
 from litequeue import Snooze, current_job
-from litequeue.store import prune
-from tests.api.helpers import prunable, refused, states
+from tests.api.helpers import refused, states, tidy
 
 ERRORS = [
     ConnectionError(),
@@ -45,12 +44,13 @@ def test_a_timeout_is_always_retried_and_a_bad_retry_on_is_refused(lq):
 
 @pytest.mark.parametrize(("rate", "window"), [("2/15m", 900), ("2/1.5s", 1.5), ("2/7d", 604_800)])
 def test_a_rate_limit_takes_any_window_and_pruning_does_not_shorten_it(frozen, lq, rate, window):
-    task = lq.task(lambda: None, name="limited", rate_limit=rate)
+    task = lq.task(lambda: None, name="limited", rate_limit=rate, retention=0)
     for _ in range(3):
         task.enqueue()
     assert lq.run_due() == 2
     frozen.tick(window - 0.1)
-    lq._shared.db.write(lambda tx: prune.prune(tx, prunable(tx)))
+    tidy(lq)
+    assert len(lq.jobs()) == 1
     assert lq.run_due() == 0
     frozen.tick(0.2)
     assert lq.run_due() == 1

@@ -18,8 +18,8 @@ from freezegun import freeze_time
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from litequeue import InvalidArguments
 from litequeue.model.codec.calls import Codec, plain
-from litequeue.model.errors import InvalidArguments
 
 if TYPE_CHECKING:
     from decimal import Decimal

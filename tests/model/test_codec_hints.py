@@ -14,8 +14,8 @@ from django.utils.functional import lazy
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, JsonValue
 from typing_extensions import TypeAliasType
 
+from litequeue import InvalidArguments
 from litequeue.model.codec.calls import Codec, plain
-from litequeue.model.errors import InvalidArguments
 
 DAY = date(2026, 1, 2)
 T = TypeVar("T")

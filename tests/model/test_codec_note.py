@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
+from litequeue import InvalidArguments
 from litequeue.model.codec.calls import Codec, plain
-from litequeue.model.errors import InvalidArguments
 
 BERLIN = ZoneInfo("Europe/Berlin")
 EVE = datetime(2026, 3, 28, 12, tzinfo=BERLIN)  # The clocks go forward that night.

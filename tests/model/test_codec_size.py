@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import pytest
 from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
 
+from litequeue import InvalidArguments
 from litequeue.model.codec.calls import Codec
-from litequeue.model.errors import InvalidArguments
 
 MIB = 1 << 20
 

@@ -24,9 +24,10 @@ from freezegun.api import FakeDate, FakeDatetime
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from litequeue import InvalidArguments
 from litequeue.model.codec.calls import Codec, plain
 from litequeue.model.codec.typed_json import MAX_DEPTH
-from litequeue.model.errors import InvalidArguments, InvalidValue
+from litequeue.model.errors import InvalidValue
 
 BERLIN = ZoneInfo("Europe/Berlin")
 NOON = datetime(2026, 1, 2, 12, 0, 0, 7)

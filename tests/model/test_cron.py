@@ -8,8 +8,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from litequeue import Cron
 from litequeue.model.errors import InvalidType, InvalidValue
-from litequeue.model.schedules.cron import Cron, describe
+from litequeue.model.schedules.cron import describe
 
 MINUTE = timedelta(minutes=1)
 
