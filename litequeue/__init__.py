@@ -7,6 +7,7 @@ API. The other modules are private.
 import importlib
 import typing
 
+from litequeue.api.current_job import current_job
 from litequeue.model.errors import (
     Closed,
     DatabaseUnavailable,
@@ -35,7 +36,6 @@ from litequeue.model.values import (
     Stats,
     Wait,
 )
-from litequeue.worker.context import current_job
 from litequeue.worker.reporting.job_log_handler import JobLogHandler
 
 if typing.TYPE_CHECKING:

@@ -9,7 +9,7 @@ from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.task import Task
 from litequeue.model.crontabs import Command
 from litequeue.store import crontabs
-from litequeue.worker.context import current_channel
+from litequeue.worker.context import current_attempt
 from litequeue.worker.running.outcomes import NeedsNewerCode
 
 P = ParamSpec("P")
@@ -45,13 +45,13 @@ def without_on_dead(task: Task[P, R]) -> Task[P, R]:
 
 def add_to_job_log(level: str, message: str) -> None:
     """For the job that the caller runs in, if any."""
-    if channel := current_channel.get():
-        channel.log(level, message)
+    if attempt := current_attempt.get():
+        attempt.log(level, message)
 
 
 def leave_if_newer(reason: str) -> None:
     """Hands the caller's job back for another worker, if it was enqueued since ours started."""
-    if (channel := current_channel.get()) and channel.claim.may_be_newer:
+    if (attempt := current_attempt.get()) and attempt.claim.may_be_newer:
         raise NeedsNewerCode(reason)
 
 

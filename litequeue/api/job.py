@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from litequeue.api import deferred
+from litequeue.api.current_job import workflow_of
 from litequeue.model import checks, clock
 from litequeue.model.checks import Duration
 from litequeue.model.codec import calls, messages
@@ -22,7 +23,7 @@ from litequeue.model.errors import (
 from litequeue.model.jobs import Stage
 from litequeue.model.values import ErrorInfo, JobInfo, LogLine
 from litequeue.system.threads import in_thread
-from litequeue.worker.context import current_channel
+from litequeue.worker.context import current_attempt
 
 if TYPE_CHECKING:
     from litequeue.api.shared_state import SharedState
@@ -142,16 +143,17 @@ class Job(JobHandle, Generic[R]):
         return self._decode(brief)
 
     def _awaited(self) -> AbstractContextManager[Callable[[], object] | None]:
-        channel = current_channel.get()
-        return channel.awaiting(self._location, self.id) if channel else nullcontext()
+        attempt = current_attempt.get()
+        return attempt.awaiting(self._location, self.id) if attempt else nullcontext()
 
     def _naps(self, timeout: float | None) -> Iterator[float]:
         """Pauses that grow with the wait so far, so that polling adds about a tenth to it."""
         began = clock.awake()
         limit = float("inf") if timeout is None else timeout
         while (waited := clock.awake() - began) < limit:
-            if channel := current_channel.get():
-                channel.raise_if_told_to_stop()
+            # A worker that interrupts its jobs would not start the one that is awaited.
+            if (attempt := current_attempt.get()) and attempt.told_to_stop:
+                attempt.raise_interrupted()
             yield min(0.001 + waited / 10, 0.1, limit - waited)
         raise ResultTimeout(
             f"Job {self.id} did not finish within {limit:g} s. Wait longer, or check that a "
@@ -195,12 +197,12 @@ class Job(JobHandle, Generic[R]):
         name, shared = checks.name("A message's name", name), self._shared
         if connection is not None:
             deferred.borrowed.check(connection)
-        most, channel = shared.registry.max_payload, current_channel.get()
+        most, attempt = shared.registry.max_payload, current_attempt.get()
         text = messages.encode(f"The message {name!r}", value, most, shared.job_handle)
 
         def store(on: object, db: "Database") -> None:
-            if channel:
-                channel.workflow().send(db, self.id, name, value, text, on)
+            if attempt:
+                workflow_of(attempt).send(db, self.id, name, value, text, on)
             else:
                 deferred.messages.send(db, self.id, name, text, on)
 

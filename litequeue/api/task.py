@@ -21,6 +21,7 @@ from typing import (
 import msgspec
 
 from litequeue.api import deferred
+from litequeue.api.current_job import workflow_of
 from litequeue.api.job import Job
 from litequeue.api.process.in_child import in_child
 from litequeue.api.shared_state import SharedState
@@ -29,13 +30,13 @@ from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidType, InvalidValue
 from litequeue.model.jobs import Claim
 from litequeue.model.options import NewJob, NewJobs, OnDuplicate, Options, encode_meta, merge_meta
-from litequeue.worker.context import Call, current_channel
+from litequeue.worker.context import current_attempt
 from litequeue.worker.registry import Handler, Registry
 
 if TYPE_CHECKING:
     from litequeue.store.engine.database import Database
     from litequeue.store.engine.transaction import Transaction
-    from litequeue.worker.workflows.step import Commit
+    from litequeue.worker.workflows.step import Call, Commit
     from litequeue.worker.workflows.workflow import AfterEnqueue
 
 R = TypeVar("R")
@@ -208,29 +209,56 @@ class Task(Generic[P, R]):
         shared, options = self._shared, self._options
         db, registry = shared.db, shared.registry
         # A short way for the commonest enqueue, with the same effect as the general one below.
-        hooked = registry.around_send or current_channel.get()
+        hooked = registry.around_send or current_attempt.get()
         if options.plain and note is None and connection is None and not hooked:
             return Job(shared, db.location, deferred.inserts.submit_one(db, options, arguments))
         [job_id] = submit(registry, db, [self._new_jobs([arguments], note)], connection)
         return Job(shared, db.location, job_id, options.unique_for is not None)
 
-    def _check_spawn(self, location: str, many: bool) -> None:
+    def _job_for_schedule(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:
+        """The job that a schedule stores, and enqueues for each slot."""
+        arguments, note = self._encode(args, kwargs)
+        return NewJob(self._options_with(note), arguments)
+
+
+class Spawner:
+    """Makes the children for one of `current_job()`'s spawns."""
+
+    def __init__(self, task: Task[..., Any]) -> None:
+        self._task, self._shared = task, task._shared
+
+    @staticmethod
+    def of(task: Any) -> "Spawner":
+        if isinstance(task, Task):
+            return Spawner(task)
+        if not hasattr(task, "get_backend"):
+            raise checks.wrong_type("A spawn's task", "a function decorated with @lq.task", task)
+        # It is one of `django.tasks`, and our back end for those is in a layer above.
+        if (make := getattr(task.get_backend(), "_spawner", None)) is None:
+            raise InvalidValue(
+                f"Task {task.module_path!r} cannot be spawned, as its back end "
+                f"{task.backend!r} is not litequeue's. Enqueue it inside a step."
+            )
+        return make(task)  # type: ignore[no-any-return]
+
+    def check(self, location: str, many: bool) -> None:
+        task = self._task
         if self._shared.db.location != location:
             raise InvalidValue(
-                f"Task {self._name!r} is in another database, {self._shared.db.location}, so it "
+                f"Task {task._name!r} is in another database, {self._shared.db.location}, so it "
                 "cannot be spawned. Enqueue it inside a step."
             )
-        if self._connection is not None:
+        if task._connection is not None:
             raise InvalidValue("A spawn commits by itself, so its task cannot use connection.")
-        if many and self._options.key is not None:
+        if many and task._options.key is not None:
             raise InvalidValue(
                 "spawn_all cannot take a key, as only one job at a time can hold it. Call spawn "
                 "for each child, with a key of its own."
             )
 
-    def _spawn(self, parent: Claim, calls: Iterable[Call], commit: "Commit") -> list[int]:
-        task = self._in_context()
-        encoded = (self._encode(*call) for call in calls)
+    def enqueue(self, parent: Claim, calls: "Iterable[Call]", commit: "Commit") -> list[int]:
+        task = self._task._in_context()
+        encoded = (task._encode(*call) for call in calls)
         new = []
         for note, alike in groupby(encoded, lambda each: each[1]):
             jobs = task._new_jobs([arguments for arguments, _ in alike], note)
@@ -238,21 +266,16 @@ class Task(Generic[P, R]):
             options = msgspec.structs.replace(
                 own,
                 parent=parent.id,
-                namespace=own.namespace if self._names_namespace else parent.lane.namespace,
+                namespace=own.namespace if task._names_namespace else parent.lane.namespace,
                 meta=merge_meta(parent.meta, own.meta),
             )
             new.append(msgspec.structs.replace(jobs, options=options))
         around_send = self._shared.registry.around_send
         return around_send(new, commit) if around_send and new else commit(new)
 
-    def _handles(self, ids: list[int]) -> list[Job[Any]]:
+    def jobs(self, ids: list[int]) -> list[Job[Any]]:
         shared, location = self._shared, self._shared.db.location
         return [Job(shared, location, job_id) for job_id in ids]
-
-    def _job_for_schedule(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:
-        """The job that a schedule stores, and enqueues for each slot."""
-        arguments, note = self._encode(args, kwargs)
-        return NewJob(self._options_with(note), arguments)
 
 
 def _with_options(task: Task[P, R], options: Options) -> Task[P, R]:
@@ -374,8 +397,8 @@ def with_context(registry: Registry, options: Options) -> Options:
 
 def submit(registry: Registry, db: "Database", new: list[NewJobs], connection: object) -> list[int]:
     store = partial(_store, registry, db, connection)
-    if channel := current_channel.get():
-        return channel.workflow().enqueue(registry, db, new, connection, store)
+    if attempt := current_attempt.get():
+        return workflow_of(attempt).enqueue(registry, db, new, connection, store)
     return store(new, None)
 
 

@@ -15,6 +15,7 @@ from functools import cache
 from typing import Any
 
 from litequeue.api import crontab_support
+from litequeue.api.current_job import current_job
 from litequeue.crontab import processes, trust
 from litequeue.crontab.parse import Entry
 from litequeue.crontab.processes import PidFile
@@ -22,7 +23,6 @@ from litequeue.crontab.runs import TAIL_BYTES
 from litequeue.model.crontabs import Command
 from litequeue.model.errors import CommandFailed, InvalidValue
 from litequeue.model.text import printable
-from litequeue.worker.context import current_job
 from litequeue.worker.reporting.log import log
 
 SH = "/bin/sh"

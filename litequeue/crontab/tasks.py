@@ -9,6 +9,7 @@ from itertools import takewhile
 from random import SystemRandom
 
 from litequeue.api import crontab_schedules, crontab_support
+from litequeue.api.current_job import current_job
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.task import Task
 from litequeue.crontab import alerts, places, processes
@@ -26,7 +27,6 @@ from litequeue.model.schedules.cron import REBOOT
 from litequeue.model.schedules.schedule import Schedule, When
 from litequeue.model.text import printable, storable
 from litequeue.model.values import JobInfo
-from litequeue.worker.context import current_job
 from litequeue.worker.reporting.log import log
 
 QUEUE = "crontab"

@@ -106,7 +106,7 @@ def run_due(
                 running_awaited.release()
 
     def make_pools(executor: Executor, wake: Callable[[], None]) -> Pools:
-        executor.blocked.run_here = run_awaited
+        executor.worker.blocked.run_here = run_awaited
         pool = InlinePool(executor, wake, raise_errors, only_awaited=awaited is not None)
         return Pools(pool, awaited=() if awaited is None else (awaited,))
 

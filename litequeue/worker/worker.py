@@ -23,7 +23,7 @@ from litequeue.worker.chores.janitor import Janitor, RenamedTasks
 from litequeue.worker.chores.liveness import ListeningLockKeeper, Liveness, LockKeeper
 from litequeue.worker.chores.overdue import Overdue
 from litequeue.worker.chores.scheduler import Scheduler
-from litequeue.worker.context import current_channel
+from litequeue.worker.context import current_attempt
 from litequeue.worker.dispatch.dispatcher import Dispatcher, Rest
 from litequeue.worker.dispatch.heartbeat import Heartbeat, frozen_after
 from litequeue.worker.dispatch.in_flight import InFlight
@@ -69,12 +69,13 @@ class WorkerCore:
         self.id = worker = secrets.randbits(52) + 1
         self.control, self.rest = Control(), Rest(db)
         self._executor = Executor(db, registry, worker)
+        state = self._executor.worker
         self._pools = options.make_pools(self._executor, lambda: self.in_flight.wake())
-        self._log_buffer = self._executor.log_buffer
+        self._log_buffer = state.log_buffer
         self._outbox = Outbox(
-            db, options.events, self._executor.progressed, self._log_buffer, options.patience
+            db, options.events, state.progressed, self._log_buffer, options.patience
         )
-        self.in_flight = InFlight(db, self._pools, self._outbox, self.control)
+        self.in_flight = InFlight(state, self._pools, self._outbox, self.control)
         self._overdue = Overdue(db, self.in_flight)
         processes, coroutines = self._pools.processes, self._pools.coroutines
         profile = Profile(
@@ -112,7 +113,7 @@ class WorkerCore:
             options.patience,
         )
         self._stand_ins = StandIns(
-            self._executor.blocked, self._pools, self.in_flight.wake, self.dispatcher.look_again
+            state.blocked, self._pools, self.in_flight.wake, self.dispatcher.look_again
         )
         self._liveness = Liveness(db, worker, options.events, self.dispatcher, options.patience)
         self._scheduler = Scheduler(db, registry, self.dispatcher, options.patience)
@@ -181,7 +182,7 @@ class Worker:
         def make_pools(executor: Executor, wake: Callable[[], None]) -> Pools:
             return Pools(
                 ThreadPool(executor, wake, sizes.threads),
-                ProcessPool(db, registry, executor, wake, sizes.processes),
+                ProcessPool(executor, wake, sizes.processes),
                 CoroutinePool(executor, wake, sizes.coroutines) if sizes.coroutines else None,
             )
 
@@ -274,8 +275,8 @@ class Worker:
         return self._in_handler() or any(thread.is_current for thread in own_threads)
 
     def _in_handler(self) -> bool:
-        channel = current_channel.get()
-        return channel is not None and channel.worker == self._core.id
+        attempt = current_attempt.get()
+        return attempt is not None and attempt.worker.id == self._core.id
 
     def wait_idle(self, timeout: float | None, *, draining: bool = False) -> bool:
         """Once told to stop, a worker is idle when it has ended."""

@@ -15,6 +15,7 @@ import litequeue
 import litequeue.dashboard
 import litequeue.django
 import litequeue.otel
+from litequeue.api.current_job import CurrentJob
 from litequeue.api.declare import TaskOptions
 from litequeue.api.queue import Queue
 from litequeue.api.schedules import Schedules
@@ -23,7 +24,6 @@ from litequeue.api.task import Batch, JobOptions
 from litequeue.cli import main
 from litequeue.model.filters import Filters
 from litequeue.model.values import WorkerInfo
-from litequeue.worker.context import CurrentJob
 
 # Users never import these, but calls return them.
 RETURNED = [Batch, CurrentJob, Queue, Schedules, Selection, WorkerInfo]

@@ -25,6 +25,12 @@ assert_type(add.using(delay=5).enqueue(1, b=2), Job[int])
 assert_type(fetch.enqueue("x").result(), bytes)
 assert_type(tidy.enqueue(), Job[None])
 
+job = current_job()
+assert_type(job.spawn("a", add, 1, b=2), Job[int])
+assert_type(job.gather(job.spawn("b", fetch, "x")), bytes)
+assert_type(job.gather(job.spawn_all("c", fetch, ["x"])), list[bytes])
+
+job.spawn("d", add, 1, "2")  # wrong
 add.enqueue("1", 2)  # wrong
 add.enqueue(1)  # wrong
 add.using(dealy=5)  # wrong

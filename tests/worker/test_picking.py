@@ -68,6 +68,7 @@ def pick(lq, size, crashed_before=()):
     profile = Profile("host", 1, size, 0, None, None, frozenset(registry.handlers))
     in_flight = SimpleNamespace(
         pools=Pools(ThreadPool(None, None, size)),
+        worker=None,
         run_times=RunTimes(),
         newer_jobs=NewerJobs(),
         crashed_before=[SimpleNamespace(crashes=each) for each in crashed_before],

@@ -14,7 +14,7 @@ from freezegun import freeze_time
 
 from litequeue import JobFailed, LiteQueue, current_job
 from litequeue.store import finish, workers
-from litequeue.worker.context import current_channel
+from litequeue.worker.context import current_attempt
 from tests.api.helpers import START
 
 SEEDS = range(int(os.environ.get("WORKFLOW_PROGRAMS", 8)))
@@ -269,7 +269,7 @@ def test_nor_does_a_retry(trial):
 
 def test_nor_does_a_stop(trial):
     def stop():
-        current_channel.get()._attempt.signal("stop")
+        current_attempt.get().signal("stop")
 
     for point in range(1, trial.points + 1):
         trial.check(*trial.run_with(point, stop), point)

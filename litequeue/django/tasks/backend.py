@@ -8,6 +8,7 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
+from litequeue.api.task import Spawner
 from litequeue.api.task import Task as OurTask
 from litequeue.django.project_queue import lq
 from litequeue.django.tasks import handlers, results
@@ -22,7 +23,7 @@ from litequeue.model import checks
 from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidType, InvalidValue, JobNotFound
 from litequeue.model.jobs import Claim
-from litequeue.worker.context import Call
+from litequeue.worker.workflows.step import Call, Commit
 
 _OPTIONS = ("retries", "timeout", "process", "retention")
 
@@ -98,8 +99,9 @@ class Backend(BaseTaskBackend):
             using |= {"retries": options["retries"], "timeout": options.get("timeout")}
         return declared.ours.using(**using)
 
-    def _spawnable(self, task: Any) -> "_Spawnable":
-        return _Spawnable(task, self._ours(task), type(self))
+    def _spawner(self, task: Any) -> Spawner:
+        """For `Spawner.of`."""
+        return _Spawner(task, self._ours(task), type(self))
 
     def enqueue(self, task: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         ours, (listed, named) = self._ours(task), results.as_json([args, kwargs])
@@ -122,16 +124,16 @@ class Backend(BaseTaskBackend):
         return result
 
 
-class _Spawnable:
-    """What `current_job().spawn` needs of a task, for one of Django's."""
+class _Spawner(Spawner):
+    """Spawns one of Django's tasks, and sends Django's signal for each child."""
 
     def __init__(self, theirs: Any, ours: OurTask[..., Any], sender: type) -> None:
-        self._theirs, self._ours, self._sender = theirs, ours, sender
-        self._check_spawn, self._handles = ours._check_spawn, ours._handles
+        super().__init__(ours)
+        self._theirs, self._sender = theirs, sender
 
-    def _spawn(self, parent: Claim, calls: Iterable[Call], commit: Any) -> list[int]:
+    def enqueue(self, parent: Claim, calls: Iterable[Call], commit: Commit) -> list[int]:
         stored = [results.as_json(call) for call in calls]
-        ids = self._ours._spawn(parent, [(tuple(call), {}) for call in stored], commit)
+        ids = super().enqueue(parent, [(tuple(call), {}) for call in stored], commit)
         for job_id, call in zip(ids, stored, strict=True):
             result = results.new_result(self._theirs, job_id, *call)
             # Robust, as the spawn has committed, and a later run would not get this error.

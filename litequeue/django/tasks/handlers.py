@@ -22,7 +22,8 @@ from litequeue.model.codec.calls import Codec
 from litequeue.model.codec.signature import signature_of
 from litequeue.model.errors import Interrupted
 from litequeue.model.values import ErrorInfo, JobInfo
-from litequeue.worker.context import current_channel
+from litequeue.worker.context import current_attempt
+from litequeue.worker.running import executor, outcomes
 
 # Not a workflow's wait, or Ctrl-C.
 _FAILURES = (Exception, Interrupted, SystemExit, asyncio.CancelledError)
@@ -112,7 +113,7 @@ class _Attempt:
         with _declaring:  # A worker can claim the job a moment before `declare` has returned.
             self._declared = _declared[name]
         self._result = results.result_of(self._declared.theirs, claimed_job.get())
-        self._channel = current_channel.get()
+        self._live = current_attempt.get()
         self._given_up_with: ErrorInfo | None = None
 
     def _send(self, signal: Any) -> None:
@@ -129,7 +130,7 @@ class _Attempt:
 
     def checked(self, value: object) -> Any:
         stored = None if value is None else results.as_json(value)
-        self._given_up_with = self._channel.note_return() if self._channel else None
+        self._given_up_with = executor.note_return(self._live) if self._live else None
         return stored
 
     def succeed(self, value: object) -> None:
@@ -139,7 +140,7 @@ class _Attempt:
             self._finish(results.Status.SUCCESSFUL, _return_value=value)
 
     def fail(self, error: BaseException) -> None:
-        if self._channel and (info := self._channel.fatal_error(error)):
+        if self._live and (info := outcomes.fatal_error(self._live, error)):
             self._finish_as_failed(info)
 
     def _finish_as_failed(self, error: ErrorInfo) -> None:

@@ -1,43 +1,50 @@
-"""One attempt, as its pool and the worker's loop share it."""
+"""One attempt, as its handler, its pool and the worker's loop share it."""
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Literal, NoReturn
 
 from msgspec import Struct
 
-from litequeue.model import clock
+from litequeue.model import clock, text
 from litequeue.model.errors import Interrupted
 from litequeue.model.jobs import Claim, Outcome
 from litequeue.model.journal import Suspension
 from litequeue.model.values import JobInfo, Progress
+from litequeue.store.engine.database import Database
+from litequeue.store.logs import LINE_LENGTH, Line
 from litequeue.system.forks import on_fork
 from litequeue.system.signals import LONGEST_WAIT
 from litequeue.system.threads import current_task
 from litequeue.worker.attempts.handler_run import HandlerRun
-from litequeue.worker.registry import Handler
+from litequeue.worker.attempts.log_buffer import LogBuffer
+from litequeue.worker.registry import Handler, Registry
 
 Reason = Literal["cancel", "stop"]
+
+_storable_level = lru_cache(partial(text.storable, longest=30))
 
 # One for all attempts, because an event for each would cost more than a short job does.
 _signalled = threading.Condition()
 
 
-def _in_child() -> None:
+def _after_fork() -> None:
     global _signalled
     _signalled = threading.Condition()
 
 
-on_fork(after_in_child=_in_child)
+on_fork(after_in_child=_after_fork)
 
 
 class LiveAttempt(Struct, eq=False):
-    """Its fields are grouped by who writes them."""
+    """Its fields are grouped by who writes them. Any of the handler's threads may call it."""
 
     claim: Claim
     handler: Handler
+    worker: "WorkerState"
 
     # Written by the loop.
     #: Whether its task was measured as very short.
@@ -85,8 +92,9 @@ class LiveAttempt(Struct, eq=False):
     def __post_init__(self) -> None:
         self.timeout = self.handler.timeout if self.claim.timeout is None else self.claim.timeout
 
-    def adopt(self, run: HandlerRun) -> HandlerRun:
+    def begin_run(self) -> HandlerRun:
         """Two of the handler's threads may each make a run at once. Both get the first."""
+        run = HandlerRun(self.worker.db, self.worker.registry, self.claim)
         with _signalled:
             self.run = self.run or run
         return self.run
@@ -161,9 +169,27 @@ class LiveAttempt(Struct, eq=False):
             while not self.signalled and (left := until - clock.awake()) > 0:
                 _signalled.wait(min(left, LONGEST_WAIT))
 
+    def report(self, progress: Progress) -> None:
+        self.progress = progress
+        self.worker.progressed.add(self)
+
+    def log(self, level: str, message: str) -> None:
+        """Adds a line to the job's log, without blocking. `level` is a name, such as "INFO"."""
+        claim, now = self.claim, self.worker.db.now()
+        line = Line(now, claim.attempt, _storable_level(level), text.storable(message, LINE_LENGTH))
+        self.worker.log_buffer.add(claim.id, line)
+
+    def awaiting(
+        self, location: str, job: int
+    ) -> AbstractContextManager[Callable[[], object] | None]:
+        """Gives up its place in its pool while it blocks on a job. See `BlockedHandlers`."""
+        # No job has the id 0. That of a job in another database would name one of ours.
+        ours = location == self.worker.db.location
+        return self.worker.blocked.awaiting(self, job if ours else 0)
+
 
 class BlockedHandlers:
-    """Those of one worker in one process. Any thread may use it."""
+    """The handlers that block in `result()` or `aresult()`. Any thread may use it."""
 
     def __init__(self) -> None:
         #: For each attempt, the jobs that its threads or asyncio tasks await. The latest is last.
@@ -196,3 +222,23 @@ class BlockedHandlers:
                 rest = list(self.awaited.get(attempt, (job,)))
                 rest.remove(job)
                 self.set(attempt, tuple(rest))
+
+
+@dataclass(slots=True, eq=False)
+class WorkerState:
+    """What the attempts of one worker share, in one process."""
+
+    db: Database
+    registry: Registry
+    id: int
+    #: The attempts with progress that has not been collected yet.
+    progressed: set[LiveAttempt] = field(default_factory=set)
+    log_buffer: LogBuffer = field(default_factory=LogBuffer)
+    blocked: BlockedHandlers = field(default_factory=BlockedHandlers)
+    warned_of_sleep: set[Handler] = field(default_factory=set)
+    event_loop_thread: threading.Thread | None = None
+
+    @property
+    def on_event_loop(self) -> bool:
+        """Whether the caller is on the event loop that the worker's async handlers share."""
+        return threading.current_thread() is self.event_loop_thread

@@ -26,7 +26,7 @@ from litequeue.worker.attempts.step_errors import StepErrors
 from litequeue.worker.registry import Registry
 
 if TYPE_CHECKING:
-    from litequeue.worker.workflows.step import Step
+    import asyncio
 
 T = TypeVar("T")
 
@@ -46,6 +46,28 @@ class StepNotStored(BrokenWorkflow, InvalidArguments):
     """A step's function has returned what cannot be stored."""
 
 
+class BegunStep:
+    """A step or a spawn, as far as its run keeps track of it until it ends."""
+
+    name: str
+    #: The step that it is inside.
+    outer: "BegunStep | None"
+    #: The asyncio task that it runs in, if any.
+    task: "asyncio.Task[Any] | None"
+    #: An earlier run's record of it. If there is none, its function `is_called`.
+    recorded: Entry | None = None
+    is_called = False
+
+    @property
+    def can_end(self) -> bool:
+        """False if the handler has left it behind on an event loop that no longer runs."""
+        return self.task is None or self.task.get_loop().is_running()
+
+    @property
+    def is_preparing(self) -> bool:
+        return self.task is not None and not (self.is_called or self.recorded)
+
+
 class HandlerRun:
     """Made when a handler first needs its journal. Any of the handler's threads may use it."""
 
@@ -62,7 +84,7 @@ class HandlerRun:
         #: For each name and type that it has received, the messages that did not fit.
         self.skipped_messages: dict[Any, Any] = {}
         #: The steps and spawns that have begun and not ended.
-        self.running: set[Step] = set()
+        self.running: set[BegunStep] = set()
         #: By name, the steps that are recorded only once an `atomic` block has committed.
         self.uncommitted: dict[str, Entry] = {}
         self._names: set[str] = set()
@@ -97,7 +119,7 @@ class HandlerRun:
         self.end = self.end or error
         raise error
 
-    def use_name(self, name: str, step: "Step | None" = None) -> None:
+    def use_name(self, name: str, step: BegunStep | None = None) -> None:
         """Begins a step, a spawn or a suspend. A step or a spawn then counts as `running`."""
         with self.lock:
             if self._handler_has_ended and not (step and step.outer):
@@ -298,18 +320,17 @@ class HandlerRun:
         return tuple(found)
 
 
-# A handler's plain enqueues and sends, which its runs after a wait must not make again.
-#
-# Most handlers never wait. So a run only keeps a short note of each in memory, and they are added
-# to the journal with the outcome of a run that does wait.
-
-
 def effect_digest(*parts: str) -> int:
     return int.from_bytes(hashlib.blake2b("\0".join(parts).encode(), digest_size=8).digest())
 
 
 class Effects:
-    """Those of one kind. Each is known by its digest, and by how many like it came before."""
+    """A handler's plain enqueues, or its sends, which its runs after a wait must not make again.
+
+    Most handlers never wait. So a run only keeps a short note of each in memory, and they are added
+    to the journal with the outcome of a run that does wait. Each is known by its digest, and by how
+    many like it came before.
+    """
 
     def __init__(self, kind: Literal["enqueue", "send"]) -> None:
         self._kind, self._lock = kind, threading.Lock()

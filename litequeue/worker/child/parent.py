@@ -23,7 +23,7 @@ from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.child import child_log, messages
 from litequeue.worker.child.messages import CannotLoad, MessageSocket, NotNow
 from litequeue.worker.child.process import ChildProcess
-from litequeue.worker.context import current_channel
+from litequeue.worker.context import current_attempt
 from litequeue.worker.registry import Handler
 from litequeue.worker.running import outcomes
 from litequeue.worker.running.executor import Executor
@@ -233,19 +233,19 @@ class Batch:
         elif message.number != self._number:
             return
         elif isinstance(message, messages.Blocked):
-            self._executor.blocked.set(attempt, message.awaited)
+            attempt.worker.blocked.set(attempt, message.awaited)
         elif isinstance(message, messages.Began):
             self._began_at, self._has_begun = clock.awake(), True
             attempt.started_at = self._executor.now()
         else:
             if message.progress:
-                self._executor.channel(attempt).report(message.progress)
+                attempt.report(message.progress)
             if isinstance(message, messages.Ended):
                 self._record(attempt, message)
 
     def _log_for(self, attempt: LiveAttempt, message: messages.Logged) -> None:
         """So that `current_job()` in a log handler or filter is the job that logged."""
-        current_channel.set(self._executor.channel(attempt))
+        current_attempt.set(attempt)
         child_log.emit_for_job(message.record)
 
     def _record(self, attempt: LiveAttempt, ended: messages.Ended) -> None:

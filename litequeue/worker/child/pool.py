@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING
 from litequeue.model import clock, origin, text
 from litequeue.model.errors import LiteQueueError
 from litequeue.model.values import ErrorInfo
-from litequeue.store.engine.database import Database
 from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.child import messages
 from litequeue.worker.chore import NOW
 from litequeue.worker.dispatch import in_flight
 from litequeue.worker.pools import PoolOfThreads
-from litequeue.worker.registry import Handler, Registry
+from litequeue.worker.registry import Handler
 from litequeue.worker.reporting.log import log
 from litequeue.worker.running import outcomes
 from litequeue.worker.running.executor import Executor
@@ -44,18 +43,12 @@ class ProcessPool(PoolOfThreads[list[LiveAttempt]]):
 
     thread_name = "litequeue-child"
 
-    def __init__(
-        self,
-        db: Database,
-        registry: Registry,
-        executor: Executor,
-        wake: Callable[[], None],
-        size: int,
-    ) -> None:
+    def __init__(self, executor: Executor, wake: Callable[[], None], size: int) -> None:
         super().__init__(wake, size)
+        db, registry = executor.worker.db, executor.worker.registry
         self._db, self._registry, self._executor = db, registry, executor
         self._hello = messages.Hello(
-            executor.worker,
+            executor.worker.id,
             *registry.database,
             registry.namespace,
             registry.max_payload,

@@ -72,9 +72,9 @@ class Server:
         if isinstance(message, messages.RunJobs):
             for number, (fields, info) in enumerate(message.jobs, message.first):
                 claim = Claim(*fields)
-                attempt = self._attempts[number] = LiveAttempt(
-                    claim, self._handlers[claim.lane.task]
-                )
+                task = claim.lane.task
+                worker = self._executors[task].worker
+                attempt = self._attempts[number] = LiveAttempt(claim, self._handlers[task], worker)
                 attempt.info = info
         if not isinstance(message, messages.Interrupt):
             self._orders.put(message)
@@ -83,7 +83,7 @@ class Server:
 
     def _report_progress(self) -> None:
         for number, attempt in self._attempts.copy().items():
-            progressed = self._executors[attempt.claim.lane.task].progressed
+            progressed = attempt.worker.progressed
             if attempt in progressed:
                 progressed.discard(attempt)  # Before reading, so that no later report is missed.
                 assert attempt.progress is not None
@@ -98,7 +98,7 @@ class Server:
         self._log.take_over(order.log_levels)
         try:
             self._handlers[order.task], self._executors[order.task] = load(order)
-            self._executors[order.task].blocked.on_change = self._report_blocked
+            self._executors[order.task].worker.blocked.on_change = self._report_blocked
             error = None
         except BaseException as failure:
             error = text.describe(failure)
@@ -114,7 +114,7 @@ class Server:
             if order.start_by is None or clock.shared() <= order.start_by:
                 Context().run(executor.execute, attempt)
             del self._attempts[number]
-            executor.progressed.discard(attempt)
+            attempt.worker.progressed.discard(attempt)
             # Sent before the next job's `start_by` is checked. See `Batch._hand_back_rest`.
             self._send(_answer(number, attempt))
 

@@ -12,8 +12,7 @@ import msgspec
 
 from litequeue.model import clock
 from litequeue.model.jobs import Claim, Ending, Outcome
-from litequeue.store.engine.database import Database
-from litequeue.worker.attempts.attempt import LiveAttempt
+from litequeue.worker.attempts.attempt import LiveAttempt, WorkerState
 from litequeue.worker.chore import NEVER, NOW
 from litequeue.worker.dispatch.outbox import THROTTLE, Outbox
 from litequeue.worker.loop import Control, Phase
@@ -97,8 +96,9 @@ def enqueued_after(worker_started_at: int, now: int) -> int:
 class InFlight:
     """Its chore is to bring outcomes from the pools to the outbox. Only the loop changes it."""
 
-    def __init__(self, db: Database, pools: Pools, outbox: Outbox, control: Control) -> None:
-        self._db, self._outbox, self._control = db, outbox, control
+    def __init__(self, worker: WorkerState, pools: Pools, outbox: Outbox, control: Control) -> None:
+        self.worker, self._db = worker, worker.db
+        self._outbox, self._control = outbox, control
         self.pools, self.run_times = pools, RunTimes()
         self.newer_jobs = NewerJobs()
         #: Their outcomes are not yet taken.

@@ -285,7 +285,7 @@ class Picker:
         """
         handlers, run_times = self._registry.handlers, self._in_flight.run_times
         attempts: list[LiveAttempt] = []
-        newer = self._in_flight.newer_jobs
+        newer, worker = self._in_flight.newer_jobs, self._in_flight.worker
         new_after = in_flight.enqueued_after(self._profile.started_at, self._tx.now)
         task = None
         for job in walk:
@@ -316,7 +316,7 @@ class Picker:
                 quota.take_one(quick)
             else:
                 continue
-            attempts.append(LiveAttempt(job, handler, quick))
+            attempts.append(LiveAttempt(job, handler, worker, quick))
             if job.crashes:
                 self._most_crashes = max(self._most_crashes, self._suspicion(job))
                 if self._most_crashes >= ALONE_CRASHES:

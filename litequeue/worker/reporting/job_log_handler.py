@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from litequeue.worker.context import current_channel
+from litequeue.worker.context import current_attempt
 
 _kept_already = ContextVar("litequeue_record_kept", default=False)
 
@@ -17,7 +17,7 @@ class JobLogHandler(logging.Handler):
 
     def handle(self, record: logging.LogRecord) -> bool:
         # Without the handler's lock, under which one job's slow `__str__` would hold up the rest.
-        if current_channel.get() is None or _kept_already.get():
+        if current_attempt.get() is None or _kept_already.get():
             return False
         if self.filters:
             if not (kept := self.filter(record)):
@@ -27,11 +27,11 @@ class JobLogHandler(logging.Handler):
         return True
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (channel := current_channel.get()) is not None:
+        if (attempt := current_attempt.get()) is not None:
             # Most records need only their message, which costs a third of formatting them.
             elaborate = self.formatter or record.exc_info or record.exc_text or record.stack_info
             try:
-                channel.log(
+                attempt.log(
                     record.levelname, self.format(record) if elaborate else record.getMessage()
                 )
             except Exception:
@@ -57,7 +57,7 @@ def keep_now(record: logging.LogRecord) -> None:
 
 def name_the_job(record: logging.LogRecord) -> bool:
     """A filter that adds `job_id` and `task` to a record made inside a job, unless it has them."""
-    if (channel := current_channel.get()) is not None:
-        vars(record).setdefault("job_id", channel.claim.id)
-        vars(record).setdefault("task", channel.claim.lane.task)
+    if (attempt := current_attempt.get()) is not None:
+        vars(record).setdefault("job_id", attempt.claim.id)
+        vars(record).setdefault("task", attempt.claim.lane.task)
     return True

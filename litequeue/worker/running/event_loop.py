@@ -3,7 +3,6 @@
 import asyncio
 import os
 import sys
-import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from contextvars import Context, ContextVar, Token, copy_context
@@ -33,14 +32,10 @@ class EventLoop:
         # asyncio itself keeps only weak references to tasks.
         self._tasks: set[asyncio.Task[None]] = set()
         try:
-            self._thread = start_thread("litequeue-async", self._serve)
+            self.thread = start_thread("litequeue-async", self._serve)
         except NoThread:
             self._loop.close()
             raise
-
-    @property
-    def is_current(self) -> bool:
-        return threading.current_thread() is self._thread
 
     def _serve(self) -> None:
         loop = self._loop
@@ -103,7 +98,7 @@ class EventLoop:
         self._closing = True
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join(_CLEAN_UP)
+        self.thread.join(_CLEAN_UP)
 
 
 def _make_task(

@@ -9,42 +9,34 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
-    AbstractContextManager,
     AsyncExitStack,
     ExitStack,
     suppress,
 )
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from types import AsyncGeneratorType, CodeType, GeneratorType
 from typing import TYPE_CHECKING, Any, Self
 
-from msgspec import Struct
-
 from litequeue.model import clock, text
 from litequeue.model.errors import ClaimLost, InvalidArguments, InvalidType, LiteQueueError
-from litequeue.model.jobs import Claim, claim_lost
-from litequeue.model.values import ErrorInfo, Progress
+from litequeue.model.jobs import claim_lost
+from litequeue.model.values import ErrorInfo
 from litequeue.store import finish, journal
 from litequeue.store.engine.database import Database
-from litequeue.store.logs import LINE_LENGTH, Line
-from litequeue.worker.attempts.attempt import BlockedHandlers, LiveAttempt
-from litequeue.worker.attempts.handler_run import HandlerRun
-from litequeue.worker.attempts.log_buffer import LogBuffer
+from litequeue.worker.attempts.attempt import LiveAttempt, WorkerState
 from litequeue.worker.chore import NEVER, NOW, NoThread
-from litequeue.worker.context import current_channel
-from litequeue.worker.registry import Handler, Registry
+from litequeue.worker.context import current_attempt
+from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.log import log
 from litequeue.worker.running import outcomes
 from litequeue.worker.running.outcomes import CannotRun, NeedsNewerCode
 from litequeue.worker.running.stop_signal import stop_signal
-from litequeue.worker.workflows.workflow import Workflow
 
 if TYPE_CHECKING:
     from litequeue.worker.running.event_loop import AttemptTask, EventLoop
 
 
-# Starts a worker's event loop when the first handler needs it, as asyncio is slow to import.
+_GENERATORS = (GeneratorType, AsyncGeneratorType)
 
 
 class NoEventLoop(NoThread):
@@ -52,9 +44,13 @@ class NoEventLoop(NoThread):
 
 
 class SharedLoop:
-    """If that start fails, the worker's loop takes it over as a chore, and so reports it."""
+    """Starts a worker's event loop when the first handler needs it, as asyncio is slow to import.
 
-    def __init__(self) -> None:
+    If that start fails, the worker's loop takes it over as a chore, and so reports it.
+    """
+
+    def __init__(self, worker: WorkerState) -> None:
+        self._worker = worker
         self._loop: EventLoop | None = None
         self._lock = threading.Lock()
         self._wanted = False
@@ -65,10 +61,12 @@ class SharedLoop:
 
             with self._lock:
                 try:
-                    self._loop = self._loop or EventLoop()
+                    loop = self._loop or EventLoop()
                 except NoThread as error:
                     self._wanted = True
                     raise NoEventLoop(f"Async jobs cannot run. {error}") from error
+                self._worker.event_loop_thread = loop.thread  # Before any handler can get the loop.
+                self._loop = loop
         return self._loop
 
     @property
@@ -82,18 +80,174 @@ class SharedLoop:
     def run(self) -> None:
         self.get()
 
-    @property
-    def is_current(self) -> bool:
-        return self._loop is not None and self._loop.is_current
-
     def close(self) -> None:
         if self._loop:
             self._loop.close()
 
 
-# Calls a handler with its stored arguments, and makes sure that the call has run its body.
+class Executor:
+    def __init__(self, db: Database, registry: Registry, worker: int) -> None:
+        self._db, self._registry, self._pid = db, registry, os.getpid()
+        self.worker = WorkerState(db, registry, worker)
+        self.event_loop = SharedLoop(self.worker)
 
-_GENERATORS = (GeneratorType, AsyncGeneratorType)
+    def now(self) -> int:
+        return self._db.now()
+
+    def refresh_counts(self, attempt: LiveAttempt) -> None:
+        """For a job in a child process, which resets its failures there when it gets somewhere."""
+        claim = attempt.claim
+        if claim.failures:
+            with suppress(LiteQueueError):
+                claim.failures, claim.crashes = self._db.read(lambda tx: journal.counts(tx, claim))
+
+    def execute(self, attempt: LiveAttempt) -> None:
+        """Sets `attempt.outcome`, unless it is not to start. Call it in a context of its own."""
+        if (began := self._begin(attempt)) is None:
+            return
+        try:
+            try:
+                if attempt.info is not None:  # Only if there is an `around`.
+                    value = self._call_wrapped(attempt)
+                elif (value := call(attempt)) is not None:
+                    value = self._resolve(attempt, value, [])
+            finally:
+                if attempt.run is not None and os.getpid() == self._pid:
+                    for seconds in _naps_until_steps_end(attempt):
+                        time.sleep(seconds)
+            attempt.outcome = outcomes.of_value(attempt, value, self._db.now())
+        except BaseException as error:
+            if os.getpid() != self._pid:
+                raise  # The handler forked, and this is its child on the way out.
+            by_signal = not self._registry.only_runs_commands and stop_signal.explains_failure()
+            self._record_error(attempt, error, by_signal)
+        if attempt.run is not None:
+            attempt.run.let_go()
+        attempt.seconds = clock.awake() - began
+
+    async def execute_async(self, attempt: LiveAttempt) -> None:
+        """`execute`, in a task of the attempt's own on the event loop."""
+        if self._begin(attempt) is None:
+            return
+        try:
+            try:
+                with self.event_loop.get().cancelling(attempt):
+                    wrappers = (
+                        around(attempt.info) for around in self._registry.arounds if attempt.info
+                    )
+                    value = await within(wrappers, partial(call, attempt), attempt)
+            finally:
+                if attempt.run is not None:
+                    await _let_steps_end(attempt)
+            attempt.outcome = outcomes.of_value(attempt, value, self._db.now())
+        except BaseException as error:
+            self._record_error(attempt, error, await stop_signal.aexplains_failure())
+        if attempt.run is not None:
+            attempt.run.let_go()
+
+    def _begin(self, attempt: LiveAttempt) -> float | None:
+        """Returns the awake time, or None if the job is to be handed back."""
+        began = clock.awake()
+        if attempt.signalled or (attempt.start_by is not None and began > attempt.start_by):
+            return None
+        attempt.thread = threading.get_ident()
+        if attempt.timeout:
+            attempt.deadline = began + attempt.timeout / clock.SECOND
+        current_attempt.set(attempt)
+        attempt.started_at = self._db.now()
+        return began
+
+    def _record_error(self, attempt: LiveAttempt, error: BaseException, by_signal: bool) -> None:
+        counts = isinstance(error, KeyboardInterrupt) or not attempt.has_stopped_at_wait
+        if attempt.on_error and counts:
+            attempt.on_error(error)
+        if isinstance(error, NoEventLoop):
+            return  # The body has not begun, so the job is handed back.
+        if by_signal:
+            attempt.signal("stop")
+        try:
+            if attempt.run:
+                outcomes.waits_despite(attempt, error)  # For its warning.
+            outcome = outcomes.of_error(attempt, error, self.now())
+            # A command's failure has no traceback of its own.
+            plain = self._registry.only_runs_commands
+            attempt.outcome = outcome if plain else outcomes.with_exception(outcome, error)
+        except BaseException as second:
+            attempt.outcome = outcomes.of_failure(attempt, text.describe(second), self.now())
+        if not attempt.on_error:
+            traceback.clear_frames(error.__traceback__)
+
+    def _call_wrapped(self, attempt: LiveAttempt) -> Any:
+        """Plain middleware and a plain handler run in this thread, and the rest on the loop."""
+        assert attempt.info is not None
+        task: AttemptTask | None = None
+        put_off: list[Any] = []
+        with BodyRequired() as required, ExitStack() as stack:
+            for around in self._registry.arounds:
+                wrapper: Any = around(attempt.info)
+                if isinstance(wrapper, OnlyForCoroutines):
+                    put_off.append(wrapper)
+                elif hasattr(wrapper, "__aenter__") and not hasattr(wrapper, "__enter__"):
+                    task = task or stack.enter_context(self._event_loop().task_for(attempt))
+                    for each in (*put_off, wrapper):
+                        stack.enter_context(task.inside(each))
+                    put_off.clear()
+                else:
+                    stack.enter_context(wrapper)
+            with required.watch(attempt):
+                return self._resolve(attempt, call(attempt), put_off, task)
+
+    def _resolve(
+        self,
+        attempt: LiveAttempt,
+        value: Any,
+        wrappers: list[Any],
+        task: "AttemptTask | None" = None,
+    ) -> Any:
+        """The handler's result. An awaitable runs on the event loop, inside `wrappers`."""
+        if not inspect.isawaitable(value):
+            return returned(attempt, value)
+        handler = partial(within, wrappers, lambda: value, attempt)
+        if task:
+            return task.wait_for(handler)
+        return self._event_loop(value).wait_for(handler(), attempt)
+
+    def _event_loop(self, awaitable: object = None) -> "EventLoop":
+        try:
+            return self.event_loop.get()
+        except NoEventLoop:
+            if inspect.iscoroutine(awaitable):
+                awaitable.close()
+            time.sleep(0.5)  # Or the job would be claimed and handed back at full speed.
+            raise
+
+    def close(self) -> None:
+        self.event_loop.close()
+
+
+def _naps_until_steps_end(attempt: LiveAttempt) -> Iterator[float]:
+    """A step that outlasts its handler would otherwise run beside itself in the next attempt."""
+    assert attempt.run is not None
+    cancelled = False
+    for seconds in attempt.run.naps_until_steps_end():
+        if attempt.interrupted and not cancelled:
+            cancelled = True
+            for step in attempt.run.running.copy():
+                if step.task is not None:  # Only a step that awaits can be cancelled.
+                    attempt.saw_interruption = True  # Its work is left undone.
+                    with suppress(RuntimeError):  # Its loop has closed.
+                        step.task.get_loop().call_soon_threadsafe(step.task.cancel)
+        yield seconds
+
+
+async def _let_steps_end(attempt: LiveAttempt) -> None:
+    import asyncio
+
+    for seconds in _naps_until_steps_end(attempt):
+        await asyncio.sleep(seconds)
+
+
+# Calling a handler, and making sure that the call has run its body.
 
 
 def call(attempt: LiveAttempt) -> Any:
@@ -209,283 +363,47 @@ def _codes_behind(function: Any, depth: int) -> Iterator[CodeType]:
         yield from _codes_behind(each, depth - 1)
 
 
-# A job's channel that writes steps, spawns, waits and `complete` straight to the database.
-
-_storable_level = lru_cache(partial(text.storable, longest=30))
+# What a running handler asks of its worker, beside steps, spawns and waits.
 
 
-@dataclass(frozen=True, slots=True)
-class Surroundings:
-    """What the attempts of one worker share, in one process."""
-
-    db: Database
-    registry: Registry
-    worker: int
-    event_loop: SharedLoop = field(default_factory=SharedLoop)
-    #: The attempts with progress that has not been collected yet.
-    progressed: set[LiveAttempt] = field(default_factory=set)
-    log_buffer: LogBuffer = field(default_factory=LogBuffer)
-    blocked: BlockedHandlers = field(default_factory=BlockedHandlers)
-    warned_of_sleep: set[Handler] = field(default_factory=set)
+def sleep(attempt: LiveAttempt, seconds: float) -> None:
+    """Returns early if the attempt is interrupted."""
+    worker, handler = attempt.worker, attempt.handler
+    if worker.on_event_loop and handler not in worker.warned_of_sleep:
+        worker.warned_of_sleep.add(handler)
+        log.warning(
+            "Task %r calls current_job().sleep(), which holds up every async job of this "
+            "worker. Use `await current_job().asleep(...)`.",
+            handler.name,
+        )
+    attempt.sleep(seconds)
 
 
-class DatabaseChannel(Struct):
-    # A struct, as one is made for every attempt, and most are never used.
-    _attempt: LiveAttempt
-    _shared: Surroundings
-
-    @property
-    def claim(self) -> Claim:
-        return self._attempt.claim
-
-    @property
-    def worker(self) -> int:
-        return self._shared.worker
-
-    @property
-    def interrupted(self) -> bool:
-        return self._attempt.see_interruption()
-
-    @property
-    def interruption(self) -> str:
-        return self._attempt.interruption
-
-    @property
-    def is_last_attempt(self) -> bool:
-        return self._attempt.is_last
-
-    @property
-    def on_event_loop(self) -> bool:
-        return self._shared.event_loop.is_current
-
-    def note_return(self) -> ErrorInfo | None:
-        attempt = self._attempt
-        if attempt.run:
-            attempt.run.raise_if_ended()
-        if attempt.saw_interruption:
-            attempt.raise_interrupted()
-        attempt.returned = True
-        return outcomes.given_up_with(attempt, self._shared.db.now())
-
-    def fatal_error(self, error: BaseException) -> ErrorInfo | None:
-        return outcomes.fatal_error(self._attempt, error, self._shared.db.now())
-
-    def sleep(self, seconds: float) -> None:
-        handler = self._attempt.handler
-        if self.on_event_loop and handler not in self._shared.warned_of_sleep:
-            self._shared.warned_of_sleep.add(handler)
-            log.warning(
-                "Task %r calls current_job().sleep(), which holds up every async job of this "
-                "worker. Use `await current_job().asleep(...)`.",
-                handler.name,
-            )
-        self._attempt.sleep(seconds)
-
-    def report(self, progress: Progress) -> None:
-        self._attempt.progress = progress
-        self._shared.progressed.add(self._attempt)
-
-    def log(self, level: str, message: str) -> None:
-        claim, now = self._attempt.claim, self._shared.db.now()
-        line = Line(now, claim.attempt, _storable_level(level), text.storable(message, LINE_LENGTH))
-        self._shared.log_buffer.add(claim.id, line)
-
-    def awaiting(
-        self, location: str, job: int
-    ) -> AbstractContextManager[Callable[[], object] | None]:
-        # No job has the id 0. That of a job in another database would name one of ours.
-        ours = location == self._shared.db.location
-        return self._shared.blocked.awaiting(self._attempt, job if ours else 0)
-
-    def raise_if_told_to_stop(self) -> None:
-        if self._attempt.told_to_stop:
-            self._attempt.raise_interrupted()
-
-    def workflow(self) -> Workflow:
-        return Workflow(self._attempt, self._run(), self.report)
-
-    def _run(self) -> HandlerRun:
-        attempt, shared = self._attempt, self._shared
-        return attempt.run or attempt.adopt(HandlerRun(shared.db, shared.registry, attempt.claim))
-
-    def complete(self, connection: object, value: object) -> None:
-        attempt = self._attempt
-        if attempt.run:
-            attempt.run.raise_if_ended()
-        if attempt.saw_interruption:
-            raise claim_lost(attempt.claim)
-        result, note = outcomes.encode_result(attempt, value)
-        try:
-            self._shared.db.write_with(
-                connection, lambda tx: finish.complete(tx, attempt.claim, result, note)
-            )
-        except ClaimLost:
-            attempt.see_interruption()  # A handler that rolls back and returns has done nothing.
-            raise
-        attempt.completed = True
+def complete(attempt: LiveAttempt, connection: object, value: object) -> None:
+    if attempt.run:
+        attempt.run.raise_if_ended()
+    if attempt.saw_interruption:
+        raise claim_lost(attempt.claim)
+    result, note = outcomes.encode_result(attempt, value)
+    try:
+        attempt.worker.db.write_with(
+            connection, lambda tx: finish.complete(tx, attempt.claim, result, note)
+        )
+    except ClaimLost:
+        attempt.see_interruption()  # A handler that rolls back and returns has done nothing.
+        raise
+    attempt.completed = True
 
 
-class Executor:
-    def __init__(self, db: Database, registry: Registry, worker: int) -> None:
-        self._db, self._registry, self._pid = db, registry, os.getpid()
-        self.worker = worker
-        self._surroundings = Surroundings(db, registry, worker)
-        self.progressed = self._surroundings.progressed
-        self.blocked = self._surroundings.blocked
-        self.log_buffer = self._surroundings.log_buffer
-        self.event_loop = self._surroundings.event_loop
+def note_return(attempt: LiveAttempt) -> ErrorInfo | None:
+    """For a framework whose own code runs on after the function that it wraps has returned.
 
-    def now(self) -> int:
-        return self._db.now()
-
-    def refresh_counts(self, attempt: LiveAttempt) -> None:
-        """For a job in a child process, which resets its failures there when it gets somewhere."""
-        claim = attempt.claim
-        if claim.failures:
-            with suppress(LiteQueueError):
-                claim.failures, claim.crashes = self._db.read(lambda tx: journal.counts(tx, claim))
-
-    def channel(self, attempt: LiveAttempt) -> DatabaseChannel:
-        return DatabaseChannel(attempt, self._surroundings)
-
-    def execute(self, attempt: LiveAttempt) -> None:
-        """Sets `attempt.outcome`, unless it is not to start. Call it in a context of its own."""
-        if (began := self._begin(attempt)) is None:
-            return
-        try:
-            try:
-                if attempt.info is not None:  # Only if there is an `around`.
-                    value = self._call_wrapped(attempt)
-                elif (value := call(attempt)) is not None:
-                    value = self._resolve(attempt, value, [])
-            finally:
-                if attempt.run is not None and os.getpid() == self._pid:
-                    for seconds in _naps_until_steps_end(attempt):
-                        time.sleep(seconds)
-            attempt.outcome = outcomes.of_value(attempt, value, self._db.now())
-        except BaseException as error:
-            if os.getpid() != self._pid:
-                raise  # The handler forked, and this is its child on the way out.
-            by_signal = not self._registry.only_runs_commands and stop_signal.explains_failure()
-            self._record_error(attempt, error, by_signal)
-        if attempt.run is not None:
-            attempt.run.let_go()
-        attempt.seconds = clock.awake() - began
-
-    async def execute_async(self, attempt: LiveAttempt) -> None:
-        """`execute`, in a task of the attempt's own on the event loop."""
-        if self._begin(attempt) is None:
-            return
-        try:
-            try:
-                with self.event_loop.get().cancelling(attempt):
-                    wrappers = (
-                        around(attempt.info) for around in self._registry.arounds if attempt.info
-                    )
-                    value = await within(wrappers, partial(call, attempt), attempt)
-            finally:
-                if attempt.run is not None:
-                    await _let_steps_end(attempt)
-            attempt.outcome = outcomes.of_value(attempt, value, self._db.now())
-        except BaseException as error:
-            self._record_error(attempt, error, await stop_signal.aexplains_failure())
-        if attempt.run is not None:
-            attempt.run.let_go()
-
-    def _begin(self, attempt: LiveAttempt) -> float | None:
-        """Returns the awake time, or None if the job is to be handed back."""
-        began = clock.awake()
-        if attempt.signalled or (attempt.start_by is not None and began > attempt.start_by):
-            return None
-        attempt.thread = threading.get_ident()
-        if attempt.timeout:
-            attempt.deadline = began + attempt.timeout / clock.SECOND
-        current_channel.set(DatabaseChannel(attempt, self._surroundings))
-        attempt.started_at = self._db.now()
-        return began
-
-    def _record_error(self, attempt: LiveAttempt, error: BaseException, by_signal: bool) -> None:
-        counts = isinstance(error, KeyboardInterrupt) or not attempt.has_stopped_at_wait
-        if attempt.on_error and counts:
-            attempt.on_error(error)
-        if isinstance(error, NoEventLoop):
-            return  # The body has not begun, so the job is handed back.
-        if by_signal:
-            attempt.signal("stop")
-        try:
-            if attempt.run:
-                outcomes.waits_despite(attempt, error)  # For its warning.
-            outcome = outcomes.of_error(attempt, error, self.now())
-            # A command's failure has no traceback of its own.
-            plain = self._registry.only_runs_commands
-            attempt.outcome = outcome if plain else outcomes.with_exception(outcome, error)
-        except BaseException as second:
-            attempt.outcome = outcomes.of_failure(attempt, text.describe(second), self.now())
-        if not attempt.on_error:
-            traceback.clear_frames(error.__traceback__)
-
-    def _call_wrapped(self, attempt: LiveAttempt) -> Any:
-        """Plain middleware and a plain handler run in this thread, and the rest on the loop."""
-        assert attempt.info is not None
-        task: AttemptTask | None = None
-        put_off: list[Any] = []
-        with BodyRequired() as required, ExitStack() as stack:
-            for around in self._registry.arounds:
-                wrapper: Any = around(attempt.info)
-                if isinstance(wrapper, OnlyForCoroutines):
-                    put_off.append(wrapper)
-                elif hasattr(wrapper, "__aenter__") and not hasattr(wrapper, "__enter__"):
-                    task = task or stack.enter_context(self._event_loop().task_for(attempt))
-                    for each in (*put_off, wrapper):
-                        stack.enter_context(task.inside(each))
-                    put_off.clear()
-                else:
-                    stack.enter_context(wrapper)
-            with required.watch(attempt):
-                return self._resolve(attempt, call(attempt), put_off, task)
-
-    def _resolve(
-        self,
-        attempt: LiveAttempt,
-        value: Any,
-        wrappers: list[Any],
-        task: "AttemptTask | None" = None,
-    ) -> Any:
-        """The handler's result. An awaitable runs on the event loop, inside `wrappers`."""
-        if not inspect.isawaitable(value):
-            return returned(attempt, value)
-        handler = partial(within, wrappers, lambda: value, attempt)
-        if task:
-            return task.wait_for(handler)
-        return self._event_loop(value).wait_for(handler(), attempt)
-
-    def _event_loop(self, awaitable: object = None) -> "EventLoop":
-        try:
-            return self.event_loop.get()
-        except NoEventLoop:
-            if inspect.iscoroutine(awaitable):
-                awaitable.close()
-            time.sleep(0.5)  # Or the job would be claimed and handed back at full speed.
-            raise
-
-    def close(self) -> None:
-        self.event_loop.close()
-
-
-def _naps_until_steps_end(attempt: LiveAttempt) -> Iterator[float]:
-    """A step that outlasts its handler would otherwise run beside itself in the next attempt."""
-    assert attempt.run is not None
-    cancelled = False
-    for seconds in attempt.run.naps_until_steps_end():
-        if attempt.interrupted and not cancelled:
-            cancelled = True
-            for step in attempt.run.running.copy():
-                step.cancel()
-        yield seconds
-
-
-async def _let_steps_end(attempt: LiveAttempt) -> None:
-    import asyncio
-
-    for seconds in _naps_until_steps_end(attempt):
-        await asyncio.sleep(seconds)
+    Raises if that return is no success, as the job has reached a wait or seen its interruption.
+    Gives the job's error if its timeout has finished it already.
+    """
+    if attempt.run:
+        attempt.run.raise_if_ended()
+    if attempt.saw_interruption:
+        attempt.raise_interrupted()
+    attempt.returned = True
+    return outcomes.given_up_with(attempt, attempt.worker.db.now())

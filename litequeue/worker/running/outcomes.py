@@ -5,7 +5,6 @@ which are users' code.
 """
 
 import dataclasses
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -19,9 +18,6 @@ from litequeue.system.threads import is_cancel
 from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.attempts.handler_run import HandlerRun
 from litequeue.worker.reporting.log import log
-
-if TYPE_CHECKING:
-    pass
 
 _ROLLED_BACK = ErrorInfo(
     "RolledBack", "The handler called complete(), but did not commit that transaction."
@@ -86,8 +82,9 @@ def of_error(
     return of_failure(attempt, info, now, backoff)
 
 
-def fatal_error(attempt: LiveAttempt, error: BaseException, now: int) -> ErrorInfo | None:
+def fatal_error(attempt: LiveAttempt, error: BaseException) -> ErrorInfo | None:
     """What the job would be dead of if its handler raised this now. None if it would not die."""
+    now = attempt.worker.db.now()
     # The delay does not matter here, and the task's `backoff` is called only once for a failure.
     outcome = of_error(attempt, error, now, Backoff())
     dead = decide(outcome, attempt.reason == "cancel", now).stage is Stage.DEAD

@@ -6,7 +6,7 @@ import itertools
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextvars import ContextVar
 from types import FrameType, FunctionType
 from typing import Any, ClassVar, Literal, NoReturn
 
@@ -23,21 +23,30 @@ from litequeue.model.errors import (
     InvalidValue,
     Suspended,
 )
+from litequeue.model.jobs import Claim
 from litequeue.model.journal import Entry, Status
 from litequeue.model.options import NewJobs
 from litequeue.model.retries import Abort, Snooze
 from litequeue.store import enqueue, inserts, journal
 from litequeue.system.threads import current_task, in_thread_to_the_end, is_cancel
 from litequeue.worker.attempts.attempt import LiveAttempt
-from litequeue.worker.attempts.handler_run import HandlerRun, StepNotStored
+from litequeue.worker.attempts.handler_run import BegunStep, HandlerRun, StepNotStored
 from litequeue.worker.attempts.step_errors import Failure, chain, inherited_error
-from litequeue.worker.context import current_step, refuse_awaitable
+from litequeue.worker.context import refuse_awaitable
 from litequeue.worker.workflows import transactions
 
+#: The arguments of one child.
+Call = tuple[tuple[Any, ...], dict[str, Any]]
 #: Stores a spawn's jobs, and returns their ids.
 Commit = Callable[[Sequence[NewJobs]], list[int]]
+#: Makes a task's jobs for these calls, as children of a job, and has them committed. This is all
+#: that the worker knows of the task that a handler spawns.
+EnqueueChildren = Callable[[Claim, Iterable[Call], Commit], list[int]]
 
 MOST_ITEMS = 1_000_000
+
+#: The step that this code runs in.
+current_step: "ContextVar[Step | None]" = ContextVar("litequeue_step", default=None)
 
 _SIGNALS = (Suspended, Interrupted, Snooze, Abort, KeyboardInterrupt, GeneratorExit)
 _has_digit = re.compile(r"\d").search
@@ -63,21 +72,18 @@ def go_on(
             run.add_handled(entry)
 
 
-class Step:
+class Step(BegunStep):
     """Make it where the handler calls, and then use one of `call` and `acall`."""
 
     kind: ClassVar[Literal["step", "spawn"]] = "step"
-    #: An earlier run's record of it.
-    _recorded: Entry | None = None
     _stored = ""
     _arguments: str | None = None
     _code: str | None = None
-    _is_called = False
     _in_flight: Sequence[BaseException] = ()
     #: Whether it begins after a cancel, or after the handler has seen its last timeout.
     _is_after_the_end: bool
-    #: The step that it is inside, and the names of those inside it.
     outer: "Step | None"
+    #: The names of the steps inside it.
     _inner: tuple[str, ...] = ()
     #: Django's connection, if the step has written in an `atomic` block that is open around it.
     written_in: Any = None
@@ -104,7 +110,7 @@ class Step:
         self._is_after_the_end = attempt.reason == "cancel" or attempt.saw_interruption
         if _has_digit(name):
             self._code = origin.code_digest(attempt.handler.function, caller)
-        self.outer, self._task = current_step.get() and enclosing_step(run), current_task()
+        self.outer, self.task = current_step.get() and enclosing_step(run), current_task()
         run.use_name(name, self)
         if self.outer:
             self.outer._inner += (name,)
@@ -119,28 +125,16 @@ class Step:
         if self._attempt.interrupted and self._attempt.runs_again:
             self._attempt.raise_interrupted()
 
-    @property
-    def can_end(self) -> bool:
-        """False if the handler has left it behind on an event loop that no longer runs."""
-        return self._task is None or self._task.get_loop().is_running()
-
     def note_write(self, connection: object) -> None:
         self.written_in = connection
         if self.outer:
             self.outer.note_write(connection)
 
-    def cancel(self) -> None:
-        """Any thread may call it. Only a step that awaits can be cancelled."""
-        if self._task is not None:
-            self._attempt.saw_interruption = True  # Its work is left undone.
-            with suppress(RuntimeError):  # Its loop has closed.
-                self._task.get_loop().call_soon_threadsafe(self._task.cancel)
-
     def call(self) -> Any:
         try:
             self._prepare()
-            if self._recorded:
-                return self._replay(self._recorded)
+            if self.recorded:
+                return self._replay(self.recorded)
             outside = current_step.set(self)
             try:
                 if "django.db" in sys.modules:
@@ -160,8 +154,8 @@ class Step:
     async def acall(self) -> Any:
         try:
             await self._aprepare()
-            if self._recorded:
-                return self._replay(self._recorded)
+            if self.recorded:
+                return self._replay(self.recorded)
             outside = current_step.set(self)
             try:
                 value = self._fn(*self._args, **self._kwargs)
@@ -185,17 +179,13 @@ class Step:
             self._prepare()
         else:
             await in_thread_to_the_end(self._prepare)
-        if self._recorded and self._recorded.status == "timed_out":
+        if self.recorded and self.recorded.status == "timed_out":
             # A task group cancelled it, when another step failed. That one is being replayed just
             # now, and the group gets the time to do as before.
-            while any(each._is_preparing for each in self.run.running.copy()):
+            while any(each.is_preparing for each in self.run.running.copy()):
                 await asyncio.sleep(0.001)
             for _ in range(5):
                 await asyncio.sleep(0)
-
-    @property
-    def _is_preparing(self) -> bool:
-        return self._task is not None and not (self._is_called or self._recorded)
 
     def _prepare(self) -> None:
         """All that needs the database, before the step is called or replayed."""
@@ -207,14 +197,14 @@ class Step:
             self._arguments = self._digest_arguments()
         if self._in_flight and (entry is None or entry.cleans_up):
             with run.lock:
-                run.errors.add_clean_up(self.name, self._in_flight, self._task)
+                run.errors.add_clean_up(self.name, self._in_flight, self.task)
         if entry is None:
             if (self._in_flight or self._is_after_the_end) and self._blocks_retry():
                 run.note_clean_up(self.name)
-            self._is_called = True
+            self.is_called = True
         else:
             self._check(entry)
-            self._stored, self._recorded = run.value_of(entry), entry
+            self._stored, self.recorded = run.value_of(entry), entry
 
     def _blocks_retry(self) -> bool:
         """Whether it may clean up for something that the journal does not hold.
@@ -272,7 +262,7 @@ class Step:
         except Misfit as misfit:
             give_up(f"its error cannot be raised again: {misfit}")
         with run.lock:
-            run.errors.add_replayed(Failure(error, entry, self._task), self._in_flight)
+            run.errors.add_replayed(Failure(error, entry, self.task), self._in_flight)
         raise error
 
     def _save(self, value: object) -> Any:
@@ -304,7 +294,7 @@ class Step:
 
     def _keep_for_this_run(self, entry: Entry) -> None:
         """Its name is freed if the step around it fails, or if it is cancelled as it commits."""
-        if self.outer or self._task:
+        if self.outer or self.task:
             self.run.entries[entry.key] = replace(entry, value=journal.NOT_LOADED)
 
     def _give_up_on_result(self, refusal: str) -> NoReturn:
@@ -334,7 +324,7 @@ class Step:
         run, entry = self.run, None
         if isinstance(error, Interrupted):  # A spawn can find a cancel before the worker has.
             self._attempt.saw_interruption = True
-        if run.end is None and self._is_called and not _is_signal(error):
+        if run.end is None and self.is_called and not _is_signal(error):
             if not is_cancel(error):
                 entry = self._entry("failed", errors.encode(error))
             elif not self._attempt.interrupted:  # So it was the handler that cancelled it.
@@ -344,9 +334,9 @@ class Step:
             for name in self._inner:  # The handler does not go on from these, but from this one.
                 run.errors.pending.pop(name, None)
             if entry or isinstance(error, Snooze):
-                run.errors.add_raised(error, self._in_flight, self._task)
+                run.errors.add_raised(error, self._in_flight, self.task)
             if entry:
-                run.errors.add_pending(Failure(error, entry, self._task))
+                run.errors.add_pending(Failure(error, entry, self.task))
         run.free_names([self.name, *self._inner])
 
     def _codec(self, convert: Callable[[Codec, Any], Any], value: object) -> Any:
@@ -360,24 +350,22 @@ class Step:
 
 
 class Spawn(Step):
-    """A step whose commit also enqueues. Its `fn` is a `Task`, and it gives a list of jobs."""
+    """A step whose commit also enqueues. It gives its children's ids, and has only `call`."""
 
     kind = "spawn"
+    _fn: EnqueueChildren
     #: Set for `spawn_all`.
     items: Iterable[Any] | None = None
 
-    def call(self) -> Any:
+    def call(self) -> list[int]:
         try:
             self._prepare()
-            return self._fn._handles(self._job_ids())
+            return self._job_ids()
         except BaseException as error:
             self._fail(error)
             raise
         finally:
             self.run.running.discard(self)
-
-    async def acall(self) -> Any:
-        return await in_thread_to_the_end(self.call)
 
     def _prepare(self) -> None:
         if self.items is not None:
@@ -395,10 +383,10 @@ class Spawn(Step):
         return identity.of_items(list(self.items))
 
     def _job_ids(self) -> list[int]:
-        if self._recorded and self._recorded.status != "done":
-            self._raise_recorded(self._recorded)
+        if self.recorded and self.recorded.status != "done":
+            self._raise_recorded(self.recorded)
         items = [identity.of_value(item) for item in self.items or ()]
-        if self._recorded:
+        if self.recorded:
             spawned = journal.spawned_in(self._stored)
             return _in_order_of(items, spawned.items, spawned.spawned)
         calls = (
@@ -407,7 +395,7 @@ class Spawn(Step):
             else (((item,), {}) for item in self.items)
         )
         commit = functools.partial(self._commit, items)
-        return list(self._fn._spawn(self.run.claim, calls, commit))
+        return list(self._fn(self.run.claim, calls, commit))
 
     def _commit(self, items: list[str], new: Sequence[NewJobs]) -> list[int]:
         run, entry = self.run, self._entry("done", None)

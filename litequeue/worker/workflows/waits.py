@@ -28,8 +28,8 @@ Write = Callable[[Transaction], object]
 E = TypeVar("E", bound=LiteQueueError)
 
 
-class _Wait:
-    """One call of `suspend`, `gather` or `receive`."""
+class _Record:
+    """The journal's entry for one call of `suspend`, `gather` or `receive`."""
 
     def __init__(self, run: HandlerRun, kind: WaitKind, name: str) -> None:
         run.flush()
@@ -106,7 +106,7 @@ def suspend(
     run: HandlerRun, name: str, duration: int | None, instant: int | None, outer_timeout: int | None
 ) -> Suspension | None:
     run.use_name(name)
-    wait = _Wait(run, "suspend", name)
+    wait = _Record(run, "suspend", name)
     if not wait.is_over:
         now = run.db.now()
         until = instant or 0 if duration is None else now + duration
@@ -131,7 +131,7 @@ def receive(
     run: HandlerRun, name: str, kind: object, timeout: int | None, outer_timeout: int | None
 ) -> Any:
     typed = MessageType(kind, run.registry.job_handle)
-    wait, job = _Wait(run, "receive", name), run.claim.id
+    wait, job = _Record(run, "receive", name), run.claim.id
     # Only one type at a time, as a `receive` of another may take what this one has stepped over.
     if (skipped := run.skipped_messages.get(name)) is None or skipped[0] != kind:
         skipped = run.skipped_messages[name] = kind, _Skipped()
@@ -188,7 +188,7 @@ def gather_jobs(
 ) -> Suspension | list[Any]:
     """`on_all_finished` is told the count if there is nothing to wait for the first time."""
     distinct, job = sorted(set(ids)), run.claim.id
-    wait = _Wait(run, "gather", hashlib.sha256(to_json(distinct).encode()).hexdigest()[:32])
+    wait = _Record(run, "gather", hashlib.sha256(to_json(distinct).encode()).hexdigest()[:32])
 
     def look(tx: Transaction) -> tuple[int, list[int], tuple[str, int] | None]:
         others = gather.check(tx, job, distinct) if wait.is_new else []

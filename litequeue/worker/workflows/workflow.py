@@ -1,4 +1,4 @@
-"""What a handler does with its journal. Each call is checked here, where it is made."""
+"""What a handler does with its journal. Each call is checked here against the state of its run."""
 
 import gc
 import hashlib
@@ -27,7 +27,14 @@ from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.attempts.handler_run import Effects, HandlerRun, effect_digest
 from litequeue.worker.registry import Registry
 from litequeue.worker.workflows import transactions, waits
-from litequeue.worker.workflows.step import Spawn, Step, enclosing_step, errors_in_flight, go_on
+from litequeue.worker.workflows.step import (
+    EnqueueChildren,
+    Spawn,
+    Step,
+    enclosing_step,
+    errors_in_flight,
+    go_on,
+)
 
 if TYPE_CHECKING:
     import asyncio
@@ -39,10 +46,9 @@ AfterEnqueue = Callable[[Transaction, list[int]], object]
 
 
 class Workflow:
-    def __init__(
-        self, attempt: LiveAttempt, run: HandlerRun, report: Callable[[Progress], None]
-    ) -> None:
-        self._attempt, self._run, self._report = attempt, run, report
+    def __init__(self, attempt: LiveAttempt) -> None:
+        self._attempt = attempt
+        self.run = run = attempt.run or attempt.begin_run()
         #: Begins a step, given its name, its function, its arguments and its caller's frame.
         self.step = partial(Step, attempt, run)
 
@@ -51,41 +57,26 @@ class Workflow:
     def spawn(
         self,
         name: str,
-        task: Any,
-        args: Any,
-        kwargs: Any,
-        items: Iterable[Any] | None,
+        enqueue: EnqueueChildren,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
         caller: FrameType,
+        items: Iterable[Any] | None,
     ) -> Spawn:
-        self._check_going_on("spawn")
-        if hasattr(task, "get_backend"):  # One of `django.tasks`.
-            backend = task.get_backend()
-            if not hasattr(backend, "_spawnable"):
-                raise InvalidValue(
-                    f"Task {task.module_path!r} cannot be spawned, as its back end "
-                    f"{task.backend!r} is not litequeue's. Enqueue it inside a step."
-                )
-            task = backend._spawnable(task)
-        if not hasattr(task, "_check_spawn"):  # `Task` is in a layer above.
-            raise checks.wrong_type("A spawn's task", "a function decorated with @lq.task", task)
-        task._check_spawn(self._run.db.location, many=items is not None)
-        spawn = Spawn(self._attempt, self._run, name, task, args, kwargs, caller)
+        spawn = Spawn(self._attempt, self.run, name, enqueue, args, kwargs, caller)
         spawn.items = items
         return spawn
 
-    def forget(self, name: str) -> None:
-        self._run.forget(name)
-
     def checkpoint(self, value: object) -> Callable[[], None]:
         """Encodes the value as it is now, and returns the part that blocks."""
-        registry = self._run.registry
+        registry = self.run.registry
         assert registry.job_handle is not None
         stored = messages.encode("The checkpoint", value, registry.max_payload, registry.job_handle)
-        return partial(self._run.checkpoint, stored)
+        return partial(self.run.checkpoint, stored)
 
     def last_checkpoint(self, kind: object) -> Any:
-        typed = messages.MessageType(kind, self._run.registry.job_handle, "last_checkpoint")
-        if (stored := self._run.last_checkpoint()) in (None, "null"):
+        typed = messages.MessageType(kind, self.run.registry.job_handle, "last_checkpoint")
+        if (stored := self.run.last_checkpoint()) in (None, "null"):
             return None
         try:
             return typed.decode(stored)
@@ -96,77 +87,57 @@ class Workflow:
             ) from None
 
     def idempotency_key(self) -> str:
-        claim, step = self._run.claim, enclosing_step(self._run)
+        claim, step = self.run.claim, enclosing_step(self.run)
         parts = f"{claim.id} {claim.enqueued_at} {claim.nonce} {step.name if step else ''}"
         return hashlib.sha256(parts.encode()).hexdigest()[:32]
 
     # Waits.
 
-    def gather(self, jobs: Any, return_errors: bool, timeout: int | None) -> Find:
+    def gather(self, jobs: Any, return_errors: bool, timeout: int | None) -> "BegunWait":
         one = not isinstance(jobs, Iterable) or isinstance(jobs, str)
         ids = [self._id_of(job) for job in ([jobs] if one else jobs)]
         self._begin_wait("gather")
 
         def find(outer_timeout: int | None) -> Any:
             found = waits.gather_jobs(
-                self._run, ids, return_errors, timeout, outer_timeout, self._report_all_done
+                self.run, ids, return_errors, timeout, outer_timeout, self._report_all_done
             )
             return found[0] if one and isinstance(found, list) else found
 
-        return find
+        return BegunWait(self._attempt, self.run, find)
 
     def _report_all_done(self, count: int) -> None:
-        self._report(Progress(count, count))
+        self._attempt.report(Progress(count, count))
 
-    def suspend(self, name: str, duration: int | None, at: int | None) -> Find:
+    def suspend(self, name: str, duration: int | None, at: int | None) -> "BegunWait":
         self._begin_wait("suspend")
-        return partial(waits.suspend, self._run, name, duration, at)
+        return BegunWait(
+            self._attempt, self.run, partial(waits.suspend, self.run, name, duration, at)
+        )
 
-    def receive(self, name: str, kind: object, timeout: int | None) -> Find:
+    def receive(self, name: str, kind: object, timeout: int | None) -> "BegunWait":
         self._begin_wait("receive")
-        return partial(waits.receive, self._run, name, kind, timeout)
-
-    def wait(self, find: Find) -> Any:
-        """Returns the wait's answer, or raises `Suspended`."""
-        return self._answer(self._find(find, None))
-
-    async def await_(self, find: Find) -> Any:
-        with _taken_over(await _timeouts_around_caller()) as outer_timeout:
-            self._refuse_transaction(await transactions.aopen_alias())
-            # Once more, as a step that the handler has just cancelled has only now had its turn.
-            go_on(self._attempt, self._run, errors_in_flight(self._attempt))
-            return self._answer(await in_thread_to_the_end(self._find, find, outer_timeout))
-
-    def _find(self, find: Find, outer_timeout: int | None) -> object:
-        try:
-            return find(outer_timeout)
-        except Interrupted:  # A wait can find a cancel before the worker has.
-            self._attempt.saw_interruption = True
-            raise
-
-    def _answer(self, found: object) -> Any:
-        if isinstance(found, Suspension):
-            self._run.end = self._run.end or found
-            self._run.raise_if_ended()
-        return found
+        return BegunWait(
+            self._attempt, self.run, partial(waits.receive, self.run, name, kind, timeout)
+        )
 
     def _id_of(self, job: object) -> int:
         if not isinstance(job, JobHandle):
             raise checks.wrong_type("jobs", "a Job or several, as from spawn or lq.job(id)", job)
-        if job._location != self._run.db.location:
+        if job._location != self.run.db.location:
             raise InvalidValue(f"gather names job {job.id} of another database, {job._location}.")
         return job.id
 
-    def _check_going_on(self, call: str) -> None:
-        self._run.raise_if_ended()
+    def check_going_on(self, call: str) -> None:
+        self.run.raise_if_ended()
         if self._attempt.completed:
             raise InvalidValue(
                 f"{call}() was called after complete(), which ends the job. Call complete() last."
             )
 
     def _begin_wait(self, call: str) -> None:
-        attempt, run = self._attempt, self._run
-        self._check_going_on(call)
+        attempt, run = self._attempt, self.run
+        self.check_going_on(call)
         if step := enclosing_step(run):
             run.give_up(
                 f"{call}() was called inside step {step.name!r}. A step runs to its end once, so "
@@ -180,16 +151,8 @@ class Workflow:
         if attempt.interrupted and (run.errors.pending or attempt.saw_interruption):
             # It may be here only because it was cut short, which no later run would be.
             attempt.raise_interrupted()
-        self._refuse_transaction(transactions.open_alias())
+        _refuse_transaction(run, transactions.open_alias())
         go_on(attempt, run, errors_in_flight(attempt))
-
-    def _refuse_transaction(self, alias: str | None) -> None:
-        if alias is not None:
-            self._run.give_up(
-                f"The handler waits inside an open transaction on Django's database {alias!r}. A "
-                "wait ends the run, which would roll that transaction back. Move the wait out of "
-                "the atomic block, or commit before it."
-            )
 
     # Plain enqueues and sends.
 
@@ -202,7 +165,7 @@ class Workflow:
         submit: Callable[[list[NewJobs], AfterEnqueue | None], list[int]],
     ) -> list[int]:
         """Has `submit` store those of the jobs that no run before a wait has enqueued."""
-        run, claim = self._run, self._run.claim
+        run, claim = self.run, self.run.claim
         receipt = self._receipt(db, connection)
         singles = [job for each in new for job in each.singly()]
         plain = [at for at, job in enumerate(singles) if job.options.key is None]
@@ -230,7 +193,7 @@ class Workflow:
         self, db: Database, job: int, name: str, value: object, stored: str, connection: object
     ) -> None:
         """Sends a message, unless a run before a wait has."""
-        run, receipt = self._run, self._receipt(db, connection)
+        run, receipt = self.run, self._receipt(db, connection)
         if receipt is None:
             return stored_messages.send(db, job, name, stored, connection)
         digests = [effect_digest(str(job), name, identity.of_value(value))]
@@ -241,13 +204,13 @@ class Workflow:
         return None
 
     def _replay(self, made: Effects, digests: list[int]) -> Sequence[int | None]:
-        if not (digests and self._run.claim.is_workflow):  # No earlier run has waited.
+        if not (digests and self.run.claim.is_workflow):  # No earlier run has waited.
             return [None] * len(digests)
-        return made.replay(self._run.entries, digests)
+        return made.replay(self.run.entries, digests)
 
     def _receipt(self, db: Database, connection: object) -> int | None:
         """0 if an enqueue or send commits by itself, and None if it is not to be recorded."""
-        if step := enclosing_step(self._run):
+        if step := enclosing_step(self.run):
             if joined := connection or (db.open_transaction and db.open_transaction()):
                 step.note_write(joined)
             return None  # The step's own record keeps it from being made again.
@@ -256,10 +219,49 @@ class Workflow:
         if connection is None and not (db.open_transaction and db.open_transaction()):
             return 0
         # A transaction of another database cannot tell this one whether it has committed.
-        return secrets.randbits(62) + 1 if db.location == self._run.db.location else None
+        return secrets.randbits(62) + 1 if db.location == self.run.db.location else None
 
     def _leave_receipt(self, receipt: int, tx: Transaction) -> None:
-        journal.save(tx, self._run.claim, Entry("receipt", str(receipt)), lock=False)
+        journal.save(tx, self.run.claim, Entry("receipt", str(receipt)), lock=False)
+
+
+class BegunWait:
+    """A wait that the handler has begun. Each call gives its answer, or raises `Suspended`."""
+
+    def __init__(self, attempt: LiveAttempt, run: HandlerRun, find: Find) -> None:
+        self._attempt, self.run, self._look = attempt, run, find
+
+    def call(self) -> Any:
+        return self._answer(self._find(None))
+
+    async def acall(self) -> Any:
+        with _taken_over(await _timeouts_around_caller()) as outer_timeout:
+            _refuse_transaction(self.run, await transactions.aopen_alias())
+            # Once more, as a step that the handler has just cancelled has only now had its turn.
+            go_on(self._attempt, self.run, errors_in_flight(self._attempt))
+            return self._answer(await in_thread_to_the_end(self._find, outer_timeout))
+
+    def _find(self, outer_timeout: int | None) -> object:
+        try:
+            return self._look(outer_timeout)
+        except Interrupted:  # A wait can find a cancel before the worker has.
+            self._attempt.saw_interruption = True
+            raise
+
+    def _answer(self, found: object) -> Any:
+        if isinstance(found, Suspension):
+            self.run.end = self.run.end or found
+            self.run.raise_if_ended()
+        return found
+
+
+def _refuse_transaction(run: HandlerRun, alias: str | None) -> None:
+    if alias is not None:
+        run.give_up(
+            f"The handler waits inside an open transaction on Django's database {alias!r}. A "
+            "wait ends the run, which would roll that transaction back. Move the wait out of "
+            "the atomic block, or commit before it."
+        )
 
 
 def _has_key_of(claim: Claim, job: NewJob) -> bool:
