@@ -24,8 +24,7 @@ MODULES = {
     "logs": "litequeue.store.logs",
     "schedules": "litequeue.store.schedules",
     "borrowed": "litequeue.store.engine.borrowed",
-    "opening": "litequeue.store.engine.opening",
-    "urls": "litequeue.store.engine.urls",
+    "opening": "litequeue.store.opening",
     "enqueue": "litequeue.store.enqueue",
     "job_rows": "litequeue.store.job_rows",
     "repair": "litequeue.store.repair",
@@ -49,11 +48,10 @@ if TYPE_CHECKING:  # The same modules, for mypy and the import contracts.
     from litequeue.store import lanes as lanes
     from litequeue.store import logs as logs
     from litequeue.store import messages as messages
+    from litequeue.store import opening as opening
     from litequeue.store import repair as repair
     from litequeue.store import schedules as schedules
     from litequeue.store.engine import borrowed as borrowed
-    from litequeue.store.engine import opening as opening
-    from litequeue.store.engine import urls as urls
     from litequeue.store.queries import listing as listing
     from litequeue.store.queries import live_workers as live_workers
     from litequeue.store.queries import schedule_infos as schedule_infos

@@ -32,8 +32,8 @@ from litequeue.model.values import Activity, ErrorGroup, JobInfo, LogLine, Sched
 from litequeue.store import activity, journal, lanes, schedules, sign_outs
 from litequeue.store.crontabs import shown_command
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.opening import open_any_format
 from litequeue.store.engine.transaction import Transaction
+from litequeue.store.opening import open_any_format
 from litequeue.store.queries import listing, search, selections, timeline
 from litequeue.store.queries.search import Search
 

@@ -39,7 +39,7 @@ class Lifecycle:
     def _started(self) -> "Worker | None":
         return next((worker for worker in self._workers if worker.started), None)
 
-    def open(self, database: "deferred.urls.Location") -> Self:
+    def open(self, database: "deferred.opening.Location") -> Self:
         """Binds a path or an SQLAlchemy URL, and creates or checks the schema."""
         return self._open(database, create=True)
 

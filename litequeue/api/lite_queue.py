@@ -60,7 +60,7 @@ class LiteQueue(Lifecycle):
 
     def __init__(
         self,
-        database: "deferred.urls.Location | None" = None,
+        database: "deferred.opening.Location | None" = None,
         *,
         namespace: str | None = None,
         durability: Literal["full", "normal"] = "full",

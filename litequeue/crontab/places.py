@@ -16,7 +16,7 @@ from litequeue.model.crontabs import digest
 from litequeue.model.errors import InvalidValue
 from litequeue.model.text import printable
 from litequeue.model.values import DEFAULT
-from litequeue.store.engine import urls
+from litequeue.store import opening
 from litequeue.worker.reporting.log import log
 
 
@@ -56,7 +56,7 @@ def open_queue(paths: Sequence[str], database: str | None, retention: float) -> 
 def _as_written(database: str) -> Path | None:
     """An SQLite file's path, with its links still in it. None for PostgreSQL."""
     if "://" in database:
-        url = urls.parse(database)
+        url = opening.parse_url(database)
         if url.get_backend_name() != "sqlite":
             return None
         database = url.database or ""

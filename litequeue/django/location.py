@@ -12,8 +12,8 @@ from django.db import DEFAULT_DB_ALIAS, connections
 
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.model.errors import LiteQueueError
-from litequeue.store.engine import locations
-from litequeue.store.engine.urls import Location
+from litequeue.store import opening
+from litequeue.store.opening import Location
 
 # The `OPTIONS` of a PostgreSQL database that are Django's or psycopg's, and not libpq's.
 _NOT_LIBPQS = {"assume_role", "isolation_level", "pool", "server_side_binding", "client_encoding"}
@@ -42,7 +42,7 @@ def alias_of(database: object) -> str | None:
         return str(DEFAULT_DB_ALIAS)
     for alias in connections:
         with suppress(ImproperlyConfigured, LiteQueueError):
-            if locations.is_same(database, of_alias(alias)):
+            if opening.is_same(database, of_alias(alias)):
                 return str(alias)
     return None
 
@@ -73,4 +73,4 @@ def _postgres_url(given: Mapping[str, Any]) -> Location:
     for parameter, key in (names | {"port": "PORT"}).items():
         if given[key]:
             parameters[parameter] = str(given[key])
-    return locations.postgres_url(parameters)
+    return opening.postgres_url(parameters)

@@ -18,8 +18,7 @@ from litequeue.django import attempts, location, process_kind, testing
 from litequeue.django.child import ChildSetUp
 from litequeue.model.errors import LiteQueueError
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.opening import locate, open_database
-from litequeue.store.engine.urls import Location
+from litequeue.store.opening import Location, locate, open_database
 from litequeue.system.forks import on_fork
 from litequeue.worker.child import messages
 from litequeue.worker.registry import Registry

@@ -15,6 +15,7 @@ from typing import Any
 
 from django.db import connections
 
+from litequeue.store import opening
 from litequeue.store.engine.sqlite.dialect import Scratch
 
 #: Stands for the outermost `atomic` block, where the others have their savepoint's name.
@@ -54,6 +55,7 @@ class TestDatabase:
         self._remove = Finalize(None, shutil.rmtree, (folder, True), exitpriority=0)
         self._rollbacks: dict[Any, _Rollbacks] = {}
         self.db = Scratch(Path(folder).resolve() / "jobs.db", self._prepare_for_rollback)
+        opening.connect(self.db, create=True)
         self.db.open_transaction = self._open_transaction
 
     @property

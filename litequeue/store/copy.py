@@ -8,10 +8,10 @@ from sqlalchemy import Table, delete, func, insert, select, tuple_
 
 from litequeue.model.errors import InvalidValue, UnusableDatabase
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.opening import locate, open_any_format, open_database
 from litequeue.store.engine.sql import Statement, given, p
 from litequeue.store.engine.sqlite import files
 from litequeue.store.engine.transaction import Transaction
+from litequeue.store.opening import locate, open_any_format, open_database
 from litequeue.store.queries import live_workers
 from litequeue.store.schema import format, tables
 

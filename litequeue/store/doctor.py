@@ -13,10 +13,10 @@ from typing import Literal
 from litequeue.model.errors import DatabaseUnavailable, UnusableDatabase
 from litequeue.model.text import file_size
 from litequeue.store.engine import database
-from litequeue.store.engine.opening import locate, open_any_format
 from litequeue.store.engine.sqlite.wal import WAL_LIMIT
 from litequeue.store.engine.sqlite.worker_lock import WorkerFolder
 from litequeue.store.engine.transaction import Transaction
+from litequeue.store.opening import locate, open_any_format
 from litequeue.store.schema import format, tables
 from litequeue.system import disks, files
 

@@ -1,6 +1,6 @@
 """Inserts the rows of new jobs, which is all that a plain enqueue does. It loads no SQLAlchemy.
 
-`jobs/enqueue.py` adds keys, sequences and `after` on top of this.
+`enqueue.py` adds keys, sequences and `after` on top of this.
 """
 
 import hashlib
@@ -42,7 +42,7 @@ _APPEND = Access.APPEND
 
 def submit(db: Database, enqueue: Enqueue, connection: object, new: Sequence[NewJobs]) -> list[int]:
     """Enqueues in a commit of ours, or in the transaction of the caller's `connection`."""
-    if not db.single_writer:
+    if db.concurrent:
         make_lanes(db, new)
         if connection is None and db.open_transaction:
             connection = db.open_transaction()
@@ -56,7 +56,7 @@ def submit_one(db: Database, options: Options, arguments: str) -> int:
 
     It writes the same row and counter. The general way's Python would take as long as the commit.
     """
-    if not db.single_writer or len(arguments) > INLINE:
+    if db.concurrent or len(arguments) > INLINE:
         return submit(db, enqueue_plain, None, [NewJobs(options, [arguments])])[0]
     return db.write(partial(_add_one, options, arguments), _APPEND)
 
@@ -81,7 +81,7 @@ def make_lanes(db: Database, new: Sequence[NewJobs]) -> None:
     If a caller's transaction inserted it and stayed open, every other enqueue to that lane would
     wait for that one to end.
     """
-    if not db.single_writer:
+    if db.concurrent:
         for lane in {each.options.lane for each in new if not db.knows(each.options.lane)}:
             db.write(partial(_lane_id, lane=lane), Access.APPEND)
 

@@ -9,8 +9,8 @@ from litequeue import DuplicateJob, LiteQueue, current_job
 from litequeue.cli import main
 from litequeue.model.errors import InvalidValue, UnusableDatabase
 from litequeue.store.copy import copy_queue
-from litequeue.store.engine.opening import open_database
 from litequeue.store.engine.transaction import Transaction
+from litequeue.store.opening import open_database
 from litequeue.store.schema import tables
 from tests.api.helpers import execute
 from tests.support import until

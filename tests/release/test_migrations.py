@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from litequeue import LiteQueue, LiteQueueError
-from litequeue.store.engine.opening import open_any_format
+from litequeue.store.opening import open_any_format
 from litequeue.store.schema import conversions, format, migrations, tables
 from tests import warm
 from tests.cli.terminal import as_json, ok, refused

@@ -43,7 +43,7 @@ def test_a_restart_after_kill_9_reruns_the_interrupted_jobs_first_and_within_two
     assert sorted(order) == list(range(30))
     assert max(at for n, at in done if n < 12) - float(restarted_at) < 2
     # Where an owner has a moment to win its lock back, other jobs use that moment.
-    if db_of(app.lq).single_writer:
+    if not db_of(app.lq).concurrent:
         assert order[8:] == list(range(8, 30))
     assert app.lq.stats().succeeded == 30
     for job in app.lq.jobs():

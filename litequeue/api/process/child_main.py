@@ -20,7 +20,7 @@ from litequeue.api.task import Task
 from litequeue.model.errors import InvalidValue, LiteQueueError
 from litequeue.model.origin import SCRIPT, Origin
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.opening import locate, open_database
+from litequeue.store.opening import locate, open_database
 from litequeue.worker.child import messages, process
 from litequeue.worker.child.serve import Server
 from litequeue.worker.registry import EnqueueHook, Handler, Registry

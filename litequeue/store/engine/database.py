@@ -57,11 +57,11 @@ class Database(ABC):
     Connections open on demand, so a worker that outlives `close` can still write its outcomes.
     """
 
-    #: Whether one write excludes all others.
-    single_writer: ClassVar[bool]
+    #: Whether several writes can be open at once. Its writes have `Transaction.concurrent` set.
+    concurrent: ClassVar[bool]
     #: Whether `version` changes with every commit, and not only with those that wake workers.
     version_sees_every_commit: ClassVar[bool]
-    #: The number of its stored format. See `schema/format.py`.
+    #: The number of its stored format. Whoever opens it sets this.
     format: int
     _driver_error: ClassVar[type[Exception]]
 
@@ -89,6 +89,14 @@ class Database(ABC):
         """Whether a worker that was given up for dead holds its lock again."""
         return False
 
+    def prepare_for_writes(self, is_new: bool) -> None:
+        """Changes the database's own settings to suit us. `is_new` if it has no tables of ours."""
+        return
+
+    def make_tables(self, work: Work[T]) -> T:
+        """`write`, for the one that creates our tables."""
+        return self.write(work)
+
     def read(self, work: Work[T], patience: float | None = None) -> T:
         """Runs `work` on one snapshot."""
         return self._retry(lambda: self._read(work), deadline_for(patience))
@@ -114,7 +122,7 @@ class Database(ABC):
         """The framework's connection that a `write` from this thread would join, or None."""
         # With a single writer, a framework's open transaction may hold the write lock, and a write
         # of our own would wait for its own thread. So it joins, unless it is shared, as a turn is.
-        return self.open_transaction() if self.open_transaction and self.single_writer else None
+        return self.open_transaction() if self.open_transaction and not self.concurrent else None
 
     def write_with(self, connection: object, work: Work[T]) -> T:
         """Runs `work` inside the caller's transaction, which stays usable if `work` raises."""
@@ -175,6 +183,10 @@ class Database(ABC):
     def _announce(self) -> None:
         for listener in self.listeners.copy():
             listener()
+
+    @abstractmethod
+    def first_read(self, work: Work[T]) -> T:
+        """`read`, which comes before any other use, and refuses a database that cannot serve."""
 
     @abstractmethod
     def _read(self, work: Work[T]) -> T:

@@ -106,5 +106,5 @@ class Statement(SqlText):
             self._compiled[style] = f"{compiled} {self._tail}"
         return self._compiled[style]
 
-    def _row_types(self, style: Style) -> list[str | None]:
-        return [None if style == "qmark" else str(column.type) for column in self._row]
+    def _typed_cells(self) -> list[str]:
+        return [f"CAST($cell AS {column.type})" for column in self._row]

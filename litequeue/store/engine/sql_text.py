@@ -1,7 +1,14 @@
 """SQL as text, with `$name` for each parameter, and its form for each driver.
 
-Opening a database and enqueueing a plain job need only this, and so never load SQLAlchemy. All
-other statements are built with `sql.py`.
+A statement is written in one of three ways:
+
+- `sql.Statement`, built with SQLAlchemy Core, is the usual one.
+- `SqlText` is for what Core cannot say, and for opening a database and enqueueing a plain job,
+  which load no SQLAlchemy.
+- `InsertRows` is the `SqlText` that inserts many rows.
+
+Only SQL that is for one dialect and takes nothing from a user, such as DDL, goes straight to
+`Transaction.cursor`.
 """
 
 import itertools
@@ -38,24 +45,28 @@ class Rendered(NamedTuple):
 class SqlText:
     """A statement. In it, `$rows` stands for the rows given to `Transaction.many`."""
 
-    def __init__(self, text: str) -> None:
-        self._source = text
+    def __init__(self, text: str, *, postgresql: str | None = None) -> None:
+        """With `postgresql`, which is that dialect's own text, `text` is SQLite's."""
+        self._source, self._postgresql = text, postgresql or text
         self.render = cache(self._render)
 
     def _text(self, style: Style, rows: int) -> str:
-        return self._source
+        return self._source if style == "qmark" else self._postgresql
 
-    def _row_types(self, style: Style) -> Sequence[str | None]:
-        """The SQL type of each column of the given rows, or None where the driver needs none."""
+    def _typed_cells(self) -> Sequence[str]:
+        """For each column of the given rows, SQL that gives `$cell` that column's type."""
         return ()
 
     def _render(self, style: Style, rows: int = 0) -> Rendered:
         shard = "0" if style == "qmark" else "pg_backend_pid()"
         text = self._text(style, rows).replace(SHARD, shard)
         before, _, after = text.partition("$rows")
-        # PostgreSQL cannot tell the type of a placeholder in VALUES.
-        row = ", ".join(f"CAST($cell AS {t})" if t else "$cell" for t in self._row_types(style))
-        text = text.replace("$rows", "), (".join([row] * rows))
+        typed = self._typed_cells()
+        values = [", ".join(["$cell"] * len(typed))] * rows
+        if values and style != "qmark":
+            # PostgreSQL cannot tell the type of a placeholder in VALUES, but goes by the first row.
+            values[0] = ", ".join(typed)
+        text = text.replace("$rows", "), (".join(values))
         numbers = itertools.count(1)
         mark = {"qmark": "?", "format": "%s", "numeric_dollar": "${}"}[style]
         text = _PARAMETER.sub(lambda _: mark.format(next(numbers)), text)
@@ -78,9 +89,6 @@ class InsertRows(SqlText):
         source = f"SELECT given.*{shared} FROM (VALUES ($rows)) AS given WHERE 1 = 1"
         return f"{self._source} {source} {self._tail}"
 
-    def _row_types(self, style: Style) -> Sequence[str | None]:
-        if style == "qmark":
-            return [None] * len(self._names)
-        from litequeue.store.schema.tables import metadata  # PostgreSQL has loaded it already.
-
-        return [str(metadata.tables[self._table].c[name].type) for name in self._names]
+    def _typed_cells(self) -> Sequence[str]:
+        # A null of the column's own type lends it that type, which we then need not know.
+        return [f'COALESCE($cell, (NULL::{self._table})."{name}")' for name in self._names]

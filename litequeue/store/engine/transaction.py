@@ -1,16 +1,17 @@
-"""One open transaction, on our connection or a caller's. Every store function takes one."""
+"""One open transaction, on our connection or a caller's. Every store function takes one.
+
+It gathers the changes to the counters of each lane's jobs, and writes them once, at its end.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum, IntEnum, auto
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 from litequeue.model.jobs import Stage
 from litequeue.model.options import Lane
 from litequeue.store.engine.sql_text import SHARD, InsertRows, SqlText, Style
-
-# The counters of each lane's jobs. A transaction gathers its changes, and writes them once.
 
 
 class Total(IntEnum):
@@ -77,6 +78,11 @@ class Transaction:
         self.new_lanes: dict[Lane, int] = {}
         #: The change to each (lane, counter).
         self.counters: defaultdict[tuple[int, int], int] = defaultdict(int)
+
+    @property
+    def dialect(self) -> Literal["sqlite", "postgresql"]:
+        """For SQL that only one of them has. A guard against a race asks `concurrent` instead."""
+        return "sqlite" if self.style == "qmark" else "postgresql"
 
     def run(self, statement: SqlText, /, **values: Any) -> int:
         """Runs a statement, and returns how many rows it changed."""

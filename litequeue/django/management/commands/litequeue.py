@@ -16,14 +16,14 @@ from litequeue.api.inspector import open_existing
 from litequeue.cli.output import PROGRAM_WITH_DATABASE
 from litequeue.django.project_queue import state
 from litequeue.model.errors import LiteQueueError, UnusableDatabase
-from litequeue.store.engine import locations
+from litequeue.store import opening
 from litequeue.store.schema.format import NeedsUpgrade
 
 _PROGRAM = "manage.py litequeue"
 
 
 def _database() -> str:
-    place = locations.as_text(state.place)
+    place = opening.as_text(state.place)
     try:
         open_existing(place).close()
     except NeedsUpgrade:

@@ -43,7 +43,6 @@ from litequeue.store.engine.postgres.session import (
     cause_of,
     was_dropped,
 )
-from litequeue.store.engine.postgres.urls import without_secrets
 from litequeue.store.engine.postgres.worker_lock import (
     CHANNEL,
     SessionHold,
@@ -51,7 +50,6 @@ from litequeue.store.engine.postgres.worker_lock import (
     living,
 )
 from litequeue.store.engine.transaction import Access, NeedsExclusive, Transaction
-from litequeue.store.schema import format, migrations, tables
 
 T = TypeVar("T")
 
@@ -76,11 +74,13 @@ class _Sent(Generic[T]):
 
 
 class Postgres(Database):
-    single_writer = version_sees_every_commit = False
+    concurrent, version_sees_every_commit = True, False
     _driver_error = psycopg.Error
 
-    def __init__(self, url: URL, *, durable: bool, create: bool) -> None:
-        super().__init__(without_secrets(url))
+    def __init__(self, url: URL, location: str, tables: Collection[str], *, durable: bool) -> None:
+        """`location` is the URL as it may be shown. `tables` are the ones that are ours."""
+        super().__init__(location)
+        self._tables = tables
         self._connect, self._durable = lambda: Session(url), durable
         self._begin = {access: begin_write(access, durable) for access in Access}
         # Apart, so that enqueues which wait for a key cannot keep a worker from its turn.
@@ -94,28 +94,30 @@ class Postgres(Database):
         self._exclusive_until = 0.0
         self._just_restarted = False
         self.now = lambda: clock.now() + self._offset
-        try:
-            self._open(create)
-        except BaseException:
-            self.close()
-            raise
 
-    def _open(self, create: bool) -> None:
+    def first_read(self, work: Work[T]) -> T:
+        def checked(tx: Transaction) -> T:
+            self._check_server(tx)
+            return work(tx)
+
         try:
             # One try only: at the start, a server out of reach is most likely a mistake.
-            self.format = self._read(self._check)
+            result = self._read(checked)
         except (psycopg.Error, ArgumentError) as error:
             # No chain, because the driver's error carries the password in an attribute.
             raise cannot_open(self.location, error) from None
-        if self.format == format.ABSENT:
-            if not create:
-                raise format.not_ours(self.location)
-            self.format = self.write(migrations.create)
-        self._identity: tuple[Any, ...] = self.read(
-            lambda tx: tx.cursor.execute(IDENTITY).fetchone()
-        )
+        self.read(self._identify)
+        return result
 
-    def _check(self, tx: Transaction) -> int:
+    def make_tables(self, work: Work[T]) -> T:
+        result = self.write(work)
+        self.read(self._identify)  # Only now is there a schema that holds them.
+        return result
+
+    def _identify(self, tx: Transaction) -> None:
+        self._identity: tuple[Any, ...] = tx.cursor.execute(IDENTITY).fetchone()
+
+    def _check_server(self, tx: Transaction) -> None:
         info = tx.cursor.connection.info
         if (release := info.server_version // 10_000) < _OLDEST_SERVER:
             raise UnusableDatabase(
@@ -126,7 +128,6 @@ class Postgres(Database):
                 f"{self.location} has the encoding {encoding}, which cannot hold all text. Use a "
                 "database that was created with ENCODING 'UTF8'."
             )
-        return format.find(tx)
 
     @contextmanager
     def _session(self, pool: ConnectionPool[Session]) -> Iterator[Session]:
@@ -331,7 +332,7 @@ class Postgres(Database):
 
         freed = 0
         try:
-            for table in tables.metadata.tables:
+            for table in self._tables:
                 freed += self._retry(partial(rewrite, table), deadline_for())
         finally:
             self._compactors.close()

@@ -1,5 +1,6 @@
 """A connection to the server: how it is opened, how it begins a transaction, and why it failed."""
 
+import posixpath
 from contextlib import suppress
 from typing import Any
 
@@ -9,8 +10,12 @@ from psycopg.types.numeric import Int8BinaryDumper
 from sqlalchemy import URL
 
 from litequeue.model import clock
-from litequeue.model.errors import DatabaseUnavailable, LiteQueueError, UnusableDatabase
-from litequeue.store.engine.postgres.urls import connect_arguments
+from litequeue.model.errors import (
+    DatabaseUnavailable,
+    InvalidValue,
+    LiteQueueError,
+    UnusableDatabase,
+)
 from litequeue.store.engine.sql import dialect_for
 from litequeue.store.engine.transaction import Access
 
@@ -144,7 +149,53 @@ def _words(error: Exception) -> str:
     )
 
 
-# One connection to PostgreSQL.
+# An application's URL, whichever driver it was written for.
+
+# Settings of asyncpg, pg8000, psycopg or SQLAlchemy, which say nothing of how to reach the server.
+_DRIVERS_OWN = {
+    "async_fallback",
+    "autocommit",
+    "command_timeout",
+    "max_cacheable_statement_size",
+    "max_cached_statement_lifetime",
+    "plugin",
+    "prepare_threshold",
+    "prepared_statement_cache_size",
+    "statement_cache_size",
+    "tcp_keepalive",
+}
+_YES, _NO = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
+_SSL_MODES = dict.fromkeys(_YES, "require") | dict.fromkeys(_NO, "disable")
+
+
+def _connect_arguments(url: URL) -> dict[str, Any]:
+    """The URL as libpq's parameters."""
+    _, given = dialect_for("format").create_connect_args(url)
+    arguments: dict[str, Any] = {}
+    for name, value in given.items():
+        for ours, meant in _in_libpq_terms(name, value).items():
+            if str(arguments.setdefault(ours, meant)) != str(meant):
+                raise InvalidValue(f"database is a URL that sets {ours} in two ways. Keep one.")
+    return arguments
+
+
+def _in_libpq_terms(name: str, value: Any) -> dict[str, Any]:
+    text = str(value)
+    match name:
+        case "ssl" | "ssl_context":
+            return {"sslmode": _SSL_MODES.get(text.lower(), text.replace("_", "-"))}
+        case "direct_tls":
+            return {"sslnegotiation": "direct"} if text.lower() in _YES else {}
+        case "timeout":
+            return {"connect_timeout": value}
+        case "database":
+            return {"dbname": value}
+        case "unix_sock":  # The socket itself, such as /run/postgresql/.s.PGSQL.5432.
+            return {"host": posixpath.dirname(text), "port": text.rpartition(".")[2]}
+    return {} if name in _DRIVERS_OWN else {name: value}
+
+
+# The connection itself.
 
 # A URL's own parameters outrank these. Without them, a lost host would block a call for hours.
 _DEFAULTS = {
@@ -168,7 +219,9 @@ class Session:
     """It begins and ends its transactions in SQL, so that other statements can share the trip."""
 
     def __init__(self, url: URL) -> None:
-        arguments: dict[str, Any] = _DEFAULTS | connect_arguments(url) | {"client_encoding": "UTF8"}
+        arguments: dict[str, Any] = (
+            _DEFAULTS | _connect_arguments(url) | {"client_encoding": "UTF8"}
+        )
         self.connection = psycopg.connect(**arguments, autocommit=True, prepare_threshold=1)
         self.connection.prepared_max = 512
         # By default an integer's type follows its size, and each mix is prepared anew.

@@ -17,21 +17,24 @@ from litequeue.store.engine import connections
 from litequeue.store.engine.borrowed import Borrowed, another_database
 from litequeue.store.engine.connections import ConnectionPool, PooledConnection
 from litequeue.store.engine.database import Database, Hold, Work, WorkerLock, deadline_for
+from litequeue.store.engine.sql_text import SqlText
 from litequeue.store.engine.sqlite import errors, files, wal
 from litequeue.store.engine.sqlite.group_commit import GroupCommit, StillWaiting
 from litequeue.store.engine.sqlite.open_files import FileLost, OpenFiles
 from litequeue.store.engine.sqlite.wal import WAL_LIMIT, Wal
 from litequeue.store.engine.sqlite.worker_lock import FileHold, FileWorkerLock, WorkerFolder
 from litequeue.store.engine.transaction import Access, Transaction
-from litequeue.store.schema import format
-from litequeue.system import forks
 from litequeue.system.files import as_uri, sync_name
 
 T = TypeVar("T")
 
+_ANY_READ = SqlText("SELECT count(*) FROM sqlite_master")
+# It takes the write lock, and comes first: SQLite does not wait when a read turns into a write.
+_EMPTY_WRITE = "UPDATE litequeue_meta SET value = value WHERE 0"
+
 
 class SQLite(Database):
-    single_writer = version_sees_every_commit = True
+    concurrent, version_sees_every_commit = False, True
     _driver_error = sqlite3.Error
 
     def __init__(self, path: Path, *, durable: bool, create: bool) -> None:
@@ -50,13 +53,8 @@ class SQLite(Database):
         self._wake_count = 0
         # Whether the latest write changed nothing, and so did not sync what it had read.
         self._only_read = False
-        try:
-            self._open()
-        except BaseException:
-            self.close()
-            raise
 
-    def _open(self) -> None:
+    def first_read(self, work: Work[T]) -> T:
         if sqlite3.sqlite_version_info < (3, 35):
             raise UnusableDatabase(
                 f"litequeue needs SQLite 3.35, and this Python has {sqlite3.sqlite_version}."
@@ -65,20 +63,13 @@ class SQLite(Database):
             self._folder.raise_any_error()
         files.prepare(self.path, self._create)
         self._files.begin()
-        self.format = self.read(format.find)
-        is_new = self.format == format.ABSENT
-        if is_new and not self._create:
-            raise format.not_ours(self.location)
-        # A file of a format that we do not know is about to be refused, and stays as it is.
-        if self._create and format.ABSENT <= self.format <= format.FORMAT:
-            if self._durable and is_new:
-                sync_name(self.path)  # Before the tables, by which others know that it is done.
-            # The switch ignores `busy_timeout` beside a writer, so it needs our own retries.
-            self._retry(self._switch_to_wal, deadline_for())
-        if is_new:
-            with forks.importing:  # Only now, as it loads SQLAlchemy.
-                from litequeue.store.schema import migrations
-            self.format = self.write(migrations.create)
+        return self.read(work)
+
+    def prepare_for_writes(self, is_new: bool) -> None:
+        if self._durable and is_new:
+            sync_name(self.path)  # Before the tables, by which others know that it is done.
+        # The switch ignores `busy_timeout` beside a writer, so it needs our own retries.
+        self._retry(self._switch_to_wal, deadline_for())
 
     def _switch_to_wal(self) -> None:
         with self._writer.lock:
@@ -242,7 +233,7 @@ class SQLite(Database):
         except FileLost as error:
             self._give_up(error)
             raise
-        with savepoint(borrowed, self.path, self._files.sync_wal) as cursor:
+        with _savepoint(borrowed, self.path, self._files.sync_wal) as cursor:
             yield Transaction(cursor, "qmark", self.now(), self._lanes)
         # We will not see the commit, but a hinted worker polls quickly for a while.
         self._announce()
@@ -289,7 +280,7 @@ class SQLite(Database):
 
     def backup(self, path: Path) -> None:
         def copy(tx: Transaction) -> None:
-            format.find(tx)  # A read, to fix the snapshot.
+            tx.all(_ANY_READ)  # It fixes the snapshot.
             files.back_up(tx.cursor.connection, self.path, path)
 
         self.read(copy)
@@ -334,15 +325,9 @@ class SQLite(Database):
             each.close()
 
 
-# Writes inside a caller's transaction on SQLite, all or nothing, without ending it.
-
-# It takes the write lock, and comes first: SQLite does not wait when a read turns into a write.
-_EMPTY_WRITE = "UPDATE litequeue_meta SET value = value WHERE 0"
-
-
 @contextmanager
-def savepoint(borrowed: Borrowed, path: Path, sync: Callable[[], None]) -> Iterator[Any]:
-    """Yields a cursor that holds the write lock on `path`.
+def _savepoint(borrowed: Borrowed, path: Path, sync: Callable[[], None]) -> Iterator[Any]:
+    """Yields a cursor that holds the write lock on `path`, inside a caller's transaction.
 
     Calls `sync` unless the outcome rests on a commit that the caller has yet to make.
     """
@@ -398,11 +383,11 @@ def _plain_cursor(borrowed: Borrowed, path: Path) -> Iterator[Any]:
         driver.text_factory = theirs
 
 
-# A database for one of an application's tests, whose changes can be taken back.
-
-
 class Scratch(SQLite):
-    """It stands in for the application's database, so a write on any `connection` lands here."""
+    """A database for one of an application's tests, whose changes can be taken back.
+
+    It stands in for the application's database, so a write on any `connection` lands here.
+    """
 
     def __init__(self, path: Path, before_joining: Callable[[], None]) -> None:
         """`before_joining` is called before each write that was meant for a connection."""
