@@ -4,13 +4,14 @@ It is private to the package. Those programs reach the store, the worker and the
 `LiteQueue` only through this module.
 """
 
+import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import msgspec
 
@@ -21,25 +22,30 @@ from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.overview import Attention, Overview
 from litequeue.api.queue import Queue
 from litequeue.api.selection import Action, Selection
+from litequeue.api.task import Task
 from litequeue.api.waiting import Reason
 from litequeue.model import checks, clock
 from litequeue.model.codec import details, messages
-from litequeue.model.crontabs import Command
+from litequeue.model.crontabs import Command, ScheduleChanges, StoredEntry
 from litequeue.model.errors import InvalidValue
 from litequeue.model.journal import Key, RetryBlock
-from litequeue.model.options import Lane, Scope
+from litequeue.model.options import Lane, NewJob, Scope
 from litequeue.model.values import Activity, ErrorGroup, JobInfo, LogLine, ScheduleInfo, State
-from litequeue.store import activity, journal, lanes, schedules, sign_outs
-from litequeue.store.crontabs import shown_command
+from litequeue.store import activity, crontabs, journal, lanes, schedules, sign_outs
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.opening import open_any_format
-from litequeue.store.queries import listing, search, selections, timeline
+from litequeue.store.opening import open_any_format, parse_url
+from litequeue.store.queries import listing, live_workers, search, selections, timeline
 from litequeue.store.queries.search import Search
+from litequeue.worker.context import current_attempt
+from litequeue.worker.running.outcomes import NeedsNewerCode
 
 if TYPE_CHECKING:
     from litequeue.store.doctor import Finding
     from litequeue.worker.worker import Worker
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +85,7 @@ class Inspector:
 
     def task_names(self) -> set[str]:
         """Of the declared tasks, without their aliases."""
-        return {handler.name for handler in self._shared.registry.handlers.values()}
+        return {handler.name for handler in self._shared.registry.handlers.copy().values()}
 
     def namespace_seen(self, namespace: str | None) -> str | None:
         """What a listing with this `namespace=` covers. None is all of them."""
@@ -154,7 +160,7 @@ class Inspector:
     def command_of(self, schedule: ScheduleInfo) -> Command | None:
         """None unless the schedule is a crontab's entry. Its variables' values are hidden."""
         stored = self._db.read(lambda tx: schedules.find(tx, schedule.namespace, schedule.name))
-        return None if stored is None else shown_command(stored)
+        return None if stored is None else crontabs.shown_command(stored)
 
     def run_unless_just_run(self, name: str, namespace: str | None, seen: int) -> Job[Any]:
         """`run_now`, unless an extra run has been asked for since the last run was job `seen`."""
@@ -269,6 +275,53 @@ class Inspector:
         """Acts on those of a preview's jobs that still match, and returns on how many."""
         return Selection(self._shared, selection._wanted, sorted(set(ids)))._act(action)
 
+    # For the crontab runner, whose worker runs in this process.
+
+    def declare_supervising(self) -> None:
+        """Says that every handler only waits on a program, which has a session of its own."""
+        self._shared.registry.only_runs_commands = True
+
+    def report_load_errors(self, errors: Sequence[str]) -> None:
+        """Has `status` show these, for as long as this worker lives or until the next call."""
+        self._shared.registry.bad_crontabs = tuple(errors)
+
+    def leave_if_newer(self, reason: str) -> None:
+        """Hands the caller's job back for another worker, if it was enqueued since ours started."""
+        if (attempt := current_attempt.get()) and attempt.claim.may_be_newer:
+            raise NeedsNewerCode(reason)
+
+    def served_tasks(self, namespace: str) -> set[str]:
+        """Those that some live worker has."""
+        live = live_workers.live(self._db, namespace)
+        return {task for worker in live for task in worker.profile.tasks}
+
+    def other_writers(self) -> list[str]:
+        """On PostgreSQL, the roles that can change jobs, but for ours and the administrators."""
+        return self._db.read(crontabs.other_writers)
+
+    def whole_command(self, job_id: int) -> Command:
+        """That of a run, with the values of its variables, which its `JobInfo` hides."""
+        return self._db.read(lambda tx: crontabs.whole_command(tx, job_id))
+
+    def without_on_dead(self, task: Task[P, R]) -> Task[P, R]:
+        bare = task.using()
+        bare._options = msgspec.structs.replace(bare._options, on_dead=None)
+        return bare
+
+    def job_for_schedule(self, task: Task[[Command], Any], command: Command) -> NewJob:
+        """As `lq.schedules.add` would store it."""
+        return task._job_for_schedule((command,), {})
+
+    def stored_entries(self, names: Iterable[str] | None = None) -> dict[str, StoredEntry]:
+        """By name. None gives all."""
+        return self._db.read(lambda tx: crontabs.entries(tx, names))
+
+    def change_schedules(
+        self, plan: Callable[[dict[str, StoredEntry]], ScheduleChanges]
+    ) -> ScheduleChanges:
+        """Reads all entries and makes the changes in one transaction, which may be tried again."""
+        return self._db.write(lambda tx: crontabs.change_schedules(tx, plan(crontabs.entries(tx))))
+
     # The dashboard's sessions.
 
     def is_signed_out(self, session: str) -> bool:
@@ -285,6 +338,16 @@ class Inspector:
 def open_existing(database: str) -> LiteQueue:
     """Opens a queue's database as an onlooker, who never creates or converts one."""
     return LiteQueue()._open(database, create=False)
+
+
+def path_as_written(database: str) -> Path | None:
+    """An SQLite file's path, with its links still in it. None for PostgreSQL."""
+    if "://" in database:
+        url = parse_url(database)
+        if url.get_backend_name() != "sqlite":
+            return None
+        database = url.database or ""
+    return Path(os.path.expanduser(database))
 
 
 def back_up(database: str, destination: Path) -> None:

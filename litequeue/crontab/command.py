@@ -2,6 +2,7 @@
 
 import codecs
 import ctypes
+import logging
 import os
 import pwd
 import resource
@@ -14,7 +15,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from litequeue.api import crontab_support
+from litequeue import JobLogHandler
 from litequeue.api.current_job import current_job
 from litequeue.crontab import processes, trust
 from litequeue.crontab.parse import Entry
@@ -154,6 +155,11 @@ LONGEST_LINE = 4096
 #: Bytes of output in one mail.
 MOST_MAILED = 1 << 20
 _LINES_PER_WAIT = 100
+_JOB_LOG = JobLogHandler()
+
+
+def _add_to_job_log(level: str, line: str) -> None:
+    _JOB_LOG.emit(logging.makeLogRecord({"levelname": level, "msg": line}))
 
 
 class Output:
@@ -184,7 +190,7 @@ class Output:
                 self._log_last_line()
                 note = f"wrote {MOST_LOGGED >> 20} MiB; the rest is not logged."
                 log.warning("%s %s", self._label, note, extra=self._fields)
-                crontab_support.add_to_job_log("WARNING", f"The command {note}")
+                _add_to_job_log("WARNING", f"The command {note}")
         self._size += len(data)
 
     def finish(self) -> str:
@@ -207,7 +213,7 @@ class Output:
     def _log(self, line: str) -> None:
         for start in range(0, len(line) or 1, LONGEST_LINE):
             piece = line[start : start + LONGEST_LINE]
-            crontab_support.add_to_job_log("INFO", piece)
+            _add_to_job_log("INFO", piece)
             log.info("%s | %s", self._label, printable(piece, keep="\t"), extra=self._fields)
             self._wait_for_the_log()
 

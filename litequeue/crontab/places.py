@@ -9,14 +9,13 @@ from pathlib import Path
 
 import platformdirs
 
-from litequeue.api import crontab_support
+from litequeue.api.inspector import Inspector, path_as_written
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.crontab import trust
 from litequeue.model.crontabs import digest
 from litequeue.model.errors import InvalidValue
 from litequeue.model.text import printable
 from litequeue.model.values import DEFAULT
-from litequeue.store import opening
 from litequeue.worker.reporting.log import log
 
 
@@ -37,7 +36,7 @@ def open_queue(paths: Sequence[str], database: str | None, retention: float) -> 
     try:
         if database is None:
             database = str(_default_database(paths))
-        if trust.is_privileged() and (file := _as_written(database)):
+        if trust.is_privileged() and (file := path_as_written(database)):
             # Before SQLite opens it, and so writes to whatever it leads to.
             _make_folder(file.parent)
             _check(file)
@@ -53,23 +52,13 @@ def open_queue(paths: Sequence[str], database: str | None, retention: float) -> 
         os.umask(umask)
 
 
-def _as_written(database: str) -> Path | None:
-    """An SQLite file's path, with its links still in it. None for PostgreSQL."""
-    if "://" in database:
-        url = opening.parse_url(database)
-        if url.get_backend_name() != "sqlite":
-            return None
-        database = url.database or ""
-    return Path(os.path.expanduser(database))
-
-
-def check_state(lq: LiteQueue, *pid_folders: Path) -> None:
+def check_state(inspector: Inspector, *pid_folders: Path) -> None:
     """Raises `InvalidValue` if the runner is privileged, and others can change its state."""
     if not trust.is_privileged():
         return
-    if os.path.isabs(location := crontab_support.location(lq)):
+    if os.path.isabs(location := inspector.location):
         _check_files(location)
-    elif roles := crontab_support.other_writers(lq):
+    elif roles := inspector.other_writers():
         raise trust.refusal(
             "The database",
             f"other roles can write to its tables ({', '.join(roles)}); revoke their rights, or "

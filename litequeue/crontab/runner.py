@@ -6,10 +6,9 @@ import threading
 import time
 from queue import Empty, SimpleQueue
 
-from litequeue.api import crontab_support
-from litequeue.api.crontab_schedules import CrontabSchedules
-from litequeue.api.lite_queue import LiteQueue
+from litequeue.api.inspector import Inspector
 from litequeue.crontab import alerts, command, places, processes
+from litequeue.crontab.schedules import CrontabSchedules
 from litequeue.crontab.sources import Reading, Sources
 from litequeue.crontab.tasks import CrontabTasks
 from litequeue.model import checks
@@ -36,10 +35,11 @@ def run_crontabs(sources: Sources, *, database: str | None, retention: float, wa
         raise InvalidValue("\n".join(reading.errors.values()))
     paths = [*sources.paths, *(file.path for file in reading.files)]
     with places.open_queue(paths, database, retention) as lq:
-        places.check_state(lq)
+        inspector = Inspector(lq)
+        places.check_state(inspector)
         # Or long commands that had been through two crashes would have to run one at a time.
-        crontab_support.declare_only_commands(lq)
-        crontabs = Crontabs(lq, sources)
+        inspector.declare_supervising()
+        crontabs = Crontabs(inspector, sources)
         crontabs.load(reading)  # Before the worker starts, which would fire entries that are gone.
         crontabs.begin()
         reloader = _Reloader(sources, crontabs, hangups, fingerprint if watch else None)
@@ -55,9 +55,9 @@ def run_crontabs(sources: Sources, *, database: str | None, retention: float, wa
 class Crontabs:
     """Keeps the stored schedules in step with all the crontabs of one runner."""
 
-    def __init__(self, lq: LiteQueue, sources: Sources) -> None:
-        self._lq, self._sources = lq, sources
-        self._schedules = CrontabSchedules(lq)
+    def __init__(self, inspector: Inspector, sources: Sources) -> None:
+        self._inspector, self._sources = inspector, sources
+        self._schedules = CrontabSchedules(inspector)
         self._mailer = alerts.Mailer()
         #: By absolute path. A file that has gone keeps its tasks, which cancel its waiting runs.
         self._tasks: dict[str, CrontabTasks] = {}
@@ -75,14 +75,14 @@ class Crontabs:
             for line in [*lines, refusal]:
                 log.error("%s", printable(line))
             problems.append(excerpt(f"{refusal} {lines[0]}", 500))
-        crontab_support.report_bad_crontabs(self._lq, problems)
+        self._inspector.report_load_errors(problems)
         entries = [entry for file in reading.files for entry in file.entries]
         if any(alerts.recipients(entry.env) for entry in entries):
             self._mailer.find_sendmail()  # To say now if there is none.
         if reading.files or not reading.errors:
             loaded = count(len(entries), "entry", "entries")
             paths = ", ".join(path for path in self._sources.paths if path not in reading.errors)
-            location = crontab_support.location(self._lq)
+            location = self._inspector.location
             log.info("%s", printable(f"Loaded {loaded} from {paths} into {location}"))
 
     def _refusal(self, path: str) -> str:
@@ -107,13 +107,13 @@ class Crontabs:
 
     def _tasks_of(self, file: str) -> CrontabTasks:
         if file not in self._tasks:
-            self._tasks[file] = CrontabTasks(self._lq, file, self._schedules, self._mailer)
+            self._tasks[file] = CrontabTasks(self._inspector, file, self._schedules, self._mailer)
         return self._tasks[file]
 
     def begin(self) -> None:
         """What a start does and a reload does not."""
         for tasks in self._tasks.values():
-            places.check_state(self._lq, tasks.pid_files.folder)
+            places.check_state(self._inspector, tasks.pid_files.folder)
             tasks.enqueue_at_boot()
             tasks.pid_files.end_leftovers()
 

@@ -8,9 +8,9 @@ from datetime import timedelta
 from itertools import takewhile
 from random import SystemRandom
 
-from litequeue.api import crontab_schedules, crontab_support
 from litequeue.api.current_job import current_job
-from litequeue.api.lite_queue import LiteQueue
+from litequeue.api.inspector import Inspector
+from litequeue.api.schedules import check_policies, define
 from litequeue.api.task import Task
 from litequeue.crontab import alerts, places, processes
 from litequeue.crontab.alerts import hook_of, report_of
@@ -18,6 +18,7 @@ from litequeue.crontab.command import Output, run_command
 from litequeue.crontab.parse import Entry
 from litequeue.crontab.processes import PidFiles
 from litequeue.crontab.runs import SUCCESS, failure
+from litequeue.crontab.schedules import CrontabSchedules
 from litequeue.model import clock
 from litequeue.model.crontabs import Command
 from litequeue.model.errors import CommandFailed, DatabaseUnavailable, DuplicateJob, LiteQueueError
@@ -45,15 +46,13 @@ class CrontabTasks:
     """The tasks are named after the file, so only its runners fire its schedules or edit them."""
 
     def __init__(
-        self,
-        lq: LiteQueue,
-        file: str,
-        schedules: crontab_schedules.CrontabSchedules,
-        mailer: alerts.Mailer,
+        self, inspector: Inspector, file: str, schedules: CrontabSchedules, mailer: alerts.Mailer
     ) -> None:
-        self._lq, self._file, self._schedules, self._mailer = lq, file, schedules, mailer
+        self._inspector = inspector
+        self._lq = lq = inspector.lq
+        self._file, self._schedules, self._mailer = file, schedules, mailer
         self._label = places.label(file)
-        self.pid_files = PidFiles(places.pid_folder(file, crontab_support.location(lq)))
+        self.pid_files = PidFiles(places.pid_folder(file, inspector.location))
         self._at_boot: list[tuple[Entry, Command]] = []
         self.name = name = f"crontab.{self._label}"
         on_dead = lq.task(self._on_dead, name=f"{name}.on_dead", queue=QUEUE)
@@ -95,12 +94,13 @@ class CrontabTasks:
             timeout=entry.timeout and entry.timeout / clock.SECOND,
             expires=entry.expires and entry.expires / clock.SECOND,
         )
-        return crontab_support.without_on_dead(task) if entry.on_dead is None else task
+        return self._inspector.without_on_dead(task) if entry.on_dead is None else task
 
     def _schedule(self, entry: Entry, command: Command) -> Schedule:
         when = When(rules.NEVER) if entry.times is None else When.parse(entry.times, entry.tz)
-        policies = entry.missed, entry.overlap, entry.jitter / clock.SECOND
-        return crontab_schedules.define(entry.name, self._task_for(entry), command, when, *policies)
+        policies = check_policies(entry.missed, entry.overlap, entry.jitter / clock.SECOND)
+        job = self._inspector.job_for_schedule(self._task_for(entry), command)
+        return define(entry.name, job, when, policies, declared=False)
 
     def _still_wanted(self, command: Command) -> bool:
         if command.boot is not None:
@@ -112,7 +112,7 @@ class CrontabTasks:
     def _run(self, command: Command) -> str:
         job = current_job()
         if command.boot not in (None, processes.boot()):
-            crontab_support.leave_if_newer("It is the @reboot run of another machine or container.")
+            self._inspector.leave_if_newer("It is the @reboot run of another machine or container.")
         self._prepare(command)
         if not self._still_wanted(command):
             log.info("job %s is of a removed entry or an earlier boot, so it is cancelled.", job.id)
@@ -149,7 +149,7 @@ class CrontabTasks:
 
     def _on_dead(self, dead_id: int) -> str:
         dead = self._lq.job(dead_id).info()
-        command = crontab_support.whole_command(self._lq, dead_id)
+        command = self._inspector.whole_command(dead_id)
         assert dead.error
         result = failure(dead.error)
         report = report_of(command, dead.id, dead.attempt, result.ending, result.output)
@@ -167,7 +167,7 @@ class CrontabTasks:
 
     def _prepare(self, command: Command) -> None:
         # Again for each job, as the database may have been opened to others since the start.
-        places.check_state(self._lq, self.pid_files.folder)
+        places.check_state(self._inspector, self.pid_files.folder)
         self.pid_files.end_leftovers(command.name, current_job().id)
 
     def _execute(self, command: Command, output: Output) -> str:

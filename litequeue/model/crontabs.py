@@ -6,13 +6,17 @@ History and positions are found by the names, so a change of a recipe needs a mi
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from litequeue.model.text import title
 from litequeue.model.values import JobInfo
+
+if TYPE_CHECKING:
+    from litequeue.model.schedules.schedule import Schedule
 
 #: What is shown in place of a variable's value.
 HIDDEN = "***"
@@ -53,6 +57,25 @@ class Command:
     def is_like(self, other: "Command") -> bool:
         """Whether the two could be one line, in different files."""
         return (self.text, self.stdin, self.user) == (other.text, other.stdin, other.user)
+
+
+@dataclass(frozen=True, slots=True)
+class StoredEntry:
+    """A stored schedule, as a runner sees it. It may be an application's, whose name is taken."""
+
+    name: str
+    task: str
+    #: None unless it is a crontab's, and undamaged.
+    command: Command | None
+
+
+@dataclass(frozen=True, slots=True)
+class ScheduleChanges:
+    save: Sequence["Schedule"] = ()
+    #: By name.
+    remove: Sequence[str] = ()
+    #: Those of other runners' crontabs that `save` replaces.
+    taken_over: Sequence[StoredEntry] = ()
 
 
 def command_in(arguments: object) -> Command | None:

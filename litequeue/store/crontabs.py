@@ -1,4 +1,4 @@
-"""Reads the commands in crontabs' jobs and schedules, and who else could change them."""
+"""The commands in crontabs' jobs and schedules, and who else could change them."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,8 +6,17 @@ from typing import Any
 import msgspec
 from sqlalchemy import func, select
 
-from litequeue.model.crontabs import Command, command_in, label_of, shown_arguments
+from litequeue.model.crontabs import (
+    Command,
+    ScheduleChanges,
+    StoredEntry,
+    command_in,
+    label_of,
+    shown_arguments,
+)
 from litequeue.model.errors import InvalidValue
+from litequeue.model.values import DEFAULT
+from litequeue.store import schedules
 from litequeue.store.engine.sql import Statement, p
 from litequeue.store.engine.sql_text import SqlText
 from litequeue.store.engine.transaction import Transaction
@@ -41,9 +50,10 @@ _OTHER_WRITERS_IN_POSTGRES = SqlText("""
 """)
 
 
-def whole_arguments(tx: Transaction, job_id: int) -> str:
-    """As JSON, with the variables' values, which a `JobInfo` hides."""
-    return str(tx.column(_ARGUMENTS, id=job_id)[0])
+def whole_command(tx: Transaction, job_id: int) -> Command:
+    """That of a run, with the values of its variables, which its `JobInfo` hides."""
+    arguments = tx.column(_ARGUMENTS, id=job_id)[0]
+    return msgspec.json.decode(arguments, type=dict[str, Command])["command"]
 
 
 def other_writers(tx: Transaction) -> list[str]:
@@ -51,13 +61,30 @@ def other_writers(tx: Transaction) -> list[str]:
     return tx.column(_OTHER_WRITERS_IN_POSTGRES)
 
 
-def stored_command(schedule: Stored) -> Command | None:
+def entries(tx: Transaction, names: Iterable[str] | None = None) -> dict[str, StoredEntry]:
+    """The schedules in the runners' namespace, or those of them that have these names."""
+    if names is None:
+        rows = [each for each in schedules.changed_since(tx, 0) if each.namespace == DEFAULT]
+    else:
+        rows = [row for name in names if (row := schedules.find(tx, DEFAULT, name))]
+    return {row.name: StoredEntry(row.name, row.task, _stored_command(row)) for row in rows}
+
+
+def change_schedules(tx: Transaction, changes: ScheduleChanges) -> ScheduleChanges:
+    for schedule in changes.save:
+        schedules.save(tx, schedule)
+    for name in changes.remove:
+        schedules.remove(tx, DEFAULT, name)
+    return changes
+
+
+def _stored_command(schedule: Stored) -> Command | None:
     """None unless the schedule is a crontab's, and undamaged."""
     return command_in(_arguments_of(schedule))
 
 
 def shown_command(schedule: Stored) -> Command | None:
-    """`stored_command`, with the values of its variables hidden."""
+    """`_stored_command`, with the values of its variables hidden."""
     return command_in(shown_arguments(schedule.task, _arguments_of(schedule)))
 
 
@@ -70,9 +97,9 @@ def _arguments_of(schedule: Stored) -> dict[str, Any]:
         return {}
 
 
-def runner_arguments(schedules: Iterable[Stored]) -> tuple[str, ...]:
+def runner_arguments(rows: Iterable[Stored]) -> tuple[str, ...]:
     """The paths and options for a runner of these, as far as they are on record."""
-    commands = map(stored_command, {each.task: each for each in schedules}.values())
+    commands = map(_stored_command, {each.task: each for each in rows}.values())
     known = [each.runner_arguments for each in commands if each and each.runner_arguments]
     if not known:
         return ("FILE",)

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from litequeue import LiteQueue
+from litequeue.api.inspector import Inspector
 from litequeue.crontab import places, trust
 from litequeue.crontab.sources import Sources
 from litequeue.model.errors import InvalidValue
@@ -110,7 +111,7 @@ def test_a_runner_with_no_privilege_takes_any_file(shell, monkeypatch):
     monkeypatch.setattr(trust, "is_privileged", lambda: False)
     assert Sources(["tab"], False, None).read().errors == {}
     with places.open_queue(["tab"], "cron.db", 60) as lq:
-        places.check_state(lq, Path("."))
+        places.check_state(Inspector(lq), Path("."))
 
 
 def test_an_edit_is_loaded_only_once_nobody_else_can_have_made_it(cron):
