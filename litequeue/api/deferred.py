@@ -30,7 +30,6 @@ MODULES = {
     "repair": "litequeue.store.repair",
     "listing": "litequeue.store.queries.listing",
     "live_workers": "litequeue.store.queries.live_workers",
-    "schedule_infos": "litequeue.store.queries.schedule_infos",
     "search": "litequeue.store.queries.search",
     "stats": "litequeue.store.queries.stats",
     "messages": "litequeue.store.messages",
@@ -54,7 +53,6 @@ if TYPE_CHECKING:  # The same modules, for mypy and the import contracts.
     from litequeue.store.engine import borrowed as borrowed
     from litequeue.store.queries import listing as listing
     from litequeue.store.queries import live_workers as live_workers
-    from litequeue.store.queries import schedule_infos as schedule_infos
     from litequeue.store.queries import search as search
     from litequeue.store.queries import stats as stats
     from litequeue.worker import run_due as run_due

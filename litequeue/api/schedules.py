@@ -135,4 +135,5 @@ class Schedules:
                 found[key] = deferred.schedules.as_stored(declared, None, db.now())
         visible = [found[key] for key in sorted(found) if namespace in (None, key[0])]
         live = deferred.live_workers.live(db, namespace) if visible else []
-        return db.read(lambda tx: deferred.schedule_infos.infos(tx, visible, live))
+        able = [worker.profile for worker in live if not worker.frozen]
+        return db.read(lambda tx: deferred.schedules.infos(tx, visible, able))

@@ -340,7 +340,7 @@ def _why_throttled(
     if label_of(lane.task):
         return None  # A crontab's command cannot have crashed its runner.
     reasons = [(each, _throttle(lane, each, suspects)) for each in claiming]
-    if any(each.has_slot_for(lane.task) and not reason for each, reason in reasons):
+    if any(each.has_room_for(lane.task) and not reason for each, reason in reasons):
         return None
     return next((reason for _, reason in reasons if reason), None)
 
@@ -357,7 +357,7 @@ def _throttle(
     if worst and worst.crashes >= ALONE_CRASHES and worker.held:
         return Reason("other_must_run_alone", suspect=worst)
     ours = any(Lane(at.namespace, at.queue, at.task) == lane for at, _ in waiting)
-    if running and ours and worker.has_slot_for(lane.task):
+    if running and ours and worker.has_room_for(lane.task):
         return Reason("suspects_turn", suspect=running)
     return None
 
@@ -375,9 +375,9 @@ def _why_limited(lane: Lane, keyed: bool, live: list[LiveWorker], busy: bool) ->
 
 
 def _why_busy(lane: Lane, claiming: list[LiveWorker]) -> Reason | None:
-    if not claiming or any(each.has_slot_for(lane.task) for each in claiming):
+    if not claiming or any(each.has_room_for(lane.task) for each in claiming):
         return None
-    pools = {each.profile.runner_of(lane.task) for each in claiming}
+    pools = {each.profile.pool_of(lane.task) for each in claiming}
     return Reason("busy", pools=tuple(sorted(pools)))
 
 

@@ -282,7 +282,7 @@ def _first_word(text: str) -> tuple[str, str]:
 
 
 def _is_account(word: str) -> bool:
-    return bool(_USER.fullmatch(word)) and machine.exists(word)
+    return bool(_USER.fullmatch(word)) and machine.has_account(word)
 
 
 # The `NAME=value` lines, and the options that some of them set for the entries below.

@@ -33,3 +33,7 @@ def from_datetime(instant: datetime) -> int:
 
 def to_datetime(instant: int) -> datetime:
     return _EPOCH + instant * _MICROSECOND
+
+
+def optional_time(instant: int | None) -> datetime | None:
+    return None if instant is None else to_datetime(instant)

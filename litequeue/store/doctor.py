@@ -18,9 +18,7 @@ from litequeue.store.engine.sqlite.worker_lock import WorkerFolder
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.opening import locate, open_any_format
 from litequeue.store.schema import format, tables
-from litequeue.system import disks, files
-
-# What the doctor reports.
+from litequeue.system import files
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +72,7 @@ def examine(target: str) -> list[Finding]:
         return db.read(_examine_postgres)
 
 
-# The doctor's checks of an SQLite file and its disk.
+# An SQLite file and its disk.
 #
 # Only SQLite opens the file: closing a descriptor of our own would drop this process's locks on it.
 
@@ -198,7 +196,7 @@ def _permissions(path: Path, wal: Path) -> Finding:
 
 
 def _file_system(path: Path) -> Finding:
-    if (kind := disks.file_system(path)) is None:
+    if (kind := files.file_system(path)) is None:
         advice = "Check that the file is on a local disk, and not on a network share."
         return Finding("File system", "warning", "This system does not say which it is.", advice)
     if _NETWORK.fullmatch(kind):
@@ -213,7 +211,7 @@ def _file_system(path: Path) -> Finding:
 
 
 def _syncing(path: Path) -> Finding:
-    if (found := disks.sync_service(path)) is None:
+    if (found := files.sync_service(path)) is None:
         return Finding("Syncing", "ok", "No known service seems to sync its folder.")
     return Finding(
         "Syncing",
@@ -241,7 +239,7 @@ def _library(version: tuple[int, ...]) -> Finding:
     )
 
 
-# The doctor's checks of a PostgreSQL server.
+# A PostgreSQL server.
 
 _SERVER = """
 SELECT current_setting('server_version'),

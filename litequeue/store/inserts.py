@@ -54,7 +54,7 @@ def submit(db: Database, enqueue: Enqueue, connection: object, new: Sequence[New
 def submit_one(db: Database, options: Options, arguments: str) -> int:
     """`submit` for the commonest call, a single plain job, by a shorter way where there is one.
 
-    It writes the same row and counter. The general way's Python would take as long as the commit.
+    It writes the same row and counter. Through `submit`, an enqueue takes a third more CPU time.
     """
     if db.concurrent or len(arguments) > INLINE:
         return submit(db, enqueue_plain, None, [NewJobs(options, [arguments])])[0]

@@ -1,4 +1,8 @@
-"""Stores the end of each job's log, several lines to a row, and reads it."""
+"""Stores the end of each job's log, several lines to a row, and reads it back.
+
+A row's `end_byte` and `end_line` count all that the job has logged up to its last line, dropped
+lines included. So the newest row alone says which rows are too old, and how many lines are gone.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,8 +20,6 @@ from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import jobs, logs
-
-# The end of a job's log: as many of its last lines as fit, and a count of those before.
 
 #: How much of a job's log is kept.
 MOST_BYTES = 256 << 10
@@ -42,6 +44,8 @@ def size_of(line: Line) -> int:
 
 
 class LogTail(Struct, gc=False):
+    """The end of a log: as many of its last lines as fit, and a count of those before."""
+
     lines: list[Line] = []
     size: int = 0
     dropped: int = 0
@@ -54,11 +58,6 @@ class LogTail(Struct, gc=False):
             self.size -= size_of(self.lines.pop(0))
             self.dropped += 1
 
-
-# Stores the end of each job's log, several lines to a row, and reads it back.
-#
-# A row's `end_byte` and `end_line` count all that the job has logged up to its last line, dropped
-# lines included. So the newest row alone says which rows are too old, and how many lines are gone.
 
 # Rows are dropped whole, so a log may take this much more room than it shows.
 _ROW_BYTES = 16 << 10

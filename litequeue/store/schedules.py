@@ -1,5 +1,7 @@
-"""Stores schedules, and fires each slot once."""
+"""Stores schedules, fires each slot once, and tells how their runs went."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from random import SystemRandom
 from typing import Any
 
@@ -7,16 +9,17 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import delete, exists, func, insert, select, update
 
+from litequeue.model.clock import optional_time
 from litequeue.model.errors import InvalidValue, ScheduleNotFound
 from litequeue.model.jobs import Stage
 from litequeue.model.options import NewJob
 from litequeue.model.schedules.schedule import GRACE, Plan, Schedule, When
 from litequeue.model.values import ScheduleInfo
 from litequeue.store import enqueue
-from litequeue.store.engine.sql import Statement, p, to_json, unindexed
+from litequeue.store.engine.sql import Statement, among, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.queries.listing import optional_time
 from litequeue.store.schema.tables import HELD, jobs, meta, schedules, waits
+from litequeue.store.workers import Profile
 
 
 class Stored(Struct, frozen=True):
@@ -259,3 +262,42 @@ def _add_run(tx: Transaction, job: NewJob, slot: int, behind: int | None, delay:
     if delay:
         tx.run(_SET_SLOT, id=job_id, slot=slot)
     return job_id
+
+
+_LAST_RUNS = Statement(
+    select(*jobs.c["id", "stage", "due_at", "started_at"]).where(among(jobs.c.id))
+)
+_last_success = (
+    select(jobs.c.finished_at)
+    .where(jobs.c.stage == Stage.SUCCEEDED, jobs.c.schedule == schedules.c.name)
+    .where(jobs.c.schedule_namespace == schedules.c.namespace)
+    .order_by(jobs.c.id.desc())
+    .limit(1)
+)
+_SUCCESSES = Statement(
+    select(schedules.c.namespace, schedules.c.name, _last_success.scalar_subquery())
+)
+
+
+def infos(tx: Transaction, stored: Sequence[Stored], able: Sequence[Profile]) -> list[ScheduleInfo]:
+    """Schedules as users see them. `able` are the workers that are alive and not frozen."""
+    last_jobs = to_json([each.last_job for each in stored if each.last_job])
+    runs = {
+        job_id: (Stage(stage).state(due_at <= tx.now), optional_time(started_at))
+        for job_id, stage, due_at, started_at in tx.all(_LAST_RUNS, ids=last_jobs)
+    }
+    successes = {(namespace, name): at for namespace, name, at in tx.all(_SUCCESSES)}
+    found = []
+    for each in stored:
+        key = each.namespace, each.name
+        state, started_at = runs.get(each.last_job, (None, None))
+        found.append(
+            replace(
+                each.info(),
+                last_state=state,
+                last_started_at=started_at,
+                last_success_at=optional_time(successes.get(key)),
+                served=any(profile.fires(key, each.task, bool(each.declared)) for profile in able),
+            )
+        )
+    return found

@@ -1,4 +1,4 @@
-"""The register of workers."""
+"""The register of workers: what each is and serves, its beats, and the jobs that it holds."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -14,10 +14,8 @@ from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import HELD, jobs, workers
 
-# The register of workers, and the recovery of the jobs that a lost one held.
-
-#: A worker's runners, each named after the option that gives its number of slots.
-RunnerName = Literal["threads", "processes", "coroutines"]
+#: A worker's pools, each named after the option that gives its size.
+PoolName = Literal["threads", "processes", "coroutines"]
 
 _BEAT = Statement(
     insert(workers).values(id=p.id, stall_timeout=p.stall_timeout, profile=p.profile),
@@ -84,7 +82,7 @@ class Profile:
     fair: bool = False
     #: The namespace and name of each that its code declares.
     schedules: frozenset[tuple[str, str]] = frozenset()
-    #: The slots of its other runners, and the tasks that go to each. All the rest take `threads`.
+    #: The sizes of its other pools, and the tasks that go to each. All the rest take `threads`.
     processes: int = 0
     coroutines: int = 0
     process_tasks: frozenset[str] = frozenset()
@@ -106,15 +104,15 @@ class Profile:
     def serves(self, lane: Lane) -> bool:
         return lane.task in self.tasks and self.watches(lane)
 
-    def runner_of(self, task: str) -> RunnerName:
+    def pool_of(self, task: str) -> PoolName:
         if task in self.process_tasks:
             return "processes"
         return "coroutines" if task in self.coroutine_tasks else "threads"
 
-    def slots(self, runner: RunnerName) -> int:
-        if runner == "processes":
+    def size_of(self, pool: PoolName) -> int:
+        if pool == "processes":
             return self.processes
-        return self.coroutines if runner == "coroutines" else self.threads
+        return self.coroutines if pool == "coroutines" else self.threads
 
     def fires(self, schedule: tuple[str, str], task: str, declared: bool) -> bool:
         if declared:
@@ -189,19 +187,16 @@ def _profile_of(tx: Transaction, worker: int) -> Profile | None:
     return Profile.from_json(row[0]) if row else None
 
 
-# Names the worker that holds a job.
-
-_PROFILE_OF = Statement(select(workers.c.profile).where(workers.c.id == p.id))
-
-
 class _Address(msgspec.Struct):
+    """Two fields of a `Profile`, which spares decoding all its tasks."""
+
     host: str
     pid: int
 
 
 def worker_address(tx: Transaction, worker: int) -> str | None:
     """`host:pid`, or None if the worker is no longer in the register."""
-    for profile in tx.column(_PROFILE_OF, id=worker):
+    for profile in tx.column(_PROFILE, id=worker):
         with suppress(msgspec.DecodeError):
             address = msgspec.json.decode(profile, type=_Address)
             return f"{address.host}:{address.pid}"

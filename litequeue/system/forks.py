@@ -50,10 +50,6 @@ on_fork(
     before=importing.acquire, after_in_parent=importing.release, after_in_child=importing.release
 )
 
-
-# The pipes whose end tells the watchdogs of `process_tree.py` that this process has died.
-#
-# A forked copy of this process would keep the watchdogs waiting after our death, so it closes its
-# copies of the pipes. They are listed here because `process_tree.py` is imported late.
-
+#: The pipes whose end tells the watchdogs of child processes that this one has died. A forked copy
+#: of it would keep them waiting. They are listed here as the code that makes them is imported late.
 pipes = ClosedInChild[int](os.close)

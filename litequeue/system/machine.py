@@ -7,7 +7,12 @@ import shlex
 import sys
 from collections.abc import Iterable
 
-# How many cores this process may use.
+#: Whether there is a /bin/sh, for which crontabs are written.
+IS_UNIX = sys.platform != "win32"
+
+_PLAIN = re.compile(r"-{0,2}\w[\w-]*|[^\W\d][\w./:-]*")
+# Between double quotes, cmd or PowerShell still acts on these, and no escape suits both.
+_ACTIVE = re.compile('["%!$`\u201c-\u201e]')
 
 
 def usable() -> int:
@@ -16,10 +21,7 @@ def usable() -> int:
     return len(allowed(0)) if allowed else os.cpu_count() or 1
 
 
-# The accounts of this machine.
-
-
-def exists(name: str) -> bool:
+def has_account(name: str) -> bool:
     """Whether there is a Unix account of this name."""
     if sys.platform == "win32":
         return False
@@ -29,16 +31,6 @@ def exists(name: str) -> bool:
         return bool(pwd.getpwnam(name))
     except (KeyError, UnicodeError):
         return False
-
-
-# This system's shell: how a command is written for it, and how its pipes end.
-
-#: Whether there is a /bin/sh, for which crontabs are written.
-IS_UNIX = sys.platform != "win32"
-
-_PLAIN = re.compile(r"-{0,2}\w[\w-]*|[^\W\d][\w./:-]*")
-# Between double quotes, cmd or PowerShell still acts on these, and no escape suits both.
-_ACTIVE = re.compile('["%!$`\u201c-\u201e]')
 
 
 def join_for_windows(words: Iterable[str]) -> str:

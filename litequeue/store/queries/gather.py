@@ -8,6 +8,7 @@ from msgspec import Struct
 from sqlalchemy import case, func, select
 
 from litequeue.model import clock, text
+from litequeue.model.clock import optional_time
 from litequeue.model.errors import (
     InvalidValue,
     JobFailed,
@@ -147,7 +148,7 @@ def _as_they_were(tx: Transaction, failures: dict[int, Failure]) -> dict[int, Jo
     infos = {info.id: info for info in listing.infos(tx, failures)}
     for job, failure in failures.items():
         info = infos.get(job) or _gone(job)
-        end = Stage(failure.stage).state(), listing.optional_time(failure.finished_at)
+        end = Stage(failure.stage).state(), optional_time(failure.finished_at)
         if job not in infos or (info.state, info.finished_at) != end:
             then = {"state": end[0], "finished_at": end[1], "error": failure.error}
             infos[job] = replace(info, result=None, waiting_for=None, **then)  # type: ignore[arg-type]

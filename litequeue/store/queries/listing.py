@@ -1,4 +1,4 @@
-"""Reads jobs by their ids, as users see them."""
+"""Jobs as users see them: read by their ids, or made from the claims that a worker has."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -94,8 +94,8 @@ def infos(tx: Transaction, ids: Collection[int]) -> list[JobInfo]:
             attempt=row["attempt"],
             enqueued_at=clock.to_datetime(row["enqueued_at"]),
             due_at=clock.to_datetime(row["due_at"]),
-            started_at=optional_time(row["started_at"]),
-            finished_at=optional_time(row["finished_at"]),
+            started_at=clock.optional_time(row["started_at"]),
+            finished_at=clock.optional_time(row["finished_at"]),
             progress=_progress(row["progress"]),
             steps=tuple(steps[row["id"]]),
             result=plain_result(row["result"]),
@@ -109,10 +109,6 @@ def infos(tx: Transaction, ids: Collection[int]) -> list[JobInfo]:
             worker=row["holder"] and address_of(row["holder"]),
         )
     return [found[job_id] for job_id in ids if job_id in found]
-
-
-def optional_time(instant: int | None) -> datetime | None:
-    return None if instant is None else clock.to_datetime(instant)
 
 
 def _progress(text: str | None) -> Progress | None:
@@ -135,7 +131,7 @@ def decode(text: str | None, kind: type[T]) -> T | None:
         return None  # One damaged value must not hide the job, or the jobs around it.
 
 
-# Says what a job that cannot start yet is waiting for.
+# What a job that cannot start yet is waiting for.
 
 MOST_IDS = 100
 
@@ -183,8 +179,8 @@ def crashes(tx: Transaction, job_id: int) -> int:
 
 # Snapshots of jobs that a turn has just claimed or finished.
 #
-# For most, the claim has all that there is to say, and reading the rows again would cost more than
-# running a very short job. The rest go through `listing.infos`.
+# For most, the claim has all that there is to say, and the rest go through `infos`. To read them all
+# again would double the CPU time of a very short job, wherever a hook or a subscriber wants these.
 
 # A job gets `first_due_at` when an attempt first ends without success, and so before any history.
 _BEYOND_THE_CLAIM = jobs.c["first_due_at", "progress", "error", "parent", "sequence"]

@@ -50,10 +50,10 @@ class LiveWorker:
     def claims(self, lane: Lane) -> bool:
         return self.profile.serves(lane) and not (self.frozen or self.profile.report.stopping)
 
-    def has_slot_for(self, task: str) -> bool:
-        runner = self.profile.runner_of(task)
-        load = sum(n for each, n in self.held.items() if self.profile.runner_of(each) == runner)
-        return load < self.profile.slots(runner)
+    def has_room_for(self, task: str) -> bool:
+        pool = self.profile.pool_of(task)
+        load = sum(n for each, n in self.held.items() if self.profile.pool_of(each) == pool)
+        return load < self.profile.size_of(pool)
 
     def info(self) -> WorkerInfo:
         profile = self.profile

@@ -1,4 +1,8 @@
-"""Finds the jobs that match a filter."""
+"""Finds the jobs that match a filter.
+
+A search may have to look at every job. It does so a slice at a time, in short reads, because one
+long read would keep SQLite from checkpointing and so slow its writers.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -101,10 +105,7 @@ def error_headline(error: ColumnElement[Any]) -> ColumnElement[str]:
     return func.replace(before(error, _AFTER_MESSAGE, len(_START) + 1), _AFTER_TYPE, ": ")
 
 
-# Finds the jobs that match a filter.
-#
-# A search may have to look at every job. It does so a slice at a time, in short reads, because one
-# long read would keep SQLite from checkpointing and so slow its writers.
+# The search itself.
 
 #: The ids in one slice of the table, and the seconds after which a read takes no further slice.
 _SLICE, _READ_SECONDS = 20_000, 0.05

@@ -63,7 +63,7 @@ PARTS = (
 )
 
 
-# Reads the counters, at a cost that does not grow with the number of jobs.
+# The counts of each lane, from its counters.
 
 # After this many priorities in one lane, scanning the rest is quicker than hopping on.
 _HOPS = 200

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from sqlalchemy import case, func, select
 
+from litequeue.model.clock import optional_time
 from litequeue.model.codec import errors
 from litequeue.model.journal import Kind, RetryBlock, Status
 from litequeue.model.values import State
@@ -13,7 +14,6 @@ from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.journal import retry_block_in, spawned_in
 from litequeue.store.queries import listing
-from litequeue.store.queries.listing import optional_time
 from litequeue.store.schema.tables import jobs, journal
 
 _MOST_ENTRIES, _MOST_CHILDREN = 100, 10

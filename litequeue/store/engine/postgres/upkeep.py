@@ -9,7 +9,7 @@ from litequeue.model.errors import UnusableDatabase
 from litequeue.store.engine.postgres.session import Session
 from litequeue.store.engine.transaction import Transaction
 
-# Folds the rows that each backend keeps for itself into shard 0, so that they do not pile up.
+# `fold` moves the rows that each backend keeps for itself into shard 0, lest they pile up.
 
 # A new backend may get a dead one's pid, and lock its row. We skip that row until next time.
 _COUNTERS = """
@@ -54,14 +54,15 @@ def fold(tx: Transaction) -> None:
     tx.cursor.execute(_ACTIVITY, [tx.now - clock.HOUR, tx.now - 2 * clock.MINUTE])
 
 
-# Gives a table's free pages back to the server's disk.
-
 # Seconds. While it waits for a long transaction, every other use of the table waits behind it.
 _LOCK_TIMEOUT = 0.2
 
 
 def rewrite(session: Session, table: str) -> int:
-    """Returns the bytes freed. The session is of no other use afterwards."""
+    """Gives a table's free pages back to the server's disk, and returns how many bytes.
+
+    The session is of no other use afterwards.
+    """
     describe = (
         "SELECT pg_total_relation_size(oid), relfilenode FROM pg_class "
         f"WHERE oid = to_regclass('{table}')"

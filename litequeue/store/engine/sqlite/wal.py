@@ -1,4 +1,9 @@
-"""Keeps the WAL and the database's file small: checkpoints, and `compact`."""
+"""Keeps the WAL and the database's file small: checkpoints, and `compact`.
+
+We checkpoint while holding the write lock, in place of SQLite's automatic checkpoint. That one
+races other processes' commits. Beside busy writers it never catches up, so the WAL grows, and
+before SQLite 3.51.3 the race can corrupt the file.
+"""
 
 import os
 import sqlite3
@@ -11,11 +16,6 @@ from litequeue.model.errors import UnusableDatabase
 from litequeue.store.engine.connections import ConnectionPool
 from litequeue.store.engine.sqlite.open_files import FileLost, OpenFiles
 from litequeue.store.engine.transaction import Transaction
-
-# Checkpoints while holding the write lock, in place of SQLite's automatic checkpoint.
-#
-# That one races other processes' commits. Beside busy writers it never catches up, so the WAL
-# grows, and before SQLite 3.51.3 the race can corrupt the file.
 
 #: The WAL is checkpointed when it passes this size, and then cut back to it.
 WAL_LIMIT = 8 << 20
@@ -73,7 +73,7 @@ class Wal:
         self.checkpointers.close()
 
 
-# Gives a database's free pages back to the disk.
+# Compacting, which gives a database's free pages back to the disk.
 
 # VACUUM numbers the rows of these afresh. It keeps a rowid that is a key, or that an index holds.
 _KEYLESS = """
@@ -151,7 +151,7 @@ def shrink(writer: sqlite3.Connection, wal: Wal) -> bool:
     if not wal.checkpoint(writer):
         return False
     # The next write starts the WAL over and cuts it. A TRUNCATE checkpoint would do so too, but
-    # when it cannot get the write lock it goes on without, which `wal.py` explains is unsafe.
+    # when it cannot get the write lock it goes on without, and so races other processes' commits.
     writer.execute("PRAGMA journal_size_limit = 0")
     try:
         writer.execute("BEGIN IMMEDIATE")

@@ -13,8 +13,6 @@ from litequeue.model.errors import DatabaseUnavailable, UnusableDatabase
 from litequeue.system import doorbell, file_lock, files
 from litequeue.system.file_lock import FileLock
 
-# The folder beside an SQLite file, where each worker keeps a lock file and a doorbell.
-
 #: Seconds between a worker's checks that its files are still there.
 RENEWAL = 0.5
 # A hinted worker polls quickly for a while, and so finds what follows without another hint.
@@ -105,7 +103,7 @@ class WorkerFolder:
                     doorbell.wake(os.path.join(self.path, name))
 
 
-# A worker's lock file and doorbell, which it makes again if something deletes them.
+# One worker's own files, which it makes again if something deletes them.
 
 _TRIES = 20
 
