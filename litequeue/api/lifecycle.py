@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Self
 
 from litequeue.api import deferred
 from litequeue.api.process import logs
-from litequeue.api.process.in_child import in_child
 from litequeue.api.shared_state import SharedState
 from litequeue.model import checks
 from litequeue.model.checks import Duration
@@ -16,6 +15,7 @@ from litequeue.model.errors import InvalidValue, LiteQueueError
 from litequeue.model.values import Health
 from litequeue.system import machine
 from litequeue.system.forks import on_fork
+from litequeue.worker.child import in_child
 from litequeue.worker.reporting.log import log
 
 if TYPE_CHECKING:

@@ -23,13 +23,13 @@ import msgspec
 from litequeue.api import deferred
 from litequeue.api.current_job import workflow_of
 from litequeue.api.job import Job
-from litequeue.api.process.in_child import in_child
 from litequeue.api.shared_state import SharedState
 from litequeue.model import checks
 from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidType, InvalidValue
 from litequeue.model.jobs import Claim
 from litequeue.model.options import NewJob, NewJobs, OnDuplicate, Options, encode_meta, merge_meta
+from litequeue.worker.child import in_child
 from litequeue.worker.context import current_attempt
 from litequeue.worker.registry import Handler, Registry
 

@@ -20,7 +20,7 @@ from litequeue.model.errors import LiteQueueError
 from litequeue.store.engine.database import Database
 from litequeue.store.opening import Location, locate, open_database
 from litequeue.system.forks import on_fork
-from litequeue.worker.child import messages
+from litequeue.worker.child import set_up_makers
 from litequeue.worker.registry import Registry
 from litequeue.worker.worker import PoolSizes, Worker
 
@@ -171,4 +171,4 @@ def _make() -> ProjectQueue:
 _queue = _make()
 state = _queue._shared
 lq: LiteQueue = _queue
-messages.set_up_makers.append(_child_set_up)
+set_up_makers.append(_child_set_up)

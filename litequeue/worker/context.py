@@ -1,6 +1,6 @@
 """Which attempt the calling code runs in.
 
-`import litequeue` loads this module, so it imports no other library, and none of the worker.
+`import litequeue` loads this module, so it imports no library, and nothing else of the worker.
 """
 
 import inspect

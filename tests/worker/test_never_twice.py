@@ -259,12 +259,12 @@ def test_a_child_that_returns_as_it_is_being_killed_has_succeeded(app):
     printed = app.run("""
         from litequeue.worker.child import parent
 
-        def at_the_last_moment(self, kill=parent.Child.kill_for_stack):
+        def at_the_last_moment(self, kill=parent.ChildProcess.kill_for_stack):
             (HERE / "the kill").touch()
             self._socket._selector.select(30)
             return kill(self)
 
-        parent.KILL_AFTER, parent.Child.kill_for_stack = 0.01, at_the_last_moment
+        parent.KILL_AFTER, parent.ChildProcess.kill_for_stack = 0.01, at_the_last_moment
         lq.start()
         print(work.enqueue().result(30))
     """)

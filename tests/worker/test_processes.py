@@ -139,8 +139,8 @@ def test_a_timeout_a_cancel_and_a_stop_each_kill_a_child_that_holds_the_gil_and_
     )
     worker = app.spawn("""
         # To start the grandchildren can take longer than the timeout.
-        kill = parent.Child.kill_for_stack
-        parent.Child.kill_for_stack = lambda self: wait_for("hogging") or kill(self)
+        kill = parent.ChildProcess.kill_for_stack
+        parent.ChildProcess.kill_for_stack = lambda self: wait_for("hogging") or kill(self)
         hog.using(timeout=0.5).enqueue(), hog.enqueue(), hog.enqueue()
         lq.start(processes=1)
         wait_for("stop")

@@ -1,4 +1,4 @@
-"""Carries a child's log records to its parent's logging."""
+"""Carries a child process's log records to its parent's logging."""
 
 import logging
 import os
@@ -42,7 +42,7 @@ class ToParent(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if os.getpid() != self._pid:
-            # A fork of the child. Were it to share the socket, their messages would interleave.
+            # A job has forked. Were both to use the socket, their messages would interleave.
             logging.StreamHandler().emit(record)
             return
         try:

@@ -1,10 +1,12 @@
-"""What a worker and its child process say to each other, and the socket that carries it."""
+"""What a worker and its child process say to each other, and the socket that carries it.
+
+Both ends are ours and run as one user, so messages are pickled. Jobs' arguments stay JSON.
+"""
 
 import pickle
 import selectors
 import socket
 import struct
-from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -13,15 +15,12 @@ from litequeue.model import text
 from litequeue.model.jobs import Outcome
 from litequeue.model.origin import Origin
 from litequeue.model.values import ErrorInfo, JobInfo, Progress
-from litequeue.store.engine.database import Database
 from litequeue.worker.attempts.attempt import Reason
 from litequeue.worker.registry import AroundSend, Registry
 
-# What a worker and its child say to each other. Jobs' arguments stay JSON.
-
 
 class Hello(Struct):
-    """The first message: whose child this is."""
+    """The first message: whose child process this is."""
 
     worker: int
     #: The arguments of `open_database`.
@@ -30,12 +29,12 @@ class Hello(Struct):
     namespace: str | None
     max_payload: int
     script: tuple[str | None, str] | None
-    #: See `framework.py`.
+    #: Each is a `SetUp`, pickled apart so that a failure to import it can be reported.
     set_ups: list[bytes]
 
 
 class Hooks(Struct, frozen=True):
-    """The parent's middleware, for the child to find by importing."""
+    """The parent's middleware, for the child process to find by importing."""
 
     arounds: tuple[Origin, ...]
     on_enqueue: tuple[Origin, ...]
@@ -47,7 +46,7 @@ class Hooks(Struct, frozen=True):
 
 
 class Load(Struct):
-    """Asks the child to import a task. It answers with `Loaded`."""
+    """Asks the child process to import a task. It answers with `Loaded`."""
 
     task: str
     origin: Origin
@@ -64,14 +63,14 @@ class Loaded(Struct):
 
 
 class CannotLoad(Exception):
-    """No child can run this task for now."""
+    """No child process can run this task for now."""
 
     def __init__(self, message: str, traceback: str = "") -> None:
         self.info = ErrorInfo("ChildImportError", text.storable(message, 2000), traceback)
 
 
 class NotNow(Exception):
-    """No child can start until a shortage or an outage has passed, which is no job's fault."""
+    """No child process can start during a shortage or an outage, which is no job's fault."""
 
 
 class RunJobs(Struct):
@@ -90,7 +89,7 @@ class Interrupt(Struct):
 
 
 class Began(Struct):
-    """The child has read a `RunJobs`, and turns to its first job."""
+    """The child process has read a `RunJobs`, and turns to its first job."""
 
     number: int
 
@@ -119,22 +118,22 @@ class Ended(Struct):
     progress: Progress | None
 
 
-#: What a child says while it runs jobs.
+#: What a child process says while it runs jobs.
 Update = Began | Progressed | Blocked | Logged | Ended
 #: `Ended` for a plain success, which is most: its number, start, end, result and seconds.
 Succeeded = tuple[int, int, int, str | None, float]
 
-
-# Carries messages between a worker and its child.
-#
-# Both ends are ours and run as one user, so messages are pickled.
 
 _LENGTH = struct.Struct("Q")
 _CHUNK = 1 << 16
 
 
 class MessageSocket:
-    """Each message goes behind its length. One thread at a time may send."""
+    """Each message goes behind its length. One thread at a time may send.
+
+    `multiprocessing.connection` does much the same, but it blocks until a whole message is through,
+    even after a `poll`. The thread that has to kill a stuck process would then be stuck on it.
+    """
 
     def __init__(self, connection: socket.socket, *, blocking: bool) -> None:
         """Unless `blocking`, what cannot be sent at once goes during later calls of `receive`."""
@@ -198,18 +197,3 @@ class MessageSocket:
 
     def close(self) -> None:
         self._selector.close()
-
-
-# Lets a framework set itself up in each child process, before any task is imported there.
-
-#: A child calls it before each task's import, with the task's name and a function that gives the
-#: database. It must pickle.
-SetUp = Callable[[str, Callable[[], Database]], None]
-
-#: Each is called with a worker's database as that worker starts.
-set_up_makers: list[Callable[[Database], SetUp]] = []
-
-
-def pickled_set_ups(db: Database) -> list[bytes]:
-    """Pickled apart from the first message, so that a child can report a failure to import one."""
-    return [pickle.dumps(make(db)) for make in set_up_makers]

@@ -20,31 +20,31 @@ from litequeue.model.jobs import Ending, Outcome
 from litequeue.model.values import ErrorInfo
 from litequeue.system.clock import skipped
 from litequeue.worker.attempts.attempt import LiveAttempt
-from litequeue.worker.child import child_log, messages
+from litequeue.worker.child import ENTRY, child_log, messages
 from litequeue.worker.child.messages import CannotLoad, MessageSocket, NotNow
-from litequeue.worker.child.process import ChildProcess
+from litequeue.worker.child.process import SpawnedPython
 from litequeue.worker.context import current_attempt
 from litequeue.worker.registry import Handler
 from litequeue.worker.running import outcomes
 from litequeue.worker.running.executor import Executor
 from litequeue.worker.running.stop_signal import stop_signal
 
-# The parent's side of one child: starts it, has it load tasks, and ends it.
-
 #: Seconds between signalling a job and killing its process.
 KILL_AFTER = 2.0
-#: Seconds between looks at the child, its memory, and whether its job was interrupted.
+#: Seconds between looks at the child process, its memory, and whether its job was interrupted.
 POLL_INTERVAL = 0.02
-_ENTRY = "litequeue.api.process.child_main:main"
 _SHORTAGES = errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE
+# With more than `_MANY` jobs under way, we pause these seconds before each read, and so take many
+# answers at once. Waking for each one would cost more than a short job does.
+_MANY, _READ_PAUSE = 32, 0.0005
 
 
-class Child:
+class ChildProcess:
     """One thread uses it. Once it is `gone`, so is everything that it started."""
 
     def __init__(self, hello: messages.Hello) -> None:
         try:
-            self.process = ChildProcess(_ENTRY)
+            self.process = SpawnedPython(ENTRY)
         except OSError as error:
             kind = NotNow if error.errno in _SHORTAGES else CannotLoad
             raise kind(f"A child process could not be started: {error}.") from error
@@ -71,7 +71,7 @@ class Child:
         return most is None or not self.has_run_a_job or self.process.memory() <= most / 2
 
     def load(self, attempt: LiveAttempt, hooks: messages.Hooks, timeout: float) -> None:
-        """Raises `CannotLoad` or `NotNow`. If the attempt is interrupted, the child is killed."""
+        """Raises `CannotLoad` or `NotNow`. If the attempt is interrupted, the process is killed."""
         name, handler = attempt.claim.lane.task, attempt.handler
         if self._loaded.get(name) == hooks:
             return
@@ -106,7 +106,7 @@ class Child:
         self._socket.send(message)
 
     def receive(self) -> tuple[list[Any], str | None]:
-        """All that the child has said, and how it ended if it has."""
+        """All that the child process has said, and how it ended if it has."""
         if received := self._socket.receive(POLL_INTERVAL):
             return received, None
         # Not by the socket alone: a process that it started may have kept that open.
@@ -132,7 +132,7 @@ class Child:
             self.last_words = self._socket.receive(0)
 
     def close(self) -> None:
-        """Lets an idle child exit as any program does, and then kills whatever is left."""
+        """Lets an idle child process exit as any program does, and then kills whatever is left."""
         if not self.gone:
             with suppress(OSError):
                 self.process.socket.shutdown(socket.SHUT_WR)
@@ -144,7 +144,7 @@ class Child:
 
 
 def _options(handler: Handler) -> dict[str, bytes] | None:
-    """The options for a child to declare the task with, if its name finds its function."""
+    """The options for a child process to declare the task with, if its name finds its function."""
     assert handler.process
     found = handler.process.origin.look_up()
     if found is handler.function or getattr(found, "_handler", None) is handler:
@@ -153,33 +153,27 @@ def _options(handler: Handler) -> dict[str, bytes] | None:
     return None
 
 
-# Watches jobs that went to a child together: takes their outcomes, and enforces their limits.
-
-# With more than `_MANY` jobs under way, we pause these seconds before each read, and so take many
-# answers at once. Waking for each one would cost more than a short job does.
-_MANY, _READ_PAUSE = 32, 0.0005
-
-
 class Batch:
-    """Moves each attempt from `waiting` to `done` as the child ends it.
+    """Watches jobs that were sent together: takes their outcomes, and enforces their limits.
 
-    The first of `waiting` is the one that runs. If the child dies or is killed, some stay there for
-    the caller to pass on, and those without an outcome were never started.
+    It moves each attempt from `waiting` to `done` as the child process ends it. The first of
+    `waiting` is the one that runs. If the child process dies or is killed, some stay there for the
+    caller to pass on, and those without an outcome were never started.
     """
 
     def __init__(
         self,
-        its_child: Child,
+        child: ChildProcess,
         waiting: deque[LiveAttempt],
         executor: Executor,
         done: Callable[[list[LiveAttempt]], None],
     ) -> None:
-        self._child, self._waiting, self._executor, self._done = its_child, waiting, executor, done
+        self._child, self._waiting, self._executor, self._done = child, waiting, executor, done
         # The running job's number. An answer with another is for a job that was handed back.
-        self._number = its_child.take_numbers(len(waiting))
-        # The awake time at which that job began, and whether the child has said so.
+        self._number = child.take_numbers(len(waiting))
+        # The awake time at which that job began, and whether the child process has said so.
         self._began_at, self._has_begun = clock.awake(), False
-        # By number, the awake times at which the child was told of interruptions.
+        # By number, the awake times at which the child process was told of interruptions.
         self._signalled: dict[int, float] = {}
 
     def run(self) -> None:
@@ -256,8 +250,8 @@ class Batch:
             cut_short = outcome.ending is Ending.TIMED_OUT or (
                 attempt.interrupted and outcome.ending is not Ending.SUCCEEDED
             )
-            # The handler has stopped, but not what it started, which a retry would run beside.
-            # With jobs behind it, the child may be in one of those already, and must go on.
+            # The handler has stopped, but not what it started, which a retry would run beside. With
+            # jobs behind it, the child process may be in one of those already, and must go on.
             if cut_short and len(self._waiting) == 1 and len(self._child.process.family()) > 1:
                 self._child.kill()
             if outcome.ending.spends_retry:
@@ -288,8 +282,8 @@ class Batch:
     def _hand_back_rest(self) -> None:
         """Gives up the jobs behind one that has turned out slow.
 
-        The child answers for one job, and only then checks `start_by` for the next. We saw that
-        time pass, then read all that it had sent, and found no answer for the first. So the
+        The child process answers for one job, and only then checks `start_by` for the next. We saw
+        that time pass, then read all that it had sent, and found no answer for the first. So the
         second's check is yet to come, and will fail.
         """
         if rest := [self._waiting.pop() for _ in range(len(self._waiting) - 1)]:
@@ -302,7 +296,7 @@ class Batch:
                 self._child.send(messages.Interrupt(number, attempt.reason))
 
     def _enforce_limits(self) -> None:
-        """Kills the child if its job is past any limit."""
+        """Kills the child process if its job is past any limit."""
         if len(self._waiting) > 1:  # Until the rest are handed back, any of them may be running.
             return
         attempt, now = self._waiting[0], self._executor.now()
@@ -335,7 +329,7 @@ class Batch:
             self._fail("ProcessDied", f"The job's process {ending}.")
         elif self._child.has_run_a_job:
             self._child.kill()
-        else:  # Were its jobs handed back, child after child might die so.
+        else:  # Were its jobs handed back, child process after child process might die so.
             message = f"A child process {ending} before its first job."
             raise messages.CannotLoad(message, self._child.kill_for_stack())
 

@@ -1,5 +1,6 @@
 """Runs each attempt in a child process, which a thread of this one looks after."""
 
+import pickle
 import queue
 from collections import deque
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from litequeue.model import clock, origin, text
 from litequeue.model.errors import LiteQueueError
 from litequeue.model.values import ErrorInfo
 from litequeue.worker.attempts.attempt import LiveAttempt
-from litequeue.worker.child import messages
+from litequeue.worker.child import messages, set_up_makers
 from litequeue.worker.chore import NOW
 from litequeue.worker.dispatch import in_flight
 from litequeue.worker.pools import PoolOfThreads
@@ -20,14 +21,15 @@ from litequeue.worker.running import outcomes
 from litequeue.worker.running.executor import Executor
 
 if TYPE_CHECKING:
-    from litequeue.worker.child.parent import Child
+    from litequeue.worker.child.parent import ChildProcess
 
 
-#: Seconds without a job after which a child leaves.
+#: Seconds without a job after which a child process leaves.
 IDLE = 60.0
 #: Seconds that an import gets without a `stall_timeout`, and at least with one.
 USUAL_IMPORT_TIMEOUT, IMPORT_TIMEOUT = 60.0, 20.0
-# Seconds for which no child is started for a task that could not be loaded. It doubles each time.
+# Seconds for which no child process is started for a task that could not be loaded. It doubles each
+# time.
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
 
 
@@ -39,7 +41,7 @@ class _Unloadable:
 
 
 class ProcessPool(PoolOfThreads[list[LiveAttempt]]):
-    """Jobs that were claimed ahead go to a child together, as a round trip costs more than one."""
+    """Jobs that were claimed ahead are sent together, as a round trip costs more than one."""
 
     thread_name = "litequeue-child"
 
@@ -53,18 +55,19 @@ class ProcessPool(PoolOfThreads[list[LiveAttempt]]):
             registry.namespace,
             registry.max_payload,
             origin.script(),
-            messages.pickled_set_ups(db),
+            [pickle.dumps(make(db)) for make in set_up_makers],
         )
         self._unloadable: dict[Handler, _Unloadable] = {}
         self._batch_ended_at = 0.0
-        # Why no child could start, and the awake time until which that is reported.
+        # Why no child process could start, and the awake time until which that is reported.
         self._shortage = "", 0.0
-        # An entry for each thread that has left with its idle child, until the loop has counted it.
+        # An entry for each thread that has left with its idle child process, until the loop has
+        # counted it.
         self._left: deque[None] = deque()
 
     @property
     def tops_up(self) -> bool:
-        """Children have cores of their own, so they need not stand idle during a turn."""
+        """Child processes have cores of their own, so they need not stand idle during a turn."""
         flowing = clock.awake() < self._batch_ended_at + 2 * in_flight.HORIZON
         return flowing and not self.slow_load and self.load <= self.size + in_flight.MOST
 
@@ -119,10 +122,10 @@ class ProcessPool(PoolOfThreads[list[LiveAttempt]]):
             if child:
                 child.close()
 
-    def _run(self, child: "Child | None", batch: list[LiveAttempt]) -> "Child | None":
-        """Returns the child to use next time."""
+    def _run(self, child: "ChildProcess | None", batch: list[LiveAttempt]) -> "ChildProcess | None":
+        """Returns the child process to use next time."""
         # psutil is slow to import.
-        from litequeue.worker.child.parent import Batch, Child
+        from litequeue.worker.child.parent import Batch, ChildProcess
 
         waiting, attempt = deque(batch), batch[0]
         try:
@@ -132,7 +135,7 @@ class ProcessPool(PoolOfThreads[list[LiveAttempt]]):
                 if known and clock.awake() < known.until:
                     attempt.outcome = outcomes.of_kill(attempt, known.error, self._db.now())
                     return child
-                child = child or Child(self._hello)
+                child = child or ChildProcess(self._hello)
                 child.load(attempt, messages.Hooks.of(self._registry), self._import_timeout)
                 if child.gone:
                     return None
@@ -170,7 +173,7 @@ class ProcessPool(PoolOfThreads[list[LiveAttempt]]):
         return max(given / clock.SECOND if given else USUAL_IMPORT_TIMEOUT, IMPORT_TIMEOUT)
 
     def _pause(self, handler: Handler, error: ErrorInfo) -> None:
-        """Meanwhile that task's jobs fail with the same error, without a child each."""
+        """Meanwhile that task's jobs fail with the same error, without a child process each."""
         last, now = self._unloadable.get(handler), clock.awake()
         if last is None or now >= last.until:
             pause = min(2 * last.pause, _LONGEST_PAUSE) if last else _FIRST_PAUSE
@@ -178,7 +181,7 @@ class ProcessPool(PoolOfThreads[list[LiveAttempt]]):
             log.error("%s", text.printable(error.message))
 
 
-def _if_fit(child: "Child | None", handler: Handler) -> "Child | None":
+def _if_fit(child: "ChildProcess | None", handler: Handler) -> "ChildProcess | None":
     if child and not child.is_fit_for(handler):
         child.close()
         return None

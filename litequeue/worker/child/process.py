@@ -20,9 +20,9 @@ import psutil
 from litequeue.system import clock, forks, processes
 from litequeue.system.forks import on_fork
 
-# Keeps a child and all that it starts together, so that they can be killed, and die with us.
-#
-# No thread of the child can see to that, because C code may hold its interpreter's lock for ever.
+# A `ProcessTree` keeps a child process and all that it starts together, so that they can be killed,
+# and die with us. No thread of the child process can see to that, because C code may hold its
+# interpreter's lock for ever.
 
 if sys.platform == "win32":
     import ctypes
@@ -74,7 +74,7 @@ if sys.platform == "win32":
             )
 
         def spawn(self, command: list[str], **options: Any) -> "subprocess.Popen[bytes]":
-            """The child must start nothing until it hears from us, as it joins a moment late."""
+            """The process must start nothing until it hears from us, as it joins a moment late."""
             # A group of its own keeps Ctrl-C from it.
             flags = subprocess.CREATE_NEW_PROCESS_GROUP
             child = subprocess.Popen(command, creationflags=flags, **options)
@@ -111,7 +111,7 @@ else:
         """A process group, led by a shell that kills the group when its input from us ends.
 
         That input ends when this process does, however it ends. Linux's own PR_SET_PDEATHSIG would
-        spare the child's children, and macOS has nothing like it.
+        spare the processes that the child process starts, and macOS has nothing like it.
         """
 
         def __init__(self) -> None:
@@ -164,9 +164,7 @@ else:
             return subprocess.Popen(command, **options)
 
 
-# Spawns another Python that has a socket to this one, and ends it with all that it started.
-
-# The child's path comes first, as litequeue itself may be found only through it.
+# The child process's path comes first, as litequeue itself may be found only through it.
 _BOOTSTRAP = """
 import pickle, sys
 try:
@@ -176,12 +174,12 @@ except EOFError:
 from litequeue.worker.child.process import enter
 enter(entry, ends)
 """
-#: In a frozen program's child, the code of its script, which is in no file.
+#: In a frozen program's child process, the code of its script, which is in no file.
 frozen_script: CodeType | None = None
 
 
 def _command() -> tuple[list[str], dict[str, str]]:
-    """The child's command line and environment."""
+    """The child process's command line and environment."""
     python, environment = sys.executable, dict(os.environ)
     if getattr(sys, "frozen", False):
         if (flag := getattr(sys, "_litequeue_child_flag", None)) is None:
@@ -198,8 +196,8 @@ def _command() -> tuple[list[str], dict[str, str]]:
     return [python, *flags, "-P", "-c", _BOOTSTRAP], environment
 
 
-class ChildProcess:
-    """The child calls `entry`, a `module:function`, with its end of `socket`."""
+class SpawnedPython:
+    """The child process calls `entry`, a `module:function`, with its end of `socket`."""
 
     def __init__(self, entry: str) -> None:
         with ExitStack() as on_error:
@@ -207,7 +205,8 @@ class ChildProcess:
             on_error.callback(self._tree.close)
             self.socket, theirs = socket.socketpair()
             on_error.enter_context(self.socket)
-            # Where the child writes its stack when it crashes, with no help from its interpreter.
+            # Where the child process writes its stack when it crashes, with no help from its
+            # interpreter.
             self._stacks = on_error.enter_context(tempfile.TemporaryFile())
             with theirs:
                 self._spawn(entry, theirs)
@@ -274,7 +273,7 @@ class ChildProcess:
         return self._stacks.read(1 << 16).decode(errors="replace")
 
     def family(self) -> list[psutil.Process]:
-        """The child and what it started, as far as they live."""
+        """The child process and what it started, as far as they live."""
         members = self._tree.members()
         # One that started a session of its own has left the group, but still has its parent.
         others = processes.descendants(self.pid) if self.ending() is None else []
@@ -302,14 +301,14 @@ class ChildProcess:
 
 
 def enter_frozen(script: CodeType) -> None:
-    """The first call of a frozen program's child. See `pyinstaller/rthooks`."""
+    """The first call of a frozen program's child process. See `pyinstaller/rthooks`."""
     global frozen_script
     frozen_script = script
     exec(_BOOTSTRAP, {})
 
 
 def enter(entry: str, ends: Any) -> None:
-    """The child's first call."""
+    """The child process's first call."""
     import pkgutil
 
     with open(os.devnull, "rb") as nothing:

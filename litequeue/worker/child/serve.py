@@ -1,4 +1,4 @@
-"""The child's side: runs what its parent sends, in the main thread, and tells how each job ended.
+"""In a child process: runs what the parent sends, in the main thread, and tells how it ended.
 
 Steps, enqueues and `complete` go straight to the database, by the same code as in a thread.
 """
@@ -26,7 +26,7 @@ from litequeue.worker.registry import Handler
 from litequeue.worker.running.executor import Executor
 
 #: Imports a task, and gives its handler and what runs it.
-Loader = Callable[[messages.Load], tuple[Handler, Executor]]
+LoadTask = Callable[[messages.Load], tuple[Handler, Executor]]
 
 
 class Server:
@@ -39,7 +39,7 @@ class Server:
         self._attempts: dict[int, LiveAttempt] = {}
         self._log, self._pid = ToParent(self._send), os.getpid()
 
-    def serve(self, loader_for: Callable[[messages.Hello], Loader]) -> None:
+    def serve(self, loader_for: Callable[[messages.Hello], LoadTask]) -> None:
         """Returns when the parent closes the socket."""
         start_thread("litequeue-parent", self._listen)
         if not isinstance(hello := self._orders.get(), messages.Hello):
@@ -94,7 +94,7 @@ class Server:
             if attempt is blocked:
                 self._send(messages.Blocked(number, awaited))
 
-    def _load(self, load: Loader, order: messages.Load) -> None:
+    def _load(self, load: LoadTask, order: messages.Load) -> None:
         self._log.take_over(order.log_levels)
         try:
             self._handlers[order.task], self._executors[order.task] = load(order)

@@ -1,1 +1,1 @@
-"""Turns: choosing and claiming jobs, and writing how they ended."""
+"""What the loop writes: turns, which claim jobs and record how they ended, and beats."""

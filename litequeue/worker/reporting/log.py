@@ -2,6 +2,10 @@
 
 A handler is users' code: it may raise, or block on a pipe that nobody reads. While a worker is
 started, one thread calls the handlers, and whoever logs only adds to its queue.
+
+`logging.handlers.QueueListener` cannot be that thread. It dies of a handler that raises, and its
+`stop` waits for ever for one that blocks. It also serves a fixed list of handlers, where ours are
+whichever the application has set up by now, and it calls them without the job's context variables.
 """
 
 import logging

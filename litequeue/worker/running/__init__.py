@@ -1,1 +1,1 @@
-"""Where attempts run, and what a handler sees of its job."""
+"""Runs one attempt, in a thread or on the event loop, and turns its end into an outcome."""
