@@ -34,9 +34,9 @@ class Stage(IntEnum):
     RUNNING = 1
     SCHEDULED = 2
     PARKED = 3
-    """Due, but at the gate of a full `limit_key`."""
+    """Due, but its `limit_key` has no room."""
     BLOCKED = 4
-    """At the gate of another job, or waiting for a message."""
+    """Waiting for another job, or for a message."""
     DEAD = 5
     SUCCEEDED = 6
     CANCELLED = 7
@@ -98,7 +98,7 @@ class Claim(Struct, gc=False):
     enqueued_at: int
     meta: str | None
     nonce: int
-    unusual: bool
+    has_rare_fields: bool
     """Whether any of the following is set, as for most jobs none is."""
     payload_size: int | None = None
     failures: int = 0

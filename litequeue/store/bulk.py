@@ -17,7 +17,7 @@ from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import COSTED_ROW, Row
 from litequeue.store.queries.search import Search
 from litequeue.store.queries.stats import Part
-from litequeue.store.schema.tables import jobs, waits
+from litequeue.store.schema.tables import dependencies, jobs
 
 #: Acts on a chunk of jobs, and returns on how many.
 Action = Callable[[Transaction, list[Row]], int]
@@ -123,8 +123,10 @@ _WORKFLOWS = Statement(
     )
 )
 _CHILDREN = select(jobs.c.parent, jobs.c.id).where(jobs.c.parent.is_not(None), among(jobs.c.parent))
-_GATHERED = select(waits.c.job, waits.c.blocker).where(
-    among(waits.c.job), waits.c.kind == Kind.GATHER, waits.c.blocker > waits.c.job
+_GATHERED = select(dependencies.c.job, dependencies.c.blocker).where(
+    among(dependencies.c.job),
+    dependencies.c.kind == Kind.GATHER,
+    dependencies.c.blocker > dependencies.c.job,
 )
 _NEWER_JOBS = Statement(union_all(_CHILDREN, _GATHERED))
 

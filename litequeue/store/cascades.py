@@ -1,103 +1,30 @@
-"""Passes a job's end on to the jobs that wait for it or descend from it."""
+"""Passes a job's end on: to the jobs that wait for it, and to those that it spawned.
+
+Every transition that finishes, lets go of or deletes a job ends in `pass_on_end`. There can be too
+many jobs to deal with in that transaction, so it does one chunk and leaves a bookmark for the rest.
+`go_on` takes those up in each worker's turn, and `finish_cancelling` in whoever asked for a cancel.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container
 from enum import IntEnum
+from typing import Any
 
-from sqlalchemy import delete, func, insert, literal, select, update
+from sqlalchemy import Table, exists, func, select, tuple_, update
 
 from litequeue.model.jobs import Stage, cancellation
 from litequeue.model.values import ErrorInfo
-from litequeue.store import dependencies, job_rows, messages
+from litequeue.store import bookmarks, dependencies, job_rows, limits, messages
+from litequeue.store.bookmarks import Bookmark
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.sql import Statement, among, p, to_json, unindexed
-from litequeue.store.engine.sql_text import InsertRows
+from litequeue.store.engine.sql import Statement, among, given, p, to_json
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.job_rows import ROW, Budget, Row
-from litequeue.store.limits import nudge, nudge_for_leavers
+from litequeue.store.job_rows import Budget, Row
 from litequeue.store.schema import tables
-from litequeue.store.schema.tables import cancelled_families, cascades, jobs
+from litequeue.store.schema.tables import Work, jobs
 
-# All waiting for other jobs. A waiting job leaves the ready index, so it costs no one anything.
-#
-# A job is *blocked* at the gate of another job (`after`, a follow-up, a catch-up run, a sequence, a
-# `gather`), or *parked* at the gate of a full `limit_key`. Every transition that can free a gate
-# ends in `release`. The first kind is kept in `waits.py`, and the second here.
-
-
-def release(tx: Transaction, ids: Collection[int], limit_keys: Iterable[str | None] = ()) -> None:
-    """Opens what these jobs kept shut. Call it once they have finished or been let go."""
-    nudge(tx, limit_keys)
-    pass_on_end(tx, ids)
-
-
-def recheck(tx: Transaction) -> bool:
-    """Does a chunk of the releasing that other transactions missed or put off.
-
-    Returns whether it got anywhere, in which case there may be more.
-    """
-    tx.serialize()
-    if cancel_descendants(tx) or go_on_with_dependents(tx) or messages.check_messages(tx):
-        return True
-    if blockers := dependencies.check_some(tx, job_rows.MOST_ROWS):
-        pass_on_end(tx, blockers, wait=False)
-        tx.wake_workers = True
-    return bool(blockers)
-
-
-def step_out(tx: Transaction, rows: Collection[Row]) -> None:
-    """Takes jobs away from their gates, before they are cancelled or deleted."""
-    nudge_for_leavers(tx, rows)
-    dependencies.close_ranks(tx, rows)
-
-
-def cancel(tx: Transaction, rows: Collection[Row], reason: ErrorInfo) -> None:
-    """Cancels waiting jobs, and those that were to run after them. See `finish_cancelling`."""
-    step_out(tx, rows)
-    note_cancel(tx, rows)
-    job_rows.cancel_each(tx, dict.fromkeys(rows, reason))
-    release(tx, [row.id for row in rows])
-
-
-def cancel_unfinished(tx: Transaction, rows: Collection[Row], reason: ErrorInfo) -> None:
-    """`cancel`, for jobs that may be running. Those are only asked to stop."""
-    ask_to_cancel(tx, [row for row in rows if row.stage == Stage.RUNNING])
-    cancel(tx, [row for row in rows if row.stage != Stage.RUNNING], reason)
-
-
-def cancel_descendants(tx: Transaction) -> bool:
-    """Does a chunk of what `family.note_cancel` has noted. Returns whether it got anywhere."""
-    budget, moved, parent = job_rows.Budget(), False, 0
-    # A child is newer than its parent, so going by id also meets the notes that this adds.
-    while not budget.spent and (taken := take_children(tx, budget, parent)):
-        parent, children, done = taken
-        reason = cancellation(f"Its parent, job {parent}, was cancelled, deleted or restarted.")
-        cancel_unfinished(tx, [row for row in children if row.stage < Stage.DEAD], reason)
-        moved |= done or bool(children)
-    return moved
-
-
-def finish_cancelling(db: Database) -> None:
-    """Cancels the dependents and descendants that did not fit in a cancel's own transaction.
-
-    A worker would do so too, but there may be none. It also finishes for any earlier caller who
-    was killed halfway.
-    """
-
-    def chunk(tx: Transaction) -> bool:
-        return cancel_descendants(tx) or go_on_with_dependents(tx, Fate.CANCELLED)
-
-    if db.read(lambda tx: is_cancelling_descendants(tx) or is_cancelling_dependents(tx)):
-        job_rows.write_all(lambda: db.write(chunk))
-
-
-# Passes a job's end on to its dependents: its success frees them, and its loss cancels them.
-#
-# The transaction that ends the job deals with one chunk of them, and of theirs in turn. If there
-# are more, it notes in `cascades` where it stopped, so a kill loses nothing. Each worker's turn
-# goes on from there, and so does whoever cancelled or deleted the job.
-#
-# A dependent that has not been reached cannot run, because its wait is still there.
+# Dependents: a job's success frees them, and its loss cancels them, and theirs in turn. One that
+# has not been reached yet cannot run, because its row in `dependencies` is still there.
 
 
 class Fate(IntEnum):
@@ -111,30 +38,22 @@ class Fate(IntEnum):
 # Each link of a chain takes several statements, so it counts as this many rows.
 _LINK_COST = 20
 
-_wait = tables.waits.c
+_dependency = tables.dependencies.c
 # Where no job waits for another, the first test spares a look-up for each id.
-_any_blocker = select(func.min(tables.waits.alias().c.blocker)).scalar_subquery()
-_ANY_WAIT = Statement(
-    select(_wait.job).where(_any_blocker.is_not(None), among(_wait.blocker)).limit(1)
+_any_blocker = select(func.min(tables.dependencies.alias().c.blocker)).scalar_subquery()
+_ANY_WAITING = Statement(
+    select(_dependency.job).where(_any_blocker.is_not(None), among(_dependency.blocker)).limit(1)
 )
 _STAGES = Statement(select(jobs.c.id, jobs.c.stage).where(among(jobs.c.id)))
 _DEPENDENTS = Statement(
-    select(_wait.job, _wait.blocker, job_rows.size_of(jobs))
-    .outerjoin(jobs, jobs.c.id == _wait.job)
-    .where(among(_wait.blocker), _wait.needs_success == 1, _wait.job >= p.next_job)
-    .order_by(_wait.blocker, _wait.needs_success, _wait.job)
+    select(_dependency.job, _dependency.blocker, job_rows.size_of(jobs))
+    .outerjoin(jobs, jobs.c.id == _dependency.job)
+    .where(
+        among(_dependency.blocker), _dependency.needs_success == 1, _dependency.job >= p.next_job
+    )
+    .order_by(_dependency.blocker, _dependency.needs_success, _dependency.job)
     .limit(p.limit)
 )
-_PUT_OFF = InsertRows(
-    cascades.name,
-    ["blocker", "fate", "next_job"],
-    "ON CONFLICT (blocker) DO UPDATE SET fate = excluded.fate, next_job = excluded.next_job",
-)
-_FATES = Statement(select(cascades.c.blocker, cascades.c.fate).where(among(cascades.c.blocker)))
-_UNFINISHED = Statement(
-    select(cascades).where(cascades.c.fate >= p.least).order_by(cascades.c.blocker).limit(p.limit)
-)
-_FORGET = Statement(delete(cascades).where(among(cascades.c.blocker)))
 
 
 def pass_on_end(
@@ -146,15 +65,15 @@ def pass_on_end(
     that another transaction has locked is put off.
     """
     packed = to_json(list(ids))
-    if not ids or not tx.first(_ANY_WAIT, ids=packed):
+    if not ids or not tx.first(_ANY_WAITING, ids=packed):
         return
     tx.serialize()
-    dependencies.advance_lines(tx, ids)
-    if not tx.first(_ANY_WAIT, ids=packed) and not tx.first(_FATES, ids=packed):
+    dependencies.end_for_finished(tx, ids)
+    # A job can succeed, and be pruned before its cascade has ended. That is still a success.
+    earlier = {each.job: each.fate for each in bookmarks.of_jobs(tx, Work.DEPENDENTS, ids)}
+    if not tx.first(_ANY_WAITING, ids=packed) and not earlier:
         return
     stages, fates = dict(tx.all(_STAGES, ids=packed)), {}
-    # A job can succeed, and be pruned before its cascade has ended. That is still a success.
-    earlier = dict(tx.all(_FATES, ids=packed))
     for job_id in ids:
         stage = stages.get(job_id)
         if stage == Stage.SUCCEEDED or job_id in succeeded or earlier.get(job_id) == Fate.SUCCEEDED:
@@ -168,27 +87,23 @@ def go_on_with_dependents(tx: Transaction, least: Fate = Fate.SUCCEEDED) -> bool
     """Does a chunk of the cascades that were put off. Returns whether it got anywhere."""
     budget, moved = Budget(), False
     by_next_job: dict[int, dict[int, Fate]] = defaultdict(dict)
-    for blocker, fate, next_job in tx.all(_UNFINISHED, least=int(least), limit=budget.rows):
-        by_next_job[next_job][blocker] = Fate(fate)
+    for each in bookmarks.first(tx, Work.DEPENDENTS, budget.rows, least_fate=least):
+        by_next_job[each.next_job][each.job] = Fate(each.fate)
     for next_job, fates in by_next_job.items():
         if not budget.spent:
-            tx.run(_FORGET, ids=to_json(list(fates)))
-            dependencies.advance_lines(tx, fates)  # For `look_again`.
+            bookmarks.remove(tx, Work.DEPENDENTS, fates)
+            dependencies.end_for_finished(tx, fates)  # For `pass_on_again`.
             moved |= _pass_on(tx, fates, next_job, budget, wait=False)
     return moved
 
 
-def look_again(tx: Transaction, cancelled: int) -> None:
-    """Has a turn pass a cancel on once more, to waits that this transaction cannot see."""
-    tx.many(_PUT_OFF, [(cancelled, int(Fate.CANCELLED), 0)])
+def pass_on_again(tx: Transaction, cancelled: int) -> None:
+    """Has a turn pass a cancel on once more, to dependencies that this transaction cannot see."""
+    bookmarks.put(tx, Work.DEPENDENTS, [Bookmark(cancelled, fate=Fate.CANCELLED)])
 
 
-def is_cancelling_dependents(tx: Transaction) -> bool:
-    return bool(tx.first(_UNFINISHED, least=int(Fate.CANCELLED), limit=1))
-
-
-def is_unfinished(tx: Transaction, blocker: int) -> bool:
-    return bool(tx.all(_FATES, ids=to_json([blocker])))
+def has_dependents_left(tx: Transaction, blocker: int) -> bool:
+    return bool(bookmarks.of_jobs(tx, Work.DEPENDENTS, [blocker]))
 
 
 def reason_for(blocker: int, fate: Fate) -> ErrorInfo:
@@ -209,8 +124,8 @@ def _pass_on(
             found, left_out = found[:place], found[place]
         if left_out:
             job, stop = left_out
-            later = [(each, int(fate), next_job) for each, fate in fates.items() if each > stop]
-            tx.many(_PUT_OFF, [(stop, int(fates[stop]), job), *later])
+            later = [Bookmark(each, next_job, fate=fates[each]) for each in fates if each > stop]
+            bookmarks.put(tx, Work.DEPENDENTS, [Bookmark(stop, job, fate=fates[stop]), *later])
         # It got nowhere only if it had to stop at the first dependent of the first blocker.
         moved |= bool(found) or not left_out or left_out[1] != min(fates)
         budget.rows -= _LINK_COST
@@ -228,38 +143,24 @@ def _settle(tx: Transaction, found: list[tuple[int, int]], fates: dict[int, Fate
             blocker = doomed[row.id]
             reasons[row] = reason_for(blocker, fates[blocker])
     job_rows.cancel_each(tx, reasons)
-    # The wait for a cancelled job stays, as both may be retried.
+    # The dependency on a cancelled job stays, as both may be retried.
     dependencies.end(
         tx, [(job, each, 1) for job, each in found if fates[each] is not Fate.CANCELLED]
     )
     if cancelled := [row.id for row in reasons]:
-        dependencies.advance_lines(tx, cancelled)
+        dependencies.end_for_finished(tx, cancelled)
     return cancelled
 
 
-# Finds a job's ancestors, and the descendants that are cancelled with it.
-#
-# There can be too many of those for one transaction. So a cancel notes in `cancelled_families`
-# whose children are due, and they are taken a chunk at a time, as in `cascade.py`. A kill loses
-# nothing.
+# Cancels, which take a job's descendants along.
 
 # Each parent takes several statements, so it counts as this many rows.
 _PARENT_COST = 20
 
-_note = cancelled_families.c
-_WITH_PARENT = Statement(ROW.add_columns(jobs.c.parent).where(jobs.c.id == p.id))
-# Only up to the last child so far, as a job that is restarted goes on to spawn new ones.
-_NOTE = Statement(
-    insert(cancelled_families).from_select(
-        ["parent", "next_job", "last_job"],
-        select(jobs.c.parent, literal(0), func.max(jobs.c.id))
-        .where(jobs.c.parent.is_not(None), among(jobs.c.parent))
-        .group_by(jobs.c.parent),
-    ),
-    tail="ON CONFLICT (parent) DO UPDATE SET next_job = 0, last_job = excluded.last_job",
-)
-_FIRST_NOTE = Statement(
-    select(cancelled_families).where(_note.parent > p.after).order_by(_note.parent).limit(1)
+_LAST_CHILDREN = Statement(
+    select(jobs.c.parent, func.max(jobs.c.id))
+    .where(jobs.c.parent.is_not(None), among(jobs.c.parent))
+    .group_by(jobs.c.parent)
 )
 _CHILDREN = Statement(
     select(jobs.c.id, job_rows.size_of(jobs))
@@ -267,80 +168,54 @@ _CHILDREN = Statement(
     .order_by(jobs.c.id)
     .limit(p.limit)
 )
-_PUT_OFF_CHILDREN = Statement(
-    update(cancelled_families).where(_note.parent == p.parent).values(next_job=p.next_job)
-)
-_DONE = Statement(delete(cancelled_families).where(_note.parent == p.parent))
 _ASK_TO_CANCEL = Statement(update(jobs).where(among(jobs.c.id)).values(cancel_requested=1))
 
 
-def _descent() -> Statement:
-    """The (id, parent, stage) of the jobs' descendants that may run, or may have children."""
-    below = select(jobs.c.id, jobs.c.parent, jobs.c.stage).where(
-        jobs.c.parent.is_not(None),
-        (unindexed(jobs.c.stage) <= Stage.DEAD) | (jobs.c.is_workflow == 1),
-    )
-    found = below.where(among(jobs.c.parent)).cte("descendants", recursive=True)
-    # Not below one that may run, which is reason enough to keep all its ancestors.
-    deeper = below.where(jobs.c.parent == found.c.id, found.c.stage > Stage.DEAD)
-    return Statement(select(found.union(deeper)))
+def cancel(tx: Transaction, rows: Collection[Row], reason: ErrorInfo) -> None:
+    """Cancels waiting jobs, and those that were to run after them. See `finish_cancelling`."""
+    limits.leave_parking(tx, rows)
+    dependencies.leave_line(tx, rows)
+    bookmark_children(tx, rows)
+    job_rows.cancel_each(tx, dict.fromkeys(rows, reason))
+    pass_on_end(tx, [row.id for row in rows])
 
 
-_DESCENT = _descent()
-
-
-def without_live_descendants(tx: Transaction, ids: Sequence[int]) -> Iterator[int]:
-    """Those of the jobs with no descendant that is unfinished or dead. Give the oldest first.
-
-    Then a long line of descent is walked once, and not again for each job in it.
-    """
-    kept: set[int] = set()
-    for start in range(0, len(ids), job_rows.MOST_ROWS):
-        if page := [job for job in ids[start : start + job_rows.MOST_ROWS] if job not in kept]:
-            rows = tx.all(_DESCENT, ids=to_json(page))
-            parents = {job: parent for job, parent, _ in rows}
-            for ancestor in (parent for _, parent, stage in rows if stage <= Stage.DEAD):
-                while ancestor is not None and ancestor not in kept:
-                    kept.add(ancestor)
-                    ancestor = parents.get(ancestor)
-            yield from (job for job in page if job not in kept)
-
-
-def lineage(tx: Transaction, job: int | None) -> list[Row]:
-    """The job, its parent, and so on."""
-    rows = []
-    while job is not None and (found := tx.first(_WITH_PARENT, id=job)):
-        rows.append(Row(*found[:-1]))
-        job = found[-1]
-    return rows
-
-
-def note_cancel(tx: Transaction, rows: Collection[Row]) -> None:
-    """Has the descendants of these locked jobs cancelled, by `gates.cancel_descendants`."""
-    if parents := [row.id for row in rows if row.is_workflow]:
-        tx.wake_workers |= bool(tx.run(_NOTE, ids=to_json(parents)))
-
-
-def ask_to_cancel(tx: Transaction, running: Collection[Row]) -> None:
-    if running:
+def cancel_unfinished(tx: Transaction, rows: Collection[Row], reason: ErrorInfo) -> None:
+    """`cancel`, for jobs that may be running. Those are only asked to stop."""
+    if running := [row for row in rows if row.stage == Stage.RUNNING]:
         tx.run(_ASK_TO_CANCEL, ids=job_rows.ids_of(running))
         tx.wake_workers = True
-        note_cancel(tx, running)
+        bookmark_children(tx, running)
+    cancel(tx, [row for row in rows if row.stage != Stage.RUNNING], reason)
 
 
-def is_cancelling_descendants(tx: Transaction) -> bool:
-    return bool(tx.first(_FIRST_NOTE, after=0))
+def bookmark_children(tx: Transaction, rows: Collection[Row]) -> None:
+    """Has the descendants of these locked jobs cancelled, by `cancel_descendants`."""
+    if parents := [row.id for row in rows if row.is_workflow]:
+        # Only up to the last child so far, as a job that is restarted goes on to spawn new ones.
+        found = tx.all(_LAST_CHILDREN, ids=to_json(parents))
+        bookmarks.put(tx, Work.CHILDREN, [Bookmark(job, last_job=last) for job, last in found])
+        tx.wake_workers |= bool(found)
 
 
-def take_children(
-    tx: Transaction, budget: Budget, after: int
-) -> tuple[int, list[Row], bool] | None:
-    """The next noted parent past the id `after`, a chunk of its children, and if that is all."""
-    if not (note := tx.first(_FIRST_NOTE, after=after)):
-        return None
-    parent, next_job, last_job = note
+def cancel_descendants(tx: Transaction) -> bool:
+    """Cancels a chunk of the bookmarked children. Returns whether it got anywhere."""
+    budget, moved, parent = Budget(), False, 0
+    # A child is newer than its parent, so going by id also meets the bookmarks that this adds.
+    while not budget.spent and (found := bookmarks.first(tx, Work.CHILDREN, after=parent)):
+        parent, (children, done) = found[0].job, _take_children(tx, budget, found[0])
+        # A finished child may have left children of its own running.
+        bookmark_children(tx, [row for row in children if row.stage >= Stage.DEAD])
+        reason = cancellation(f"Its parent, job {parent}, was cancelled, deleted or restarted.")
+        cancel_unfinished(tx, [row for row in children if row.stage < Stage.DEAD], reason)
+        moved |= done or bool(children)
+    return moved
+
+
+def _take_children(tx: Transaction, budget: Budget, at: Bookmark) -> tuple[list[Row], bool]:
+    """Locks a chunk of them and moves the bookmark. Also returns whether that is all."""
     found, left_out = budget.take(
-        tx, _CHILDREN, parent=parent, next_job=next_job, last_job=last_job
+        tx, _CHILDREN, parent=at.job, next_job=at.next_job, last_job=at.last_job
     )
     budget.rows -= _PARENT_COST
     ids = [job for (job,) in found]
@@ -349,10 +224,86 @@ def take_children(
     if busy := job_rows.locked_by_others(tx, ids):
         ids, left_out = [job for job in ids if job < min(busy)], (min(busy),)
     if left_out:
-        tx.run(_PUT_OFF_CHILDREN, parent=parent, next_job=left_out[0])
+        bookmarks.put(tx, Work.CHILDREN, [at._replace(next_job=left_out[0])])
     else:
-        tx.run(_DONE, parent=parent)
-    rows = job_rows.lock(tx, ids)
-    # A finished child may have left children of its own running.
-    note_cancel(tx, [row for row in rows if Stage(row.stage).finished])
-    return parent, rows, not left_out
+        bookmarks.remove(tx, Work.CHILDREN, [at.job])
+    return job_rows.lock(tx, ids), not left_out
+
+
+def is_cancelling_descendants(tx: Transaction) -> bool:
+    return bool(bookmarks.first(tx, Work.CHILDREN))
+
+
+def finish_cancelling(db: Database) -> None:
+    """Cancels the dependents and descendants that did not fit in a cancel's own transaction.
+
+    A worker would do so too, but there may be none. It also finishes for any earlier caller who
+    was killed halfway.
+    """
+
+    def any_left(tx: Transaction) -> bool:
+        dependents = bookmarks.first(tx, Work.DEPENDENTS, least_fate=Fate.CANCELLED)
+        return bool(dependents) or is_cancelling_descendants(tx)
+
+    def chunk(tx: Transaction) -> bool:
+        return cancel_descendants(tx) or go_on_with_dependents(tx, Fate.CANCELLED)
+
+    if db.read(any_left):
+        job_rows.write_all(lambda: db.write(chunk))
+
+
+# What a worker's turn catches up on: the bookmarks, and the rows that are `unchecked`.
+
+
+class _Unchecked:
+    """The new rows of a table, whose writer may have missed what a turn did at the same time.
+
+    Only PostgreSQL has any. `dependencies.block` and `messages._send` each spell their race out.
+    """
+
+    def __init__(self, table: Table, subject: str) -> None:
+        """`subject` is the column with the job that must be looked at again."""
+        key = list(table.primary_key)
+        self._subject = [column.name for column in key].index(subject)
+        self.any = exists().where(table.c.unchecked == 1)
+        self.find = Statement(select(*key).where(table.c.unchecked == 1).limit(p.limit))
+        found = tuple_(*key).in_(given(len(key)).select())
+        self.mark = Statement(update(table).where(found).values(unchecked=0), row=key)
+
+    def take(self, tx: Transaction) -> list[Any]:
+        """Marks a chunk of them as checked, and returns their keys, which begin with their job."""
+        new = tx.all(self.find, limit=job_rows.MOST_ROWS)
+        # A caller replaces a waiting job and leaves the transaction open, which locks that job and
+        # its rows. To touch them would stall every turn, so all rows about their subjects
+        # stay unchecked.
+        busy = job_rows.locked_by_others(tx, {key[0] for key in new})
+        put_off = {key[self._subject] for key in new if key[0] in busy}
+        checked = [key for key in new if key[self._subject] not in put_off]
+        tx.many(self.mark, checked)
+        return checked
+
+
+_NEW_MESSAGES = _Unchecked(tables.messages, "job")
+_NEW_DEPENDENCIES = _Unchecked(tables.dependencies, "blocker")
+#: Whether `go_on` has anything to do.
+ANY_TO_GO_ON_WITH = _NEW_DEPENDENCIES.any | _NEW_MESSAGES.any | bookmarks.ANY_CASCADE
+
+
+def go_on(tx: Transaction) -> bool:
+    """Does a chunk of what other transactions have put off or may have missed.
+
+    Returns whether it got anywhere, in which case there may be more.
+    """
+    tx.serialize()
+    if cancel_descendants(tx) or go_on_with_dependents(tx):
+        return True
+    if sent := {(job, name) for job, name, *_ in _NEW_MESSAGES.take(tx)}:
+        messages.deliver_unchecked(tx, sent)
+        return True
+    if blockers := {blocker for _, blocker, _ in _NEW_DEPENDENCIES.take(tx)}:
+        pass_on_end(tx, blockers, wait=False)
+        tx.wake_workers = True
+    return bool(blockers)
+
+
+lineage = job_rows.lineage

@@ -6,40 +6,23 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import (
-    ColumnElement,
-    Grouping,
-    case,
-    exists,
-    false,
-    func,
-    not_,
-    or_,
-    select,
-    true,
-    update,
-)
+from sqlalchemy import ColumnElement, Grouping, case, false, func, not_, or_, select, true, update
 
 from litequeue.model.jobs import Claim, Stage, cancellation
 from litequeue.model.options import Lane
-from litequeue.store import job_rows
-from litequeue.store.cascades import cancel
+from litequeue.store import cascades, job_rows, messages
 from litequeue.store.engine.sql import Statement, among, locked, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import SIZED_ROW
 from litequeue.store.lanes import NAMES, UNPAUSED
-from litequeue.store.messages import wake_overdue
 from litequeue.store.schema.tables import (
     READY,
     SCHEDULED,
-    cancelled_families,
-    cascades,
+    dependencies,
     jobs,
     lanes,
-    messages,
     meta,
     payloads,
-    waits,
 )
 
 # The transitions that time brings: a job falls due, or expires.
@@ -52,10 +35,7 @@ _UPCOMING = Statement(
         select(func.min(jobs.c.wake_at)).where(jobs.c.wake_at.is_not(None)).scalar_subquery(),
         select(func.min(jobs.c.due_at)).where(SCHEDULED).scalar_subquery(),
         select(func.min(jobs.c.expires_at)).where(jobs.c.expires_at.is_not(None)).scalar_subquery(),
-        exists().where(waits.c.unchecked == 1)
-        | exists().where(messages.c.unchecked == 1)
-        | exists(cascades.select())
-        | exists(cancelled_families.select()),
+        cascades.ANY_TO_GO_ON_WITH,
         select(meta.c.value).where(meta.c.name == "schedules").scalar_subquery(),
     )
 )
@@ -80,8 +60,8 @@ class Upcoming:
     #: When a job falls due, or its wait times out.
     due_at: int | None = None
     expires_at: int | None = None
-    #: Whether `gates.recheck` has work: waits or messages that are new, or what was put off.
-    unchecked_waits: bool = False
+    #: Whether `cascades.go_on` has work.
+    has_cascades: bool = False
     schedules_revision: int = 0
 
 
@@ -96,24 +76,24 @@ def promote(tx: Transaction) -> int:
     """Makes a chunk of the jobs that fell due ready, and returns how many."""
     rows, _ = job_rows.take(tx, _DUE, MOST_MOVED, now=tx.now)
     job_rows.move(tx, rows, Stage.READY)
-    return len(rows) + wake_overdue(tx)
+    return len(rows) + messages.wake_overdue(tx)
 
 
 def expire(tx: Transaction) -> list[int]:
     """Cancels a chunk of the jobs that did not start in time, and returns their ids."""
     tx.serialize()
     rows, _ = job_rows.take(tx, _EXPIRED, MOST_MOVED, now=tx.now)
-    cancel(tx, rows, cancellation("It expired: it did not start within its `expires`."))
+    cascades.cancel(tx, rows, cancellation("It expired: it did not start within its `expires`."))
     return [row.id for row in rows]
 
 
-# Reads the heads of the lanes, and grants jobs to a worker.
+# Claims: a worker reads the heads of the lanes, chooses among the candidates, and is granted those.
 
 _ORDER = (jobs.c.rank, jobs.c.due_at, jobs.c.id)
 _PLACE = attrgetter("rank", "due_at", "id")
 _CLAIMABLE = (READY, jobs.c.holder.is_(None))
 _OF_ROW = Claim.__struct_fields__[3:-1]
-_RARE = _OF_ROW[_OF_ROW.index("unusual") + 1 :]
+_RARE = _OF_ROW[_OF_ROW.index("has_rare_fields") + 1 :]
 _ANY_RARE = or_(*(each.is_not(None) if each.nullable else each != 0 for each in jobs.c[_RARE]))
 # A job that was woken from a wait continues its attempt.
 _NEXT_ATTEMPT = jobs.c.attempt + case((jobs.c.wait_kind.is_(None), 1), else_=0)
@@ -121,7 +101,11 @@ _NEXT_ATTEMPT = jobs.c.attempt + case((jobs.c.wait_kind.is_(None), 1), else_=0)
 
 def claim_columns(attempt: Any) -> list[Any]:
     """The columns that fill a `Claim` after its token."""
-    columns = {**jobs.c, "attempt": attempt, "unusual": case((_ANY_RARE, true()), else_=false())}
+    columns = {
+        **jobs.c,
+        "attempt": attempt,
+        "has_rare_fields": case((_ANY_RARE, true()), else_=false()),
+    }
     return [columns[name] for name in _OF_ROW]
 
 
@@ -177,12 +161,12 @@ _OTHERS = Statement(
     .where(*_CLAIMABLE, jobs.c.lane == p.lane, not_(Grouping(among(jobs.c.id))))
     .limit(1)
 )
-# The most jobs that `needed_by` follows from one round of waits to the next, and the most rounds.
+# The most blockers that `needed_by` follows from one round to the next, and the most rounds.
 _MOST_NEEDED, _MOST_ROUNDS = 200, 20
 _NEEDED = Statement(
-    select(waits.c.blocker)
-    .join(jobs, jobs.c.id == waits.c.blocker)
-    .where(among(waits.c.job), unindexed(jobs.c.stage).in_([Stage.READY, Stage.BLOCKED]))
+    select(dependencies.c.blocker)
+    .join(jobs, jobs.c.id == dependencies.c.blocker)
+    .where(among(dependencies.c.job), unindexed(jobs.c.stage).in_([Stage.READY, Stage.BLOCKED]))
     .limit(_MOST_NEEDED)
 )
 _LANES_OF = Statement(
@@ -326,7 +310,7 @@ def needed_by(
 
 
 def _with_rare_columns(tx: Transaction, claims: list[Claim]) -> list[Claim]:
-    if lacking := {job.id: job for job in claims if job.unusual}:
+    if lacking := {job.id: job for job in claims if job.has_rare_fields}:
         for job_id, *values in tx.all(_RARE_OF, ids=to_json([*lacking])):
             for name, value in zip(_RARE, values, strict=True):
                 setattr(lacking[job_id], name, value)

@@ -1,4 +1,4 @@
-"""The transition that accepts new jobs, with their keys, sequences and `after`."""
+"""The transitions that accept new jobs, enqueued or spawned, with their keys and blockers."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ from litequeue.store.schema import tables
 from litequeue.store.schema.tables import SIDE_TABLES, USES_KEY, jobs, lanes, uniques
 
 # On PostgreSQL, before we commit, a blocker could succeed and be pruned by a worker that cannot see
-# our wait. It would then count as deleted, and cancel our job. So we keep it from being deleted.
+# our dependency. It would then count as deleted, and cancel our job. So we keep it from deletion.
 _STAGES = Statement(kept(select(jobs.c.id, jobs.c.stage)).where(among(jobs.c.id)))
 _LOCK_WAITING = Statement(
     locked(ROW)
@@ -36,12 +36,14 @@ _REWRITE = Statement(
     update(jobs).where(jobs.c.id == p.id).values({name: getattr(p, name) for name in _BLANK})
 )
 _DROP_DEPENDENCIES = Statement(
-    delete(tables.waits).where(tables.waits.c.job == p.job, tables.waits.c.needs_success == 1)
+    delete(tables.dependencies).where(
+        tables.dependencies.c.job == p.job, tables.dependencies.c.needs_success == 1
+    )
 )
 _DROP_PAST = [
     Statement(delete(table).where(table.c.job == p.job))
     for table in SIDE_TABLES
-    if table not in (tables.waits, tables.messages)
+    if table not in (tables.dependencies, tables.messages)
 ]
 
 
@@ -179,13 +181,13 @@ def _replace(tx: Transaction, row: Row, job: NewJob, leader: int | None) -> int:
         dependencies.leave_sequence(tx, row.id)
     if ahead:
         dependencies.block_in_sequence(tx, [(row.id, ahead)])
-    # Its wait in the sequence that it has left may also have been its wait for the leader.
+    # Its dependency in the sequence that it has left may also have been the one on its leader.
     _block(tx, [row.id], job.options, after, leader if moves else None)
     if moves:
         dependencies.free(tx, [row.id])
     if tx.concurrent and Stage.CANCELLED in after.values():
         # That has cancelled it. Until our commit, a turn can still make a gather wait for it.
-        cascades.look_again(tx, row.id)
+        cascades.pass_on_again(tx, row.id)
     return row.id
 
 
@@ -215,7 +217,7 @@ def _refuse_cycle(tx: Transaction, job_id: int, blockers: set[int]) -> None:
         } - seen
 
 
-# Finds the jobs that hold a key or a uniqueness window.
+# Keys, and the windows of `unique_for`.
 
 # A key that is in use in more namespaces than this is looked up in each lane of the one we want.
 _FEW = 8
@@ -308,7 +310,7 @@ def open_window(tx: Transaction, job: NewJob, job_id: int) -> None:
         tx.run(_OPEN_WINDOW, digest=_window(job), job=job_id, until=tx.now + job.options.unique_for)
 
 
-# The transition that spawns children, and which of them a retry of their parent takes along.
+# Spawns.
 
 
 def spawn(
@@ -320,9 +322,8 @@ def spawn(
         _refuse_own_sequence(tx, claim.id, new[0].options.namespace, sequence)
     ids = enqueue(tx, new)
     if new and new[0].options.unique:
-        journal.keep_results(
-            tx, claim.id, set(ids)
-        )  # They may be existing jobs, which are no children.
+        # They may be existing jobs, which are no children.
+        journal.keep_results(tx, claim.id, set(ids))
     under = (new[0].options.key, new[0].options.namespace) if new else None
     if claim.key is not None and under == (claim.key, claim.lane.namespace) and ids != [claim.id]:
         journal.save(tx, claim, Entry("follow_up", value=str(ids[0])))
@@ -332,7 +333,7 @@ def spawn(
 
 def _refuse_own_sequence(tx: Transaction, job: int, namespace: str, sequence: str) -> None:
     wanted = inserts.sequence_hash(namespace, sequence)
-    for row in cascades.lineage(tx, job):
+    for row in job_rows.lineage(tx, job):
         if row.sequence_hash == wanted and row.stage <= Stage.DEAD:
             whose = "its own" if row.id == job else f"that of its ancestor, job {row.id}"
             raise InvalidValue(

@@ -1,4 +1,9 @@
-"""The transition that records how attempts ended. It checks the claim token on every write."""
+"""The transition that records how attempts ended. It checks the claim token on every write.
+
+`finish` is the whole of it: it writes each outcome, as `decide` rules, and then tells the limits
+and the jobs that waited. `complete` is for a handler that commits its own success, and `recover`
+for a worker that is lost.
+"""
 
 import dataclasses
 import sys
@@ -18,7 +23,7 @@ from litequeue.model.jobs import Claim, Ending, Outcome, Stage, claim_lost, deci
 from litequeue.model.journal import RetryBlock
 from litequeue.model.options import Lane, OnDead
 from litequeue.model.values import ErrorInfo, Progress
-from litequeue.store import activity, cascades, job_rows, journal, messages
+from litequeue.store import activity, cascades, job_rows, journal, limits, messages
 from litequeue.store.claim import claim_columns
 from litequeue.store.engine.sql import Statement, given, locked, p, to_json
 from litequeue.store.engine.transaction import Total, Transaction
@@ -91,11 +96,11 @@ _REMEMBER = Statement(
     insert(attempts).values({column: getattr(p, column.name) for column in attempts.c})
 )
 _FORGET = Statement(delete(attempts).where(attempts.c.job == p.job, attempts.c.number <= p.number))
-# A restart changes the nonce, and asks for a new run whatever becomes of the one that lingers.
-_SAME_RUN = (*OURS, jobs.c.nonce == p.nonce)
+# A restart changes the nonce, and asks to start afresh whatever becomes of a lingering handler.
+_NOT_RESTARTED = (*OURS, jobs.c.nonce == p.nonce)
 _COMPLETE = Statement(
     update(jobs)
-    .where(*_SAME_RUN, jobs.c.stage == p.old_stage)
+    .where(*_NOT_RESTARTED, jobs.c.stage == p.old_stage)
     .values(stage=Stage.SUCCEEDED, finished_at=p.now, result=p.result, error=p.error)
     .values(due_at=p.due_at, retry_block=None)
 )
@@ -129,7 +134,8 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[Recorded]:
     if keyed := [each.claim.id for each in counted if each.claim.key is not None]:
         messages.pass_to_follow_ups(tx, keyed)
     claims = [outcome.claim for outcome in outcomes]
-    cascades.release(tx, [claim.id for claim in claims], {claim.limit_key for claim in claims})
+    limits.check_soon(tx, {claim.limit_key for claim in claims})
+    cascades.pass_on_end(tx, [claim.id for claim in claims])
     return recorded
 
 
@@ -266,8 +272,8 @@ def _remember(tx: Transaction, outcome: Outcome, worker: str | None) -> None:
 def complete(tx: Transaction, claim: Claim, result: str | None, note: ErrorInfo | None) -> None:
     """Marks a job succeeded in its handler's transaction.
 
-    The job stays held. Its gates open when the worker lets go of it, or is found dead, so that
-    the handler's transaction locks this one row and nothing that others need.
+    The job stays held. Its end is passed on when the worker lets go of it, or is found dead, so
+    that the handler's transaction locks this one row and nothing that others need.
     """
     if not _mark_succeeded(tx, claim, result, note, tx.now):
         raise claim_lost(claim)
@@ -286,6 +292,8 @@ def _mark_succeeded(
             return True
     return False
 
+
+# Jobs that their worker hands back, or that another takes from it.
 
 _HELD_CLAIMS = (
     select(jobs.c.started_at, jobs.c.lane, jobs.c.token, *NAMES, *claim_columns(jobs.c.attempt))
@@ -332,6 +340,8 @@ def recover(
         tx.run(_SET_PROFILE, id=seen.worker, profile=to_json(replace(profile, taken_away=taken)))
     return finish(tx, outcomes)
 
+
+# Progress.
 
 # A handler calls `complete`, which locks the row until its own commit, while the worker's turn is
 # writing its progress. That is not worth stalling the turn for, so a locked row is skipped.

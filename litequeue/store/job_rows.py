@@ -18,7 +18,7 @@ from litequeue.store.engine.sql import Statement, among, given, locked, p, to_js
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import jobs
 
-# Cuts work on many or large rows into transactions that each hold the write lock briefly.
+# Chunks: work on many or large rows is cut into transactions that each hold the write lock briefly.
 
 #: What one chunk may rewrite or delete. It ends with the row that reaches either bound.
 MOST_ROWS = 1000
@@ -86,7 +86,7 @@ def write_all(write_chunk: Callable[[], object]) -> None:
         began = clock.awake()
 
 
-# Moves waiting jobs between stages, and keeps the counters in step.
+# Rows: whatever moves a job to another stage also keeps the counters in step.
 
 
 class Row(Struct, frozen=True, gc=False):
@@ -123,6 +123,7 @@ _MOVE = Statement(update(jobs).where(among(jobs.c.id)).values(stage=p.stage))
 _WAKE = Statement(
     update(jobs).where(among(jobs.c.id)).values(stage=Stage.READY, due_at=p.now, wake_at=None)
 )
+_WITH_PARENT = Statement(ROW.add_columns(jobs.c.parent).where(jobs.c.id == p.id))
 _EXISTING = Statement(select(jobs.c.id).where(among(jobs.c.id)))
 _AT_HAND = Statement(locked(select(jobs.c.id), skip=True).where(among(jobs.c.id)))
 _id, _error = given(2).c
@@ -152,6 +153,15 @@ def lock_one(tx: Transaction, job_id: int) -> Row:
 
 def not_found(job_id: int) -> JobNotFound:
     return JobNotFound(f"There is no job {job_id}. It may have been deleted or pruned.")
+
+
+def lineage(tx: Transaction, job: int | None) -> list[Row]:
+    """The job, its parent, and so on."""
+    rows = []
+    while job is not None and (found := tx.first(_WITH_PARENT, id=job)):
+        rows.append(Row(*found[:-1]))
+        job = found[-1]
+    return rows
 
 
 def locked_by_others(tx: Transaction, ids: Collection[int]) -> set[int]:

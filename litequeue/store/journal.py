@@ -1,20 +1,23 @@
-"""Reads and writes the jobs' journals. `model/journal.py` says what is in one."""
+"""Reads and writes the jobs' journals, and notes whose results a job may yet ask for.
+
+`model/journal.py` says what is in a journal.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 from msgspec.structs import astuple
-from sqlalchemy import case, delete, exists, func, insert, literal, select, tuple_, update
+from sqlalchemy import case, delete, func, insert, literal, select, tuple_, update
 
 from litequeue.model.errors import Interrupted
 from litequeue.model.jobs import Claim, Stage, claim_lost
 from litequeue.model.journal import Entry, Key, Kind, RetryBlock, Spawned, Unsaved
-from litequeue.store.engine.sql import Statement, among, given, locked, p, to_json, unindexed
+from litequeue.store.engine.sql import Statement, among, given, locked, p, to_json
 from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import OURS
-from litequeue.store.schema.tables import jobs, journal, needs
+from litequeue.store.schema.tables import jobs, journal, kept_results
 
 #: What `load` gives in place of a long value, which is read only when its call is reached.
 NOT_LOADED = ""
@@ -74,6 +77,7 @@ _SAVE_MANY = InsertRows(journal.name, _INTO, _OVERWRITE)
 _FORGET = Statement(delete(journal).where(_OF_JOB, tuple_(*_KEY).in_(given(3).select())), row=_KEY)
 _FORGET_KIND = Statement(delete(journal).where(*_OF_KIND))
 _FORGET_ALL = Statement(delete(journal).where(_OF_JOB))
+_KEEP_RESULTS = InsertRows(kept_results.name, ["job", "result_of"], "ON CONFLICT DO NOTHING")
 
 
 def _proof(claim: Claim) -> dict[str, int]:
@@ -132,12 +136,12 @@ def save_with_outcome(tx: Transaction, job: int, unsaved: Sequence[Unsaved]) -> 
     tx.run(_FORGET_KIND, job=job, kind="receipt")
     entries = [each.entry for each in unsaved if each.receipt in receipts]
     tx.many(_SAVE_MANY, [(job, tx.now, *astuple(each)) for each in entries])
-    # A later run is given these jobs again, and may ask for their results.
+    # A later handler run is given these jobs again, and may ask for their results.
     keep_results(tx, job, {int(each.value or 0) for each in entries if each.kind == "enqueue"})
 
 
 def forget(tx: Transaction, job: int, keys: Collection[Key]) -> None:
-    """Has a later run make these calls afresh."""
+    """Has a later handler run make these calls afresh."""
     tx.many(_FORGET, list(keys), job=job)
 
 
@@ -178,21 +182,9 @@ def retry_block_in(stored: str | None) -> RetryBlock | None:
         return None  # A damaged value must not keep the job from ending.
 
 
-# Keeps a finished job from being pruned while another job may yet ask for its result.
-
-_ADD_NEED = InsertRows(needs.name, ["job", "needed"], "ON CONFLICT DO NOTHING")
-
-_user = jobs.alias("user_of_result")
-_may_run = unindexed(_user.c.stage) <= Stage.DEAD
-#: Whether a job that is unfinished or dead is this one's parent, or waits or waited for it.
-NEEDED = exists().where(_user.c.id == jobs.c.parent, _may_run) | exists().where(
-    needs.c.needed == jobs.c.id, _user.c.id == needs.c.job, _may_run
-)
-
-
 def keep_results(tx: Transaction, job: int, needed: Iterable[int]) -> None:
-    """A job's own children need no row."""
-    tx.many(_ADD_NEED, [(job, each) for each in needed])
+    """Keeps finished jobs from pruning while this one may run. Its own children need no row."""
+    tx.many(_KEEP_RESULTS, [(job, each) for each in needed])
 
 
 def spawned_in(value: str) -> Spawned:

@@ -1,4 +1,9 @@
-"""Holds jobs to their `concurrency` and `rate_limit`, and parks those of a full `limit_key`."""
+"""Holds jobs to their `concurrency` and `rate_limit`, and parks those of a full `limit_key`.
+
+A parked job is out of the ready index, so it costs the jobs of other keys nothing. Its key has a
+row in `parked_keys`, which says when a turn is to look for room again. Whatever may make room
+sooner calls `check_soon` in its own transaction.
+"""
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable
@@ -14,7 +19,7 @@ from litequeue.store.engine.sql import Statement, among, locked, p
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import SIZED_ROW, Row
 from litequeue.store.lanes import NAMES, UNPAUSED
-from litequeue.store.schema.tables import HELD, PARKED, gates, jobs, lanes, starts
+from litequeue.store.schema.tables import HELD, PARKED, jobs, lanes, parked_keys, starts
 
 # A turn claims a job and counts its start, but a thread starts it only later. Counted from the
 # claim, the window would end early. So it counts from this much later, until `confirm_start`.
@@ -79,7 +84,7 @@ def record_start(tx: Transaction, limits: Limits, claim: Claim) -> None:
 
 def confirm_start(tx: Transaction, claim: Claim, at: int) -> None:
     tx.run(_CONFIRM, job=claim.id, token=claim.token, at=at)
-    nudge(tx, [claim.limit_key])
+    check_soon(tx, [claim.limit_key])
     tx.wake_workers = True
 
 
@@ -88,47 +93,57 @@ def announce_room(tx: Transaction) -> None:
     tx.wake_workers |= tx.concurrent
 
 
-#: The most jobs that one turn parks at, or lets through, a gate.
-MOST_AT_A_GATE = 2000
+# Parking.
 
-_THIS_GATE = (gates.c.limit_key == p.key, gates.c.lane == p.lane)
-_SET_GATE = Statement(
-    insert(gates).values(limit_key=p.key, lane=p.lane, opens_at=p.at),
-    tail="ON CONFLICT (limit_key, lane) DO UPDATE SET opens_at = excluded.opens_at",
+#: The most jobs that one turn parks, or unparks for one key.
+MOST_PARKED_AT_ONCE = 2000
+
+_THIS_KEY = (parked_keys.c.limit_key == p.key, parked_keys.c.lane == p.lane)
+_SET_CHECK = Statement(
+    insert(parked_keys).values(limit_key=p.key, lane=p.lane, check_at=p.at),
+    tail="ON CONFLICT (limit_key, lane) DO UPDATE SET check_at = excluded.check_at",
 )
-_DROP_GATE = Statement(delete(gates).where(*_THIS_GATE))
-_NUDGE = Statement(update(gates).where(gates.c.limit_key == p.key).values(opens_at=0))
-_NUDGE_THEIRS = Statement(
-    update(gates)
-    .where(gates.c.limit_key.in_(select(jobs.c.limit_key).where(among(jobs.c.id))))
-    .values(opens_at=0)
+_DROP_KEY = Statement(delete(parked_keys).where(*_THIS_KEY))
+_CHECK_SOON = Statement(
+    update(parked_keys).where(parked_keys.c.limit_key == p.key).values(check_at=0)
+)
+_CHECK_THEIRS_SOON = Statement(
+    update(parked_keys)
+    .where(parked_keys.c.limit_key.in_(select(jobs.c.limit_key).where(among(jobs.c.id))))
+    .values(check_at=0)
 )
 _NEXT_KEYS = Statement(
-    select(gates.c.limit_key)
-    .where(gates.c.limit_key > p.after)
-    .order_by(gates.c.limit_key)
+    select(parked_keys.c.limit_key)
+    .where(parked_keys.c.limit_key > p.after)
+    .order_by(parked_keys.c.limit_key)
     .limit(p.limit)
 )
-_NUDGE_RANGE = Statement(
-    update(gates).where(gates.c.limit_key > p.after, gates.c.limit_key <= p.last).values(opens_at=0)
+_CHECK_RANGE_SOON = Statement(
+    update(parked_keys)
+    .where(parked_keys.c.limit_key > p.after, parked_keys.c.limit_key <= p.last)
+    .values(check_at=0)
 )
-_OF_LANE = gates.c.lane == lanes.c.id
-_closed = (
-    select(lanes.c.id, select(func.min(gates.c.opens_at)).where(_OF_LANE).scalar_subquery(), *NAMES)
+_OF_LANE = parked_keys.c.lane == lanes.c.id
+_parked_lanes = (
+    select(
+        lanes.c.id,
+        select(func.min(parked_keys.c.check_at)).where(_OF_LANE).scalar_subquery(),
+        *NAMES,
+    )
     .where(lanes.c.keyed == 1, exists().where(_OF_LANE), UNPAUSED)
-    # A parked job is replaced, which takes it away and leaves its gate. A drain must not wait for
-    # that gate.
+    # A parked job is replaced, which takes it away and leaves its key's row. A drain must not wait
+    # for that row.
     .where(
         exists().where(PARKED, jobs.c.lane == lanes.c.id)
-        | exists().where(_OF_LANE, gates.c.opens_at == 0)
+        | exists().where(_OF_LANE, parked_keys.c.check_at == 0)
     )
 )
-_CLOSED, _ONE_CLOSED = Statement(_closed), Statement(_closed.limit(1))
-_NEXT_OPENING = Statement(select(func.min(gates.c.opens_at)))
-_OPENING = Statement(
-    select(gates.c.limit_key)
-    .where(gates.c.lane == p.lane, gates.c.opens_at <= p.now)
-    .order_by(gates.c.opens_at)
+_PARKED_LANES, _ONE_PARKED_LANE = Statement(_parked_lanes), Statement(_parked_lanes.limit(1))
+_NEXT_CHECK = Statement(select(func.min(parked_keys.c.check_at)))
+_DUE_KEYS = Statement(
+    select(parked_keys.c.limit_key)
+    .where(parked_keys.c.lane == p.lane, parked_keys.c.check_at <= p.now)
+    .order_by(parked_keys.c.check_at)
     .limit(p.limit)
 )
 _BEST_PARKED = Statement(
@@ -145,84 +160,85 @@ _FIRST_PARKED = Statement(
 )
 
 
-def nudge(tx: Transaction, limit_keys: Iterable[str | None]) -> None:
-    """Has the next turn look at these keys' gates."""
+def check_soon(tx: Transaction, limit_keys: Iterable[str | None]) -> None:
+    """Has the next turn look for room for these keys' parked jobs."""
     for key in set(limit_keys):
         if key is not None:
             tx.serialize()
-            tx.run(_NUDGE, key=key)
+            tx.run(_CHECK_SOON, key=key)
             tx.wake_workers = True
 
 
-def nudge_for_leavers(tx: Transaction, rows: Collection[Row]) -> None:
+def leave_parking(tx: Transaction, rows: Collection[Row]) -> None:
+    """Call it before waiting jobs are cancelled or deleted."""
     if parked := [row for row in rows if row.stage == Stage.PARKED]:
-        # These may be the last at their gate, and a drain waits for as long as a gate is there.
-        # So the next turn is to look at it, and drop it if no one is left.
-        tx.run(_NUDGE_THEIRS, ids=job_rows.ids_of(parked))
+        # These may be the last of their key, and a drain waits for as long as a key has its row.
+        # So the next turn is to check it, and drop it if no job is left.
+        tx.run(_CHECK_THEIRS_SOON, ids=job_rows.ids_of(parked))
         tx.wake_workers = True
 
 
-def park(tx: Transaction, claims: Collection[Claim], opens_at: int | None) -> None:
-    """Parks ready jobs of one `limit_key`, until `opens_at` or until one of its jobs ends."""
+def park(tx: Transaction, claims: Collection[Claim], check_at: int | None) -> None:
+    """Parks ready jobs of one `limit_key`, until `check_at` or until one of its jobs ends."""
     rows = [Row(c.id, c.lane_id, Stage.READY, c.due_at, None, None, None) for c in claims]
     job_rows.move(tx, rows, Stage.PARKED)
     for lane, key in {(claim.lane_id, claim.limit_key) for claim in claims}:
-        tx.run(_SET_GATE, key=key, lane=lane, at=opens_at)
+        tx.run(_SET_CHECK, key=key, lane=lane, at=check_at)
 
 
-def closed_lanes(
+def parked_lanes(
     tx: Transaction, wanted: Callable[[Lane], bool]
 ) -> list[tuple[int, int | None, Lane]]:
-    """The unpaused lanes with parked jobs, each with the time at which its first gate opens.
+    """The unpaused lanes with parked jobs, each with the time at which its first key is due.
 
-    While no gate at all is due, one lane stands for the rest, with the earliest time of any.
+    While no key at all is due, one lane stands for the rest, with the earliest time of any.
     """
-    if (one := tx.first(_ONE_CLOSED)) is None:
+    if (one := tx.first(_ONE_PARKED_LANE)) is None:
         return []
-    (opens_at,) = tx.first(_NEXT_OPENING)
-    if wanted(lane := Lane(*one[2:])) and (opens_at is None or opens_at > tx.now):
-        return [(one[0], opens_at, lane)]
-    found = [(row[0], row[1], Lane(*row[2:])) for row in tx.all(_CLOSED)]
+    (check_at,) = tx.first(_NEXT_CHECK)
+    if wanted(lane := Lane(*one[2:])) and (check_at is None or check_at > tx.now):
+        return [(one[0], check_at, lane)]
+    found = [(row[0], row[1], Lane(*row[2:])) for row in tx.all(_PARKED_LANES)]
     return [each for each in found if wanted(each[2])]
 
 
-def opening_gates(tx: Transaction, lane: int, limit: int) -> list[str]:
-    """The keys of a lane whose gates are due to be looked at."""
+def due_keys(tx: Transaction, lane: int, limit: int) -> list[str]:
+    """The parked keys of a lane that are due to be checked."""
     tx.serialize()
-    return tx.column(_OPENING, lane=lane, now=tx.now, limit=limit)
+    return tx.column(_DUE_KEYS, lane=lane, now=tx.now, limit=limit)
 
 
 def unpark(tx: Transaction, lane: int, key: str, room: Room) -> None:
-    """Makes as many of the best waiters ready as there is room for."""
-    count = min(room.count, MOST_AT_A_GATE)
+    """Makes as many of the best parked jobs ready as there is room for."""
+    count = min(room.count, MOST_PARKED_AT_ONCE)
     rows, left_out = job_rows.take(tx, _BEST_PARKED, count, lane=lane, key=key)
     job_rows.move(tx, rows, Stage.READY)
     # A caller replaces a parked job, we skip its locked row, and the caller rolls back. The job is
-    # then still parked, so its gate must stay.
+    # then still parked, so its key's row must stay.
     if not left_out and not (tx.concurrent and tx.first(_FIRST_PARKED, lane=lane, key=key)):
-        tx.run(_DROP_GATE, key=key, lane=lane)
+        tx.run(_DROP_KEY, key=key, lane=lane)
         return
-    opens_at = room.grows_at
+    check_at = room.grows_at
     if count:
         # We let jobs through, and someone cancels them before they start. No attempt then ends to
-        # open this gate again, so it opens by itself: at once, if there is room left.
+        # have this key checked again, so it falls due by itself: at once, if there is room left.
         soon = tx.now + (0 if left_out and len(rows) < room.count else clock.SECOND)
-        opens_at = min(soon, opens_at or soon)
-    tx.run(_SET_GATE, key=key, lane=lane, at=opens_at)
+        check_at = min(soon, check_at or soon)
+    tx.run(_SET_CHECK, key=key, lane=lane, at=check_at)
 
 
 def parked_before(tx: Transaction, job: Claim) -> bool:
-    """Whether a better job is parked at this one's gate."""
+    """Whether a better job is parked under this one's key."""
     first = tx.first(_FIRST_PARKED, lane=job.lane_id, key=job.limit_key)
     return first is not None and tuple(first) < (job.rank, job.due_at, job.id)
 
 
-def nudge_next(tx: Transaction, after: str) -> str | None:
-    """Has a chunk of the gates looked at again, as the code that sets the limits may have changed.
+def check_next_keys(tx: Transaction, after: str) -> str | None:
+    """Has a chunk of all parked keys checked, as the code that sets the limits may have changed.
 
     Start with `after=""`. It returns the key to go on after, or None at the end.
     """
     tx.serialize()
     if keys := tx.column(_NEXT_KEYS, after=after, limit=job_rows.MOST_ROWS):
-        tx.run(_NUDGE_RANGE, after=after, last=keys[-1])
+        tx.run(_CHECK_RANGE_SOON, after=after, last=keys[-1])
     return keys[-1] if len(keys) == job_rows.MOST_ROWS else None

@@ -1,4 +1,9 @@
-"""Messages, and the jobs that are set aside until one comes or their `gather` ends."""
+"""Messages, and the jobs that are set aside until one comes or their `gather` ends.
+
+To wake a job is always safe. It runs from the top, and its wait decides for itself whether it is
+over. So all that matters here is that no wake-up is lost. What ends a wait can commit after the
+handler has looked and before its outcome is written, so `set_aside` looks once more.
+"""
 
 import secrets
 from collections.abc import Callable, Collection
@@ -12,14 +17,11 @@ from litequeue.model.jobs import Claim, Stage
 from litequeue.model.journal import Suspension
 from litequeue.store import dependencies, job_rows
 from litequeue.store.engine.database import Database
-from litequeue.store.engine.sql import Statement, among, given, kept, locked, p, to_json, unindexed
+from litequeue.store.engine.sql import Statement, among, kept, locked, p, to_json, unindexed
 from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.store.job_rows import ROW, SIZED_ROW, Row
 from litequeue.store.schema.tables import jobs, journal, messages
 
-# The messages that a job has been sent and has not taken yet.
-
-_KEY = messages.c["job", "name", "number", "id"]
 _NAMED = (messages.c.job == p.job, messages.c.name == p.name)
 
 _STAGE = Statement(kept(select(jobs.c.stage)).where(jobs.c.id == p.id))
@@ -57,10 +59,6 @@ _MOVE = Statement(
 _TAKE = Statement(
     delete(messages).where(*_NAMED, messages.c.number == p.number, messages.c.id == p.id)
 )
-_UNCHECKED = Statement(select(*_KEY).where(messages.c.unchecked == 1).limit(p.limit))
-_CHECK = Statement(
-    update(messages).where(tuple_(*_KEY).in_(given(4).select())).values(unchecked=0), row=_KEY
-)
 
 
 class Message(Struct, frozen=True):
@@ -70,7 +68,47 @@ class Message(Struct, frozen=True):
     value: str
 
 
-def add(tx: Transaction, job: int, name: str, value: str, *, unchecked: bool) -> None:
+def send(
+    db: Database,
+    job_id: int,
+    name: str,
+    value: str,
+    connection: object,
+    also: Callable[[Transaction], object] | None = None,
+) -> None:
+    """Stores a message in a commit of ours, or in the transaction of the caller's `connection`.
+
+    `also` commits with it.
+    """
+    if connection is None and db.open_transaction:
+        connection = db.open_transaction()
+
+    def work(tx: Transaction) -> None:
+        _send(tx, job_id, name, value, ours=connection is None)
+        if also:
+            also(tx)
+
+    if connection is None:
+        db.write(work, Access.APPEND)
+    else:
+        db.write_with(connection, work)
+
+
+def _send(tx: Transaction, job_id: int, name: str, value: str, *, ours: bool) -> None:
+    if tx.concurrent and not ours:
+        # The caller may stay open for long, and to lock the job would stall its worker's turn.
+        # Without the lock: we insert, `set_aside` cannot yet see the message and blocks the job,
+        # and then the caller commits. So it is `unchecked`, and `cascades.go_on` wakes the job.
+        _add(tx, job_id, name, value, unchecked=True)
+        tx.wake_workers = True
+    else:
+        # `set_aside` runs under the same lock, so it sees the message, or we see the job waiting.
+        job_rows.lock_one(tx, job_id)
+        _add(tx, job_id, name, value, unchecked=False)
+        _wake_for(tx, {(job_id, name)})
+
+
+def _add(tx: Transaction, job: int, name: str, value: str, *, unchecked: bool) -> None:
     if not (row := tx.first(_STAGE, id=job)):
         raise job_rows.not_found(job)
     if row[0] > Stage.DEAD:
@@ -81,6 +119,12 @@ def add(tx: Transaction, job: int, name: str, value: str, *, unchecked: bool) ->
         )
     fields = {"id": secrets.randbits(62), "unchecked": int(unchecked), "value": value}
     tx.run(_ADD, job=job, name=name, now=tx.now, **fields)
+
+
+def deliver_unchecked(tx: Transaction, sent: Collection[tuple[int, str]]) -> None:
+    """Does for each (job, name) what a sender who could not lock the job has left undone."""
+    pass_to_follow_ups(tx, {job for job, _ in sent})
+    _wake_for(tx, sent)
 
 
 def next_after(tx: Transaction, job: int, name: str, last: Message | None) -> Message | None:
@@ -112,22 +156,7 @@ def pass_to_follow_ups(tx: Transaction, ids: Collection[int]) -> None:
             tx.wake_workers = True
 
 
-def check_some(tx: Transaction, limit: int) -> set[tuple[int, str]]:
-    """Marks unchecked messages as checked, and returns the job and the name of each."""
-    new = tx.all(_UNCHECKED, limit=limit)
-    busy = job_rows.locked_by_others(tx, {row[0] for row in new})
-    checked = [row for row in new if row[0] not in busy]
-    tx.many(_CHECK, checked)
-    if checked:
-        pass_to_follow_ups(tx, {row[0] for row in checked})
-    return {(row[0], row[1]) for row in checked}
-
-
-# The transitions of a job that waits without a thread: it is set aside, and it is woken.
-#
-# To wake a job is always safe. It runs from the top, and its wait decides for itself whether it is
-# over. So all that matters here is that no wake-up is lost. What ends a wait can commit after the
-# handler has looked and before its outcome is written, so `set_aside` looks once more.
+# Setting a job aside, and waking it.
 
 _SET_WAIT = Statement(
     update(jobs).where(jobs.c.id == p.id).values(wait_kind=p.kind, wait_name=p.name, wake_at=p.at)
@@ -169,7 +198,7 @@ def wake(tx: Transaction, rows: Collection[Row]) -> None:
     job_rows.wake(tx, rows)
 
 
-def wake_for(tx: Transaction, sent: Collection[tuple[int, str]]) -> None:
+def _wake_for(tx: Transaction, sent: Collection[tuple[int, str]]) -> None:
     """Wakes each job that waits for the message with which it is paired."""
     waiting = blocked(tx, {job for job, _ in sent})
     rows = [row for row, wait in waiting if wait.kind == "receive" and (row.id, wait.name) in sent]
@@ -183,50 +212,3 @@ def wake_overdue(tx: Transaction) -> int:
         tx.serialize()
         wake(tx, rows)
     return len(rows)
-
-
-def send(
-    db: Database,
-    job_id: int,
-    name: str,
-    value: str,
-    connection: object,
-    also: Callable[[Transaction], object] | None = None,
-) -> None:
-    """Stores a message in a commit of ours, or in the transaction of the caller's `connection`.
-
-    `also` commits with it.
-    """
-    if connection is None and db.open_transaction:
-        connection = db.open_transaction()
-
-    def work(tx: Transaction) -> None:
-        _send(tx, job_id, name, value, ours=connection is None)
-        if also:
-            also(tx)
-
-    if connection is None:
-        db.write(work, Access.APPEND)
-    else:
-        db.write_with(connection, work)
-
-
-def _send(tx: Transaction, job_id: int, name: str, value: str, *, ours: bool) -> None:
-    if tx.concurrent and not ours:
-        # The caller may stay open for long, and to lock the job would stall its worker's turn.
-        # Without the lock: we insert, `set_aside` cannot yet see the message and blocks the job,
-        # and then the caller commits. So the message is marked, and `check_messages` wakes the job.
-        add(tx, job_id, name, value, unchecked=True)
-        tx.wake_workers = True
-    else:
-        # `set_aside` runs under the same lock, so it sees the message, or we see the job waiting.
-        job_rows.lock_one(tx, job_id)
-        add(tx, job_id, name, value, unchecked=False)
-        wake_for(tx, {(job_id, name)})
-
-
-def check_messages(tx: Transaction) -> bool:
-    """Wakes the receivers of a chunk of the unchecked messages. Returns whether there were any."""
-    if sent := check_some(tx, job_rows.MOST_ROWS):
-        wake_for(tx, sent)
-    return bool(sent)

@@ -1,6 +1,11 @@
-"""Removes jobs: those that have outlived their use, and the rows of those that were deleted."""
+"""Removes jobs: those that someone deletes, and those that have outlived their retention.
 
-from collections.abc import Collection, Iterator, Mapping
+A job's own row goes at once. Its rows in the side tables can be many or large, so those that do not
+fit in the same chunk are *leftovers*, and get a bookmark. Nothing reads them, as ids are never used
+again.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -8,20 +13,13 @@ from sqlalchemy import Column, Table, and_, delete, exists, func, or_, select, t
 
 from litequeue.model import clock
 from litequeue.model.jobs import Stage
-from litequeue.store import activity, cascades, job_rows
+from litequeue.store import activity, bookmarks, cascades, dependencies, job_rows, limits
+from litequeue.store.bookmarks import Bookmark
 from litequeue.store.engine.sql import Statement, among, given, p, to_json, unindexed
-from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Total, Transaction
 from litequeue.store.job_rows import SIZED_ROW, Budget, Row
-from litequeue.store.journal import NEEDED
 from litequeue.store.schema import tables
-from litequeue.store.schema.tables import PRUNABLE, SIDE_TABLES, jobs, leftovers
-
-# Removes jobs' rows, for deleting and pruning alike.
-#
-# A job's own row goes at once. Its rows in the side tables can be many or large, so those that do
-# not fit in the same chunk are noted in `leftovers`. Nothing reads them, as ids are never used
-# again.
+from litequeue.store.schema.tables import PRUNABLE, SIDE_TABLES, Work, jobs, kept_results
 
 
 def _find_and_delete(table: Table) -> tuple[Statement, Statement]:
@@ -33,18 +31,16 @@ def _find_and_delete(table: Table) -> tuple[Statement, Statement]:
 
 _SIDE_ROWS = [_find_and_delete(table) for table in SIDE_TABLES]
 _DELETE = Statement(delete(jobs).where(among(jobs.c.id)))
-_LEAVE_OVER = InsertRows(leftovers.name, ["job"], "ON CONFLICT DO NOTHING")
-_LEFTOVERS = Statement(select(leftovers.c.job).order_by(leftovers.c.job).limit(p.limit))
-_SWEPT = Statement(delete(leftovers).where(among(leftovers.c.job)))
 
 
 def discard(tx: Transaction, rows: Collection[Row]) -> int:
     """Deletes those of the jobs that no one holds, and cancels what was to run after them."""
     if rows := [row for row in rows if row.holder is None]:
         ids = [row.id for row in rows]
-        cascades.step_out(tx, rows)
+        limits.leave_parking(tx, rows)
+        dependencies.leave_line(tx, rows)
         tx.run(_DELETE, ids=to_json(ids))
-        tx.many(_LEAVE_OVER, [(job,) for job in _delete_side_rows(tx, ids)])
+        bookmarks.put(tx, Work.LEFTOVERS, map(Bookmark, _delete_side_rows(tx, ids)))
         for row in rows:
             tx.count(row.lane, row.stage, Total.REMOVED)
         cascades.pass_on_end(tx, ids, {row.id for row in rows if row.stage == Stage.SUCCEEDED})
@@ -52,13 +48,13 @@ def discard(tx: Transaction, rows: Collection[Row]) -> int:
 
 
 def has_leftovers(tx: Transaction) -> bool:
-    return bool(tx.all(_LEFTOVERS, limit=1))
+    return bool(bookmarks.first(tx, Work.LEFTOVERS))
 
 
-def sweep(tx: Transaction) -> bool:
+def delete_leftovers(tx: Transaction) -> bool:
     """Deletes a chunk of what deleted jobs have left. Returns whether there was any."""
-    if ids := tx.column(_LEFTOVERS, limit=job_rows.MOST_ROWS):
-        tx.run(_SWEPT, ids=to_json(list(set(ids) - set(_delete_side_rows(tx, ids)))))
+    if ids := [each.job for each in bookmarks.first(tx, Work.LEFTOVERS, job_rows.MOST_ROWS)]:
+        bookmarks.remove(tx, Work.LEFTOVERS, set(ids) - set(_delete_side_rows(tx, ids)))
     return bool(ids)
 
 
@@ -73,7 +69,7 @@ def _delete_side_rows(tx: Transaction, ids: list[int]) -> list[int]:
     return [job_id for job_id in ids if stopped_at and job_id >= min(stopped_at)]
 
 
-# Deletes what has outlived its use, a small chunk at a time.
+# Retention.
 
 CHUNK = 500
 #: A schedule keeps this many of its latest dead runs, however old they are.
@@ -96,7 +92,13 @@ _NOT_A_LATEST_SUCCESS = or_(
         tables.schedules.c.name == jobs.c.schedule,
     ),
 )
-_OLD = (jobs.c.finished_at <= p.before, jobs.c.holder.is_(None), ~NEEDED)
+_user = jobs.alias("user_of_result")
+_may_run = unindexed(_user.c.stage) <= Stage.DEAD
+# Whether a job that is unfinished or dead is this one's parent, or may ask for its result.
+_NEEDED = exists().where(_user.c.id == jobs.c.parent, _may_run) | exists().where(
+    kept_results.c.result_of == jobs.c.id, _user.c.id == kept_results.c.job, _may_run
+)
+_OLD = (jobs.c.finished_at <= p.before, jobs.c.holder.is_(None), ~_NEEDED)
 _FINISHED = and_(PRUNABLE, _NOT_A_LATEST_SUCCESS)
 _DEAD_RUN = and_(jobs.c.stage == Stage.DEAD, jobs.c.schedule.is_not(None))
 _OF_SCHEDULE = (_DEAD_RUN, jobs.c.schedule == p.name, jobs.c.schedule_namespace == p.namespace)
@@ -175,12 +177,44 @@ def _outlived(tx: Transaction, lanes_by_retention: Mapping[int, list[int]]) -> I
         for group in groups:
             others += tx.column(_OLD_DEAD_RUNS, first_kept=first_kept, **schedule, **group)
     # A cancel goes down from parent to child, so it needs every job on the way to a descendant.
-    yield from cascades.without_live_descendants(tx, sorted(others))
+    yield from _without_live_descendants(tx, sorted(others))
+
+
+def _descent() -> Statement:
+    """The (id, parent, stage) of the jobs' descendants that may run, or may have children."""
+    below = select(jobs.c.id, jobs.c.parent, jobs.c.stage).where(
+        jobs.c.parent.is_not(None),
+        (unindexed(jobs.c.stage) <= Stage.DEAD) | (jobs.c.is_workflow == 1),
+    )
+    found = below.where(among(jobs.c.parent)).cte("descendants", recursive=True)
+    # Not below one that may run, which is reason enough to keep all its ancestors.
+    deeper = below.where(jobs.c.parent == found.c.id, found.c.stage > Stage.DEAD)
+    return Statement(select(found.union(deeper)))
+
+
+_DESCENT = _descent()
+
+
+def _without_live_descendants(tx: Transaction, ids: Sequence[int]) -> Iterator[int]:
+    """Those of the jobs with no descendant that is unfinished or dead. Give the oldest first.
+
+    Then a long line of descent is walked once, and not again for each job in it.
+    """
+    kept: set[int] = set()
+    for start in range(0, len(ids), job_rows.MOST_ROWS):
+        if page := [job for job in ids[start : start + job_rows.MOST_ROWS] if job not in kept]:
+            rows = tx.all(_DESCENT, ids=to_json(page))
+            parents = {job: parent for job, parent, _ in rows}
+            for ancestor in (parent for _, parent, stage in rows if stage <= Stage.DEAD):
+                while ancestor is not None and ancestor not in kept:
+                    kept.add(ancestor)
+                    ancestor = parents.get(ancestor)
+            yield from (job for job in page if job not in kept)
 
 
 def prune(tx: Transaction, found: Outlived) -> bool:
     """Returns whether there may be more to delete."""
-    if sweep(tx):
+    if delete_leftovers(tx):
         return True  # No further jobs until then, or their leftovers would pile up.
     rows, left_out = job_rows.take(
         tx, _STILL_OUTLIVED, CHUNK, ids=to_json(found.ids), before=found.at

@@ -18,21 +18,21 @@ from litequeue.store import (
     job_rows,
     journal,
     messages,
+    prune,
     schedules,
 )
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.sql import Statement, among, locked, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import COSTED_ROW, ROW, Row
-from litequeue.store.journal import spawned_in
 from litequeue.store.lanes import in_scope
-from litequeue.store.prune import discard, has_leftovers, sweep
 from litequeue.store.queries import gather
 from litequeue.store.queries.search import Search
 from litequeue.store.queries.stats import BLOCKED_PART, PARTS
-from litequeue.store.schema.tables import jobs, lanes, waits
+from litequeue.store.schema import tables
+from litequeue.store.schema.tables import jobs, lanes
 
-# The transition that cancels a job on request.
+# Cancel.
 
 _STOPPED = (unindexed(jobs.c.stage) == Stage.CANCELLED) | (jobs.c.cancel_requested == 1)
 _COUNT_STOPPED = Statement(select(func.count()).where(among(jobs.c.id), _STOPPED))
@@ -87,7 +87,7 @@ def _cancel(tx: Transaction, job_id: int) -> bool:
     return True
 
 
-# The transition that revives a dead or cancelled job, or makes a waiting one due.
+# Retry: it revives a dead or cancelled job, or makes a waiting one due.
 
 _NAMESPACE = Statement(select(lanes.c.namespace).where(lanes.c.id == p.id))
 _MAKE_DUE = Statement(update(jobs).where(jobs.c.id == p.id).values(due_at=p.now))
@@ -110,6 +110,13 @@ _START_OVER = Statement(
     update(jobs)
     .where(jobs.c.id == p.id)
     .values(progress=None, wait_kind=None, wait_name=None, nonce=p.nonce)
+)
+_stage = unindexed(jobs.c.stage)
+_FAILED_CHILDREN = Statement(
+    locked(ROW.add_columns(jobs.c.finished_at))
+    .where(jobs.c.parent == p.parent, _stage != Stage.SUCCEEDED)
+    .where((_stage >= Stage.DEAD) | (jobs.c.cancel_requested == 1))
+    .order_by(jobs.c.id)
 )
 
 
@@ -159,8 +166,8 @@ def _retry_chunk(tx: Transaction, rows: list[Row]) -> set[int]:
 def _is_plain(row: Row) -> bool:
     # A dead job has run, so only a key or a schedule can give it anything to wait for.
     # It has kept its place in a sequence. One that has spawned may have children to take along.
-    unusual = row.key or row.schedule or row.is_workflow or row.retry_block
-    return row.stage == Stage.DEAD and not unusual
+    needs_more = row.key or row.schedule or row.is_workflow or row.retry_block
+    return row.stage == Stage.DEAD and not needs_more
 
 
 def _retry(tx: Transaction, job_id: int, restart: bool, forget: Collection[str] = ()) -> list[int]:
@@ -191,7 +198,7 @@ def _retry(tx: Transaction, job_id: int, restart: bool, forget: Collection[str] 
     if restart:
         tx.run(_START_OVER, id=job_id, nonce=job_rows.new_nonce())
         journal.forget_all(tx, job_id)
-        cascades.note_cancel(tx, [row])
+        cascades.bookmark_children(tx, [row])
         cascades.cancel_descendants(tx)
     return retried
 
@@ -211,7 +218,7 @@ def _forget(tx: Transaction, row: Row, names: Collection[str]) -> None:
             raise InvalidValue(f"Job {row.id} has no step or spawn {name!r} to forget. {has}.")
     forgotten = {keys[name] for name in names if name in keys}
     if block and any(name in in_the_way for name in names):
-        # Or the new run would get the same error, clean up once more, and die once more.
+        # Or the next attempt would get the same error, clean up once more, and die once more.
         forgotten.update(block.escaped)
     journal.forget(tx, row.id, forgotten)
 
@@ -239,11 +246,26 @@ def _revive_descendants(tx: Transaction, row: Row) -> list[int]:
     return revived
 
 
+def _children_to_retry(tx: Transaction, parent: int) -> list[Row]:
+    """Locks its children that are dead, cancelled or about to be, oldest first.
+
+    It leaves out those whose failure the parent has handled, and those from before a restart.
+    """
+    if not (failed := tx.all(_FAILED_CHILDREN, parent=parent)):
+        return []
+    spawns = journal.values_of(tx, parent, "spawn")
+    current = {job for value in spawns for job in journal.spawned_in(value).spawned}
+    handled = gather.handled(tx, parent)
+    return [
+        Row(*row[:-1]) for row in failed if row[0] in current and (row[0], row[-1]) not in handled
+    ]
+
+
 def _revive(tx: Transaction, row: Row) -> None:
     # Someone cancels this job, and is killed after the first chunk of its dependents. If we now
     # revived it and it succeeded, the rest would run. So `retry_job` ends that cascade first, and
     # this is for one that began since.
-    if row.stage == Stage.CANCELLED and cascades.is_unfinished(tx, row.id):
+    if row.stage == Stage.CANCELLED and cascades.has_dependents_left(tx, row.id):
         raise InvalidValue(
             f"The jobs that were to run after job {row.id} are still being cancelled. Retry it "
             "in a moment."
@@ -270,7 +292,7 @@ def _revive(tx: Transaction, row: Row) -> None:
                 "that one first."
             )
     if behind is not None:
-        dependencies.line_up(tx, row.id, behind)
+        dependencies.rejoin_line(tx, row.id, behind)
     if rejoins:
         _go_to_the_back(tx, row)
     else:
@@ -318,7 +340,7 @@ def _run_in_the_way(tx: Transaction, row: Row) -> int | None:
     return schedules.run_in_the_way(tx, stored) if stored else None
 
 
-# The transition that deletes jobs, singly, by the queue or by a search.
+# Delete: singly, by the queue or by a search.
 
 _BLOCKED_IDS = Statement(select(jobs.c.id).where(BLOCKED_PART.test, jobs.c.id <= p.newest))
 _STILL_BLOCKED = Statement(
@@ -327,9 +349,10 @@ _STILL_BLOCKED = Statement(
     .order_by(jobs.c.id.desc())
     .limit(p.limit)
 )
+_dependency = tables.dependencies.c
 _OLDER_DEPENDENTS = Statement(
-    select(waits.c.job).where(
-        among(waits.c.blocker), waits.c.needs_success == 1, waits.c.job < p.below
+    select(_dependency.job).where(
+        among(_dependency.blocker), _dependency.needs_success == 1, _dependency.job < p.below
     )
 )
 
@@ -342,10 +365,10 @@ def delete_job(db: Database, job_id: int) -> None:
                 f"Job {job_id} is held by a running handler. Cancel it, and delete it once it "
                 "stops."
             )
-        remove(tx, [row])
+        _remove(tx, [row])
 
     db.write(work)
-    _finish(db)
+    _finish_deleting(db)
 
 
 def purge(db: Database, scope: Scope, state: State | None) -> int:
@@ -354,8 +377,8 @@ def purge(db: Database, scope: Scope, state: State | None) -> int:
     newest = bulk.newest_id(db)
     total = _purge_blocked(db, scope, newest) if State.SCHEDULED in states else 0
     parts = [part for part in PARTS if part.state in states and part is not BLOCKED_PART]
-    total += bulk.act_on(db, scope, parts, newest, remove)
-    _finish(db)
+    total += bulk.act_on(db, scope, parts, newest, _remove)
+    _finish_deleting(db)
     return total
 
 
@@ -364,27 +387,27 @@ def delete_matches(db: Database, search: Search, ids: list[int]) -> int:
     chosen = set(ids)
 
     def remove_chunk(tx: Transaction, rows: list[Row]) -> int:
-        return remove(tx, _with_older_dependents(tx, rows, lambda row: row.id in chosen))
+        return _remove(tx, _with_older_dependents(tx, rows, lambda row: row.id in chosen))
 
     total = sum(
         bulk.act_on_matches(db, search, each, remove_chunk, newest_first=True)
         for each in bulk.workflows_first(db, ids)
     )
-    _finish(db)
+    _finish_deleting(db)
     return total
 
 
-def remove(tx: Transaction, rows: Collection[Row]) -> int:
-    """`discard`, which also has their descendants cancelled."""
-    cascades.note_cancel(tx, [row for row in rows if row.holder is None])
-    return discard(tx, rows)
+def _remove(tx: Transaction, rows: Collection[Row]) -> int:
+    """`prune.discard`, which also has their descendants cancelled."""
+    cascades.bookmark_children(tx, [row for row in rows if row.holder is None])
+    return prune.discard(tx, rows)
 
 
-def _finish(db: Database) -> None:
+def _finish_deleting(db: Database) -> None:
     """Does what the deletions put off, as there may be no worker to do it."""
     cascades.finish_cancelling(db)
-    if db.read(has_leftovers):
-        job_rows.write_all(lambda: db.write(sweep))
+    if db.read(prune.has_leftovers):
+        job_rows.write_all(lambda: db.write(prune.delete_leftovers))
 
 
 def _purge_blocked(db: Database, scope: Scope, newest: int) -> int:
@@ -401,7 +424,7 @@ def _purge_blocked(db: Database, scope: Scope, newest: int) -> int:
     ours, blocked = db.read(find)
 
     def remove_chunk(tx: Transaction, rows: list[Row]) -> int:
-        return remove(tx, _with_older_dependents(tx, rows, lambda row: row.lane in ours))
+        return _remove(tx, _with_older_dependents(tx, rows, lambda row: row.lane in ours))
 
     return sum(
         bulk.act_on_ids(db, ids[::-1], lambda _: (_STILL_BLOCKED, {}), remove_chunk)
@@ -419,27 +442,3 @@ def _with_older_dependents(
         rows = [row for row in older if row.stage == Stage.BLOCKED and goes_too(row)]
         found |= {row.id: row for row in rows}
     return list(found.values())
-
-
-_stage = unindexed(jobs.c.stage)
-_FAILED_CHILDREN = Statement(
-    locked(ROW.add_columns(jobs.c.finished_at))
-    .where(jobs.c.parent == p.parent, _stage != Stage.SUCCEEDED)
-    .where((_stage >= Stage.DEAD) | (jobs.c.cancel_requested == 1))
-    .order_by(jobs.c.id)
-)
-
-
-def _children_to_retry(tx: Transaction, parent: int) -> list[Row]:
-    """Locks its children that are dead, cancelled or about to be, oldest first.
-
-    It leaves out those whose failure the parent has handled, and those from before a restart.
-    """
-    if not (failed := tx.all(_FAILED_CHILDREN, parent=parent)):
-        return []
-    spawns = journal.values_of(tx, parent, "spawn")
-    current = {job for value in spawns for job in spawned_in(value).spawned}
-    handled = gather.handled(tx, parent)
-    return [
-        Row(*row[:-1]) for row in failed if row[0] in current and (row[0], row[-1]) not in handled
-    ]

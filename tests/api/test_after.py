@@ -9,7 +9,7 @@ def test_a_job_waits_until_all_of_after_have_succeeded(frozen, lq, echo, ran):
     last = echo.using(after=(job for job in (first, second, first)), priority=100).enqueue(3)
     assert (lq.run_due(), states(last), lq.stats().scheduled) == (1, ["scheduled"], 2)
     frozen.tick(10)
-    assert (lq.run_due(), ran, count_rows(lq, "litequeue_waits")) == (2, [1, 2, 3], 0)
+    assert (lq.run_due(), ran, count_rows(lq, "litequeue_dependencies")) == (2, [1, 2, 3], 0)
 
 
 def test_after_a_job_that_has_succeeded_or_none_is_no_wait(lq, echo):

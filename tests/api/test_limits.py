@@ -123,7 +123,7 @@ def test_a_limit_follows_the_code_at_a_restart(make_lq, latch, limit_key, limit,
 
 
 def test_more_jobs_than_a_chunk_are_parked_and_let_through(make_lq, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_AT_A_GATE", 25)
+    monkeypatch.setattr(limits, "MOST_PARKED_AT_ONCE", 25)
     old, new = make_lq(), make_lq()
     enqueue_many(old, old.task(abs, rate_limit="1/d").using(limit_key="k"), 80)
     assert (old.run_due(), old.stats().ready) == (1, 79)

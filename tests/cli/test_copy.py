@@ -12,6 +12,7 @@ from litequeue.store.copy import copy_queue
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.opening import open_database
 from litequeue.store.schema import tables
+from litequeue.store.schema.tables import Work
 from tests.api.helpers import execute
 from tests.support import until
 
@@ -71,9 +72,8 @@ def test_every_row_arrives_and_the_queue_carries_on(lq, database, other):
     lq.queue("paused").pause()
     lq.schedules.add("nightly", task, "0 2 * * *", args=("x",), tz="UTC")
     # As a process leaves them that is killed just before the end of a deletion.
-    execute(lq, "INSERT INTO litequeue_leftovers VALUES (999)")
-    execute(lq, "INSERT INTO litequeue_cancelled_families VALUES (999, 0, 0)")
-    execute(lq, "INSERT INTO litequeue_cascades VALUES (999, 2, 0)")
+    for work in Work:
+        execute(lq, f"INSERT INTO litequeue_bookmarks VALUES ({work:d}, 999, 0, 0, 2)")
     execute(lq, """INSERT INTO litequeue_logs VALUES (1, 32, 1, '[[0,1,"INFO","x"]]')""")
     # A real workflow is copied and finished in tests/release/test_format2.py.
     execute(
@@ -82,7 +82,7 @@ def test_every_row_arrives_and_the_queue_carries_on(lq, database, other):
         "VALUES (1, 'suspend', 'wait', 0, 'open')",
     )
     execute(lq, "INSERT INTO litequeue_messages VALUES (1, 'approved', 1, 1, 5, 0, 'true')")
-    execute(lq, "INSERT INTO litequeue_needs VALUES (1, 2)")
+    execute(lq, "INSERT INTO litequeue_kept_results VALUES (1, 2)")
     before = contents(database)
     assert [name for name, rows in before.items() if not rows] == []
 

@@ -7,6 +7,7 @@ from contextlib import closing
 import psycopg
 
 from litequeue.model.jobs import Stage
+from litequeue.store.schema.tables import Work
 
 
 def is_postgres(database):
@@ -53,8 +54,9 @@ def check_bookkeeping(tables):
         if row["counter"] <= max(Stage):
             counted[row["lane"], row["counter"]] += row["n"]
     assert counted == Counter((job["lane"], job["stage"]) for job in jobs)
-    known = {job["id"] for job in jobs} | {row["job"] for row in tables["litequeue_leftovers"]}
-    for name in ("payloads", "attempts", "journal", "waits", "messages", "needs"):
+    known = {job["id"] for job in jobs}
+    known |= {row["job"] for row in tables["litequeue_bookmarks"] if row["work"] == Work.LEFTOVERS}
+    for name in ("payloads", "attempts", "journal", "dependencies", "messages", "kept_results"):
         assert {row["job"] for row in tables[f"litequeue_{name}"]} <= known
 
 

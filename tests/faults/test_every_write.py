@@ -206,11 +206,11 @@ def test_jobs_are_parked_and_unparked_wholly_or_not_at_all(wire, lq, clock):
     call.enqueue()
     with wire.every_write():
         assert lq.run_due() == 0
-    assert wire.dump()["litequeue_gates"]
+    assert wire.dump()["litequeue_parked_keys"]
     clock.tick(61)
     with wire.every_write(changes=2):
         assert lq.run_due() == 1
-    assert not wire.dump()["litequeue_gates"]
+    assert not wire.dump()["litequeue_parked_keys"]
 
 
 @pytest.mark.unix("It kills a fork of itself.")

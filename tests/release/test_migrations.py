@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -9,6 +10,7 @@ import psycopg
 import pytest
 
 from litequeue import LiteQueue, LiteQueueError
+from litequeue.model.jobs import Stage
 from litequeue.store.opening import open_any_format
 from litequeue.store.schema import conversions, format, migrations, tables
 from tests import warm
@@ -18,6 +20,14 @@ from tests.faults.tables import check_bookkeeping, connect, dump, is_postgres
 from tests.release import format1, format2_workflows, samples
 
 SAMPLES = ["format1", "format2", "format2_workflows"]
+RENAMED = {
+    "litequeue_waits": "litequeue_dependencies",
+    "litequeue_needs": "litequeue_kept_results",
+    "litequeue_gates": "litequeue_parked_keys",
+    "litequeue_cascades": "litequeue_bookmarks",
+    "litequeue_cancelled_families": "litequeue_bookmarks",
+    "litequeue_leftovers": "litequeue_bookmarks",
+}
 SQLITE_SCHEMA = "SELECT type, name, sql FROM sqlite_master"
 POSTGRES_SCHEMA = """
     SELECT table_name, column_name, data_type, is_nullable, column_default
@@ -83,11 +93,72 @@ def test_no_row_is_lost(sample, database):
     # An entry that may be a step or a spawn is there as both.
     entries = {(e["job"], e["position"]) for e in after["litequeue_journal"]}
     assert len(entries) == len(records)
-    assert {name: len(after[name]) for name in before} == {n: len(r) for n, r in before.items()}
+    counts = Counter()
+    for name, found in before.items():
+        counts[RENAMED.get(name, name)] += len(found)
+    assert {name: len(after[name]) for name in counts} == dict(counts)
     converted = {"attempt", "call_note", "waited_in", "suspension"}
     now = {job["id"]: job for job in after["litequeue_jobs"]}
     for job in before["litequeue_jobs"]:
         assert all(now[job["id"]][name] == job[name] for name in job.keys() - converted)
+
+
+def test_what_format_2_left_half_done_goes_on_from_where_it_stopped(database):
+    samples.restore("format2", database)
+    # Each job's stage and parent, and its state in the end.
+    jobs = {
+        100: (Stage.CANCELLED, "NULL", "cancelled"),
+        101: (Stage.BLOCKED, "NULL", "cancelled"),  # After 100.
+        103: (Stage.BLOCKED, "NULL", "ready"),  # After 102, which succeeded and was then deleted.
+        104: (Stage.CANCELLED, "NULL", "cancelled"),
+        105: (Stage.READY, 104, "ready"),  # Cancelled with its parent, and retried since.
+        106: (Stage.READY, 104, "cancelled"),
+        107: (Stage.READY, 104, "ready"),  # Spawned after the cancel.
+    }
+    for job, (stage, parent, _) in jobs.items():
+        sql(
+            database,
+            "INSERT INTO litequeue_jobs (id, lane, stage, parent, due_at, enqueued_at, arguments) "
+            f"VALUES ({job}, 1, {stage:d}, {parent}, 1, 1, '{{}}')",
+            f"INSERT INTO litequeue_counters VALUES (1, {stage:d}, {job}, 1)",
+        )
+    sql(
+        database,
+        "INSERT INTO litequeue_waits VALUES (101, 100, 1, 0, 0), (103, 102, 1, 0, 0)",
+        "INSERT INTO litequeue_cascades VALUES (100, 1, 101), (102, 0, 103)",
+        "INSERT INTO litequeue_cancelled_families VALUES (104, 106, 106)",
+        "INSERT INTO litequeue_leftovers VALUES (102)",
+        "INSERT INTO litequeue_payloads VALUES (102, '{}')",
+    )
+    with LiteQueue(database) as lq:
+        lq.task(lambda: None, name="another")
+        lq.run_due()
+        assert {job: lq.job(job).info().state for job in jobs} == {
+            job: state for job, (_, _, state) in jobs.items()
+        }
+        assert (
+            "Job 100, which it was to run after, was cancelled" in lq.job(101).info().error.message
+        )
+        lq.job(107).delete()  # Whoever deletes also takes what earlier deletions have left.
+    assert sql(database, "SELECT * FROM litequeue_payloads WHERE job = 102") == []
+    assert sql(database, "SELECT * FROM litequeue_bookmarks") == []
+    check_bookkeeping(rows(database))
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_the_rows_of_renamed_tables_keep_their_values(sample, database):
+    samples.restore(sample, database)
+    sql(database, "INSERT INTO litequeue_gates (limit_key, lane, opens_at) VALUES ('k', 1, 5)")
+    before = rows(database)
+    LiteQueue(database).close()
+    after = rows(database)
+    assert {"limit_key": "k", "lane": 1, "check_at": 5} in after["litequeue_parked_keys"]
+    assert after["litequeue_dependencies"] == [
+        row | {"kind": row.get("kind", 0)} for row in before["litequeue_waits"]
+    ]
+    assert after["litequeue_kept_results"] == [
+        {"job": row["job"], "result_of": row["needed"]} for row in before.get("litequeue_needs", [])
+    ]
 
 
 def test_earlier_releases_refuse_it_afterwards(old):

@@ -42,7 +42,7 @@ def in_chunks(small_chunks, lq, database, monkeypatch):
 
     def snapshot(tx):
         rows = {}
-        for name in ("jobs", "payloads", "journal", "waits"):
+        for name in ("jobs", "payloads", "journal", "dependencies"):
             cursor = tx.cursor.execute(f"SELECT * FROM litequeue_{name}")
             rows[name] = set(cursor.fetchall())
         return rows
@@ -152,7 +152,7 @@ def test_large_arguments_results_and_steps_are_deleted_in_chunks(lq, echo, in_ch
             repeat(lq, lambda tx: prune.prune(tx, prunable(tx)))
         else:
             assert lq.queue("default").purge(state="succeeded") == 10
-    left = [count_rows(lq, f"litequeue_{t}") for t in ("jobs", "payloads", "journal", "leftovers")]
+    left = [count_rows(lq, f"litequeue_{t}") for t in ("jobs", "payloads", "journal", "bookmarks")]
     assert left == [0] * 4
 
 
@@ -235,7 +235,7 @@ def test_a_wide_and_deep_cascade_ends_in_chunks_without_a_worker(lq, echo, in_ch
         getattr(head, act)()
     assert (lq.stats().cancelled, lq.stats().scheduled) == (85 + (act == "cancel"), 0)
     assert f"Job {head.id}, which" in wide[-1].info().error.message
-    assert count_rows(lq, "litequeue_cascades") == 0
+    assert count_rows(lq, "litequeue_bookmarks") == 0
 
 
 def test_many_dependents_are_freed_in_chunks_and_all_run(lq, echo, in_chunks):
@@ -273,11 +273,11 @@ def test_dependents_run_even_if_their_blocker_is_deleted_halfway_through_freeing
     add(lq, echo.using(after=head, queue="later"), 45)
     lq.queue("later").pause()
     with monkeypatch.context() as patch:
-        patch.setattr(cascades, "recheck", lambda tx: False)
+        patch.setattr(cascades, "go_on", lambda tx: False)
         lq.run_due()
     head.delete()
     assert 0 < lq.stats().scheduled < 45
-    repeat(lq, cascades.recheck)
+    repeat(lq, cascades.go_on)
     assert lq.stats().ready == 45
 
 
@@ -322,7 +322,7 @@ def test_a_dependent_in_a_callers_transaction_does_not_stop_the_worker(
     add(lq, echo.using(after=head), 15)
     keyed = echo.using(key="k", on_duplicate="replace")
     last = keyed.using(after=head).enqueue()
-    repeat(lq, cascades.recheck)
+    repeat(lq, cascades.go_on)
     with psycopg.connect(database.replace("+psycopg", "")) as connection:
         keyed.using(connection=connection).enqueue()
         head.retry()

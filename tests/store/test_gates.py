@@ -1,4 +1,4 @@
-"""Gates under awkward sequences and large backlogs. Costs are counted, never timed."""
+"""Blocked and parked jobs, in awkward orders and large backlogs. Costs are counted, never timed."""
 
 import threading
 from datetime import UTC, datetime, timedelta
@@ -41,7 +41,7 @@ def test_cancelling_a_retried_run_keeps_the_line_single(lq):
 
 
 @pytest.mark.only("sqlite")
-def test_purging_a_line_of_runs_rewrites_each_wait_once(lq, monkeypatch):
+def test_purging_a_line_of_runs_rewrites_each_dependency_once(lq, monkeypatch):
     line_of_runs(lq, 200)
     run, changed = Transaction.run, []
 
@@ -76,7 +76,7 @@ def test_an_expired_backlog_is_not_read_again_in_every_turn(lq, monkeypatch):
 
 
 @pytest.mark.only("sqlite")
-def test_a_new_job_does_not_pass_a_parked_one_when_many_gates_open_together(lq):
+def test_a_new_job_does_not_pass_a_parked_one_when_many_keys_get_room_together(lq):
     ran = []
 
     @lq.task(rate_limit="1/h")
@@ -98,7 +98,7 @@ def test_a_new_job_does_not_pass_a_parked_one_when_many_gates_open_together(lq):
     assert [name for name in ran if name.startswith("149 ")] == ["149 first", "149 parked"]
 
 
-def test_a_drain_does_not_wait_at_a_gate_whose_job_was_replaced(lq):
+def test_a_drain_does_not_wait_for_a_key_whose_parked_job_was_replaced(lq):
     @lq.task(rate_limit="1/h")
     def call(): ...
 

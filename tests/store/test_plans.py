@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 import litequeue.store
-from litequeue.store import bulk, prune
+from litequeue.store import bulk, cascades, prune
 from litequeue.store.engine.sql_text import SqlText
 from litequeue.store.queries import search
 from litequeue.store.queries.stats import PARTS
@@ -21,6 +21,8 @@ def statements():
             for name, value in vars(importlib.import_module(module.name)).items():
                 if isinstance(value, SqlText) and not name.endswith("_POSTGRES"):
                     yield f"{module.name.rpartition('.')[2]}.{name}", value
+    for number, rows in enumerate((cascades._NEW_MESSAGES, cascades._NEW_DEPENDENCIES)):
+        yield from {f"find unchecked {number}": rows.find, f"check {number}": rows.mark}.items()
     for number, pair in enumerate(prune._SIDE_ROWS):
         yield from zip(
             [f"find side rows {number}", f"delete side rows {number}"], pair, strict=True
@@ -43,7 +45,8 @@ def test_no_statement_scans_the_jobs_or_their_details(plan):
     plans = {name: plan(statement) for name, statement in statements()}
     assert len(plans) > 60
     scan = r"SCAN (TABLE )?litequeue_"
-    scan += r"(jobs|payloads|attempts|journal|messages|needs|waits|starts|uniques)\b"
+    scan += r"(jobs|payloads|attempts|journal|messages|kept_results|dependencies|bookmarks|starts"
+    scan += r"|uniques)\b"
     assert {name: text for name, text in plans.items() if re.search(scan, text)} == {}
     # Whatever has a size in it must not be sorted, which would read every row's values.
     sized = [name for name, each in statements() if "AS BLOB" in each.render("qmark", 2).text]

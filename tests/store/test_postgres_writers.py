@@ -182,10 +182,10 @@ def test_open_transactions_block_neither_each_other_nor_the_worker(lq, database)
 
 
 def test_a_locked_side_table_does_not_keep_the_worker_from_coming_round(lq, database):
-    """As under `VACUUM FULL`. The janitor reads that table, and no other chore needs it."""
+    """As under `VACUUM FULL`. The janitor prunes that table, and no other chore needs it."""
     task = lq.task(echo)
     with psycopg.connect(database) as outside:
-        outside.execute("LOCK TABLE litequeue_leftovers")
+        outside.execute("LOCK TABLE litequeue_uniques")
         lq.start()
         until(lambda: "another transaction holds" in (lq.health().last_error or ""))
         assert task.enqueue(1).result(WAIT) == 1

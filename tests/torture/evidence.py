@@ -6,13 +6,14 @@ from collections import Counter, defaultdict
 
 from msgspec import Struct
 
+from litequeue.store.schema.tables import Work
 from tests.torture import archive, ledger, outside
 from tests.torture.ledger import Kind
 from tests.torture.workload.plan import TASKS
 
 NEVER = float("inf")
 DEAD, SUCCEEDED, CANCELLED = 5, 6, 7
-_SIDE_TABLES = ("attempts", "journal", "waits", "messages", "needs")
+_SIDE_TABLES = ("attempts", "journal", "dependencies", "messages", "kept_results")
 
 
 class Run(Struct, gc=False):
@@ -135,7 +136,7 @@ class Evidence:
             for table in _SIDE_TABLES
             for (job,) in query(
                 f"SELECT job FROM litequeue_{table} EXCEPT SELECT id FROM litequeue_jobs "
-                "EXCEPT SELECT job FROM litequeue_leftovers"
+                f"EXCEPT SELECT job FROM litequeue_bookmarks WHERE work = {Work.LEFTOVERS:d}"
             )
         ]
         #: For each job, the (outcome, start) of each attempt that did not succeed.

@@ -208,7 +208,7 @@ SABOTAGES = {
         "store.repair:_cancel", _stray_cancel, "a job is cancelled only on request"
     ),
     "descendants": Sabotage(
-        "store.cascades:note_cancel", _gives(None), "a cancel takes the descendants along"
+        "store.cascades:bookmark_children", _gives(None), "a cancel takes the descendants along"
     ),
     "timeout": Sabotage(
         "worker.running.executor:Executor._begin", _no_timeout, "a timeout ends the attempt"

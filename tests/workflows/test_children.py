@@ -155,7 +155,7 @@ def test_descendants_are_cancelled_in_chunks_even_below_a_finished_child(
     getattr(job, action)()
     stats = lq.stats()
     assert (stats.scheduled, stats.succeeded, stats.cancelled) == (0, 1, 11 + (action == "cancel"))
-    assert lq.run_due() == count_rows(lq, "litequeue_cancelled_families") == 0
+    assert lq.run_due() == count_rows(lq, "litequeue_bookmarks") == 0
 
 
 def test_a_cancelled_workflow_is_resumed_by_a_retry_or_begun_again_by_a_restart(
@@ -246,7 +246,7 @@ def test_nothing_is_pruned_that_an_unfinished_or_dead_job_needs(lq, run, flow, e
     assert f"Job {gathered.id} was deleted" in job.info().error.message
     job.delete()
     prune_all(lq)
-    tables = ("jobs", "journal", "messages", "needs", "waits")
+    tables = ("jobs", "journal", "messages", "kept_results", "dependencies")
     assert [count_rows(lq, f"litequeue_{table}") for table in tables] == [0] * 5
 
 

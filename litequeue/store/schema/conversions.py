@@ -15,7 +15,7 @@ from litequeue.store.engine.sql import Statement, given
 from litequeue.store.engine.sql_text import SqlText, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.crontab_secrets import take_secrets_out_of_crontabs
-from litequeue.store.schema.tables import jobs
+from litequeue.store.schema.tables import Work, jobs
 
 #: Rows in memory at once. Each may hold a large value.
 _PAGE = 128
@@ -25,9 +25,35 @@ _GAP = 1_000_000
 _WAIT_KINDS = {"time": "suspend", "jobs": "gather", "message": "receive"}
 
 
+def _fill_renamed_tables(tx: Transaction, found: int) -> None:
+    def fill(table: str, columns: str, old_table: str, old_columns: str) -> None:
+        tx.cursor.execute(
+            f"INSERT INTO litequeue_{table} ({columns}) "
+            f"SELECT {old_columns} FROM litequeue_{old_table}"
+        )
+
+    same = "job, blocker, needs_success, unchecked" + ("" if found == 1 else ", kind")
+    fill("dependencies", same, "waits", same)
+    fill("parked_keys", "limit_key, lane, check_at", "gates", "limit_key, lane, opens_at")
+    if found == 1:
+        return
+    fill("kept_results", "job, result_of", "needs", "job, needed")
+    for work, columns, old_table, old_columns in (
+        (Work.DEPENDENTS, "job, next_job, fate", "cascades", "blocker, next_job, fate"),
+        (
+            Work.CHILDREN,
+            "job, next_job, last_job",
+            "cancelled_families",
+            "parent, next_job, last_job",
+        ),
+        (Work.LEFTOVERS, "job", "leftovers", "job"),
+    ):
+        fill("bookmarks", f"work, {columns}", old_table, f"{work:d}, {old_columns}")
+
+
 def _drop_rows_of_deleted_jobs(tx: Transaction, found: int) -> None:
     """Release 0.1.0 could delete a job of format 2, and knew nothing of some of its rows."""
-    for table in ("logs", "messages", "needs"):
+    for table in ("logs", "messages", "kept_results"):
         tx.cursor.execute(
             f"DELETE FROM litequeue_{table} WHERE NOT EXISTS "
             f"(SELECT 1 FROM litequeue_jobs WHERE id = litequeue_{table}.job)"
@@ -102,7 +128,7 @@ def _tell_spawns_from_steps(tx: Transaction, found: int) -> None:
     """Format 2 stored a spawn as a step with the result {"spawned":[ids]}, which any may have.
 
     A spawn marked its job as a workflow. It made each child at the instant of its record, and if
-    it found an existing job instead, it noted in `needs` that it needs that one.
+    it found an existing job instead, it kept that one's result.
     """
     if found == 1:
         return
@@ -118,7 +144,10 @@ def _tell_spawns_from_steps(tx: Transaction, found: int) -> None:
         """
     named = f"SELECT 1 FROM ({ids}) AS named LEFT JOIN litequeue_jobs AS j ON j.id = named.id"
     made_by_it = "j.parent = litequeue_journal.job AND j.enqueued_at = at"
-    needed = "SELECT 1 FROM litequeue_needs WHERE job = litequeue_journal.job AND needed = named.id"
+    kept = """
+        SELECT 1 FROM litequeue_kept_results
+        WHERE job = litequeue_journal.job AND result_of = named.id
+    """
     its_job = "SELECT 1 FROM litequeue_jobs WHERE id = job"
     # A job that is gone may have been a child, unless it is older. The CASE keeps other results
     # from being read as ids.
@@ -128,7 +157,7 @@ def _tell_spawns_from_steps(tx: Transaction, found: int) -> None:
             AND EXISTS ({its_job} AND is_workflow = 1)
             AND CASE WHEN ltrim(substr(value, 13), '0123456789,') = ']}}' THEN NOT EXISTS (
                 {named} WHERE (j.id IS NOT NULL OR named.id < litequeue_journal.job)
-                AND ({made_by_it}) IS NOT TRUE AND NOT EXISTS ({needed})
+                AND ({made_by_it}) IS NOT TRUE AND NOT EXISTS ({kept})
             ) END
     """)
     # With no child to prove it, as for an empty list, it could be either. A job that may run again
@@ -180,6 +209,7 @@ def _name_the_rule_that_never_fires(tx: Transaction, found: int) -> None:
 
 #: They run in this order. Each is told which format the database was found in.
 CONVERSIONS: list[Callable[[Transaction, int], None]] = [
+    _fill_renamed_tables,
     _drop_rows_of_deleted_jobs,
     _move_steps_to_the_journal,
     _move_waits_to_the_journal,

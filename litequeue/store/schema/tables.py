@@ -4,6 +4,7 @@ Instants and durations are integer microseconds, flags are 0 or 1, and structure
 There are no foreign keys, because a caller's connection may have them off.
 """
 
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -139,8 +140,8 @@ journal = _table(
 )
 
 # `job` waits until `blocker` has succeeded or, without `needs_success`, merely finished.
-waits = _table(
-    "waits",
+dependencies = _table(
+    "dependencies",
     _key("job"),
     _key("blocker"),
     _key("needs_success"),
@@ -148,6 +149,7 @@ waits = _table(
     _count("kind"),  # See `store/dependencies.py`.
     sqlite_with_rowid=False,
 )
+waits = dependencies
 
 # Concurrent senders can pick the same `number`, so each message also has a random `id`.
 messages = _table(
@@ -161,8 +163,8 @@ messages = _table(
     _text("value", nullable=False),
 )
 
-# `job` waits or waited for `needed`, which is not its child.
-needs = _table("needs", _key("job"), _key("needed"), sqlite_with_rowid=False)
+# `job` may ask for the result of `result_of`, which is not its child, and so keeps it from pruning.
+kept_results = _table("kept_results", _key("job"), _key("result_of"), sqlite_with_rowid=False)
 
 # Several lines of a job's log, as JSON. See `store/logs.py`.
 logs = _table(
@@ -174,24 +176,38 @@ logs = _table(
 )
 
 #: Their rows belong to the job in their `job` column, and are deleted with it, in this order.
-SIDE_TABLES = (waits, payloads, attempts, journal, logs, messages, needs)
+SIDE_TABLES = (dependencies, payloads, attempts, journal, logs, messages, kept_results)
 
-# Deleted jobs that may still have rows in the side tables.
-leftovers = _table("leftovers", _key("job"))
 
-# `blocker` has ended with `fate`, which its dependents from `next_job` on have yet to learn.
-cascades = _table("cascades", _key("blocker"), _count("fate"), _count("next_job"))
+class Work(IntEnum):
+    """What is left to do about a job. The numbers are on disk."""
 
-# The children of `parent` from `next_job` to `last_job` are yet to be cancelled.
-cancelled_families = _table(
-    "cancelled_families", _key("parent"), _count("next_job"), _count("last_job")
+    #: To free or cancel the jobs that were to run after it. See `store/cascades.py`.
+    DEPENDENTS = 0
+    #: To cancel the jobs that it spawned. See `store/cascades.py`.
+    CHILDREN = 1
+    #: To delete its rows in the side tables, now that its own is gone. See `store/prune.py`.
+    LEFTOVERS = 2
+
+
+# Where the `work` that follows from a job's end has stopped. See `store/bookmarks.py`.
+bookmarks = _table(
+    "bookmarks",
+    _key("work"),
+    _key("job"),
+    _count("next_job"),
+    _count("last_job"),
+    _count("fate"),
+    sqlite_with_rowid=False,
 )
 
-# A row for each `limit_key` with parked jobs. Without `opens_at`, it waits for a release.
-gates = _table(
-    "gates", _key("limit_key", Text), _key("lane"), _int("opens_at"), sqlite_with_rowid=False
+# A row for each `limit_key` with parked jobs in a lane. A turn looks for room at `check_at`, or
+# without that, once a job with the key has ended.
+parked_keys = _table(
+    "parked_keys", _key("limit_key", Text), _key("lane"), _int("check_at"), sqlite_with_rowid=False
 )
 
+# The recent starts that count toward a `rate_limit`.
 starts = _table(
     "starts",
     _key("job"),
@@ -286,6 +302,8 @@ class IndexOn(NamedTuple):
 
 INDEXES = [
     IndexOn(lanes, "name", "namespace queue task keyed", unique=True),
+    IndexOn(lanes, "keyed", "id", lanes.c.keyed == 1),
+    IndexOn(lanes, "task", "task keyed"),
     IndexOn(jobs, "ready", "lane rank due_at id", READY),
     IndexOn(jobs, "scheduled", "due_at lane", SCHEDULED),
     IndexOn(jobs, "parked", "lane limit_key rank due_at id", PARKED),
@@ -295,22 +313,19 @@ INDEXES = [
     IndexOn(jobs, "expiring", "expires_at", jobs.c.expires_at.is_not(None)),
     IndexOn(jobs, "keyed", "key stage", jobs.c.key.is_not(None)),
     IndexOn(jobs, "runs", "stage schedule schedule_namespace id", jobs.c.schedule.is_not(None)),
-    IndexOn(lanes, "keyed", "id", lanes.c.keyed == 1),
-    IndexOn(waits, "blocker", "blocker"),
-    IndexOn(waits, "unchecked", "unchecked", waits.c.unchecked == 1),
-    IndexOn(gates, "opening", "lane opens_at"),
+    IndexOn(jobs, "key_users", "key lane", jobs.c.key.is_not(None) & USES_KEY),
+    IndexOn(jobs, "children", "parent id", jobs.c.parent.is_not(None)),
+    IndexOn(jobs, "sequence", "sequence id", jobs.c.sequence.is_not(None)),
+    IndexOn(jobs, "in_sequence", "sequence_hash place id", IN_SEQUENCE),
+    IndexOn(jobs, "waking", "wake_at", jobs.c.wake_at.is_not(None)),
+    IndexOn(dependencies, "blocker", "blocker needs_success job"),
+    IndexOn(dependencies, "unchecked", "unchecked", dependencies.c.unchecked == 1),
+    IndexOn(messages, "unchecked", "unchecked", messages.c.unchecked == 1),
+    IndexOn(kept_results, "result_of", "result_of"),
+    IndexOn(parked_keys, "lane", "lane check_at"),
+    IndexOn(parked_keys, "next", "check_at"),
     IndexOn(starts, "window", "task limit_key at"),
     IndexOn(starts, "age", "at"),
     IndexOn(uniques, "age", "until"),
     IndexOn(schedules, "revision", "revision"),
-    IndexOn(jobs, "key_users", "key lane", jobs.c.key.is_not(None) & USES_KEY),
-    IndexOn(waits, "dependents", "blocker needs_success job"),
-    IndexOn(jobs, "children", "parent id", jobs.c.parent.is_not(None)),
-    IndexOn(jobs, "sequence", "sequence id", jobs.c.sequence.is_not(None)),
-    IndexOn(lanes, "task", "task keyed"),
-    IndexOn(gates, "next", "opens_at"),
-    IndexOn(jobs, "in_sequence", "sequence_hash place id", IN_SEQUENCE),
-    IndexOn(jobs, "waking", "wake_at", jobs.c.wake_at.is_not(None)),
-    IndexOn(messages, "unchecked", "unchecked", messages.c.unchecked == 1),
-    IndexOn(needs, "needed", "needed"),
 ]

@@ -71,9 +71,9 @@ class View:
     #: Whether one of its jobs may have been cancelled or lost, and when a turn will next look.
     holdings_unchecked: bool = True
     check_holdings_at: float = 0.0
-    #: The times of the gates after this key may come from other limits, or another clock, than
-    #: ours. None once no such gate is left.
-    stale_gates_after: str | None = ""
+    #: The parked keys after this one may have got their times from other limits, or another clock,
+    #: than ours. None once no such key is left.
+    stale_keys_after: str | None = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,8 +127,8 @@ def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
     if given.heartbeat.overdue:
         # Or a worker whose turns win the write lock, and whose beats lose it, would look frozen.
         workers.show_life(tx, given.worker)
-    if (stale_gates := last.stale_gates_after) is not None:
-        stale_gates = limits.nudge_next(tx, stale_gates)
+    if (stale_keys := last.stale_keys_after) is not None:
+        stale_keys = limits.check_next_keys(tx, stale_keys)
     recorded, events = given.outbox.write(tx)
     changed = version != last.version or tx.wake_workers
 
@@ -141,12 +141,12 @@ def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
         unchecked, check_at = False, awake + gap
 
     upcoming = claim.upcoming(tx) if changed or last.cascading else last.upcoming
-    cascading = bool(upcoming.unchecked_waits and cascades.recheck(tx))
+    cascading = bool(upcoming.has_cascades and cascades.go_on(tx))
     upcoming, behind, expired = _handle_due(tx, claim.upcoming(tx) if cascading else upcoming)
     events += given.events.of(tx, "cancelled", expired)
     behind_since = (last.behind_since or awake) if behind else None
 
-    # Anything that wakes workers may have added a job or a gate, in this transaction too.
+    # Anything that wakes workers may have added or parked a job, in this transaction too.
     known = last.picked.outdated() if changed or tx.wake_workers else last.picked
     attempts: list[LiveAttempt] = []
     starts: list[Event] = []
@@ -162,7 +162,7 @@ def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
     if limited and any(each.outcome.claim.lane.task in limited for each in recorded):
         limits.announce_room(tx)
     view = View(
-        version, tx.now, upcoming, picked, behind_since, cascading, unchecked, check_at, stale_gates
+        version, tx.now, upcoming, picked, behind_since, cascading, unchecked, check_at, stale_keys
     )
     registered = not changed or workers.is_registered(tx, given.worker)
     return TurnResult(
@@ -286,7 +286,7 @@ class Dispatcher:
     @property
     def _more(self) -> bool:
         view = self.view
-        unfinished = view.behind_since is not None or bool(view.stale_gates_after)
+        unfinished = view.behind_since is not None or bool(view.stale_keys_after)
         return view.picked.more or view.cascading or unfinished
 
     def _room(self) -> int | None:

@@ -23,7 +23,7 @@ LOOK_AGAIN = 25_000
 _MOST_PER_TURN = 1000
 # A task at its limit that has this many lanes goes into `Picked.crowded`.
 _CROWD = 100
-_GATES_PER_TURN = 100
+_KEYS_PER_TURN = 100
 
 
 class Admission:
@@ -34,8 +34,8 @@ class Admission:
         self._rooms: dict[tuple[Limits | None, str | None], Room] = {}
         self._refused: dict[tuple[Limits, str], list[Claim]] = {}
         self._effort = 0
-        # The lanes with due gates that this turn did not get to.
-        self._unopened: set[int] = set()
+        # The lanes with due keys that this turn did not get to.
+        self._behind: set[int] = set()
         #: Whether a limit keeps due jobs waiting.
         self.limited = False
         #: When a limit will next let a job through by itself.
@@ -44,7 +44,7 @@ class Admission:
     @property
     def exhausted(self) -> bool:
         """Whether it has parked enough for one transaction."""
-        return self._effort >= limits.MOST_AT_A_GATE
+        return self._effort >= limits.MOST_PARKED_AT_ONCE
 
     def wait_until(self, instant: int | None) -> None:
         self.limited = True
@@ -56,19 +56,19 @@ class Admission:
             self._rooms[task_limits, key] = limits.room(self._tx, task_limits, key)
         return self._rooms[task_limits, key]
 
-    def open_gates(self, lane_id: int, task_limits: Limits | None) -> None:
+    def unpark(self, lane_id: int, task_limits: Limits | None) -> None:
         """Makes as many of a lane's parked jobs ready as their keys have room for."""
-        keys = limits.opening_gates(self._tx, lane_id, _GATES_PER_TURN)
-        if len(keys) == _GATES_PER_TURN:
-            self._unopened.add(lane_id)
+        keys = limits.due_keys(self._tx, lane_id, _KEYS_PER_TURN)
+        if len(keys) == _KEYS_PER_TURN:
+            self._behind.add(lane_id)
         for key in keys:
             limits.unpark(self._tx, lane_id, key, self.room(task_limits, key))
-        self._tx.wake_workers = True  # So another turn follows, and reads the gates' new times.
+        self._tx.wake_workers = True  # So another turn follows, and reads the keys' new times.
 
     def admit(self, task_limits: Limits, job: Claim) -> bool:
         room = self.room(task_limits, job.limit_key)
-        if room.count > 0 and job.lane_id in self._unopened and limits.parked_before(self._tx, job):
-            room.count = room.grows_at = 0  # It joins the line, and that gate opens next.
+        if room.count > 0 and job.lane_id in self._behind and limits.parked_before(self._tx, job):
+            room.count = room.grows_at = 0  # It is parked too, and its key is checked next.
         if room.count > 0:
             room.count -= 1
             if task_limits.rate:
@@ -93,8 +93,8 @@ class Picked:
     """What a pick leaves for the next one. The default assumes nothing."""
 
     heads: Heads | None = None
-    #: Whether any job may be parked at a gate.
-    gated: bool = True
+    #: Whether any job may be parked.
+    any_parked: bool = True
     #: When time alone may let another job be picked.
     retry_at: int | None = None
     #: Whether a limit keeps due jobs waiting.
@@ -107,12 +107,12 @@ class Picked:
     served: Served = field(default_factory=dict)
 
     def outdated(self) -> "Picked":
-        """What still holds after jobs or gates may have been added."""
+        """What still holds after jobs may have been added or parked."""
         return Picked(crowded=self.crowded, served=self.served)
 
     def skipped(self) -> "Picked":
         """What a turn that picks nothing leaves."""
-        return Picked(self.heads, self.gated, crowded=self.crowded, served=self.served)
+        return Picked(self.heads, self.any_parked, crowded=self.crowded, served=self.served)
 
 
 class _Quota:
@@ -205,13 +205,13 @@ class Picker:
     def pick(self, last: Picked) -> tuple[list[LiveAttempt], Picked]:
         """The best jobs for the room that there is, and then some very short ones ahead."""
         tx, admission = self._tx, self._admission
-        heads, gated = last.heads, last.gated
+        heads, any_parked = last.heads, last.any_parked
         runs_alone = self._most_crashes >= ALONE_CRASHES
         if runs_alone or all(quota.full for quota in self._quotas.values()):
             return [], last.skipped()
-        if gated:
-            gated, opened = self._open_gates()
-            heads = None if opened else heads
+        if any_parked:
+            any_parked, unparked = self._unpark()
+            heads = None if unparked else heads
         crowded = {
             task: lane for task, lane in last.crowded.items() if self._is_at_limit(task, lane)
         }
@@ -226,21 +226,21 @@ class Picker:
         retry_at = min(filter(None, (admission.retry_at, self._wait_ends_at)), default=None)
         if reader.skipped and any(quota.free > 0 for quota in self._quotas.values()):
             retry_at = min(retry_at or tx.now + LOOK_AGAIN, tx.now + LOOK_AGAIN)
-        gated |= admission.park()
+        any_parked |= admission.park()
         for task, lane_id in self._at_limit.items():
             if len(heads.by_group[task, 0]) >= _CROWD:
                 crowded[task] = lane_id
         more = admission.exhausted or len(attempts) >= _MOST_PER_TURN
         return attempts, Picked(
-            walk.heads_after(), gated, retry_at, admission.limited, more, crowded, served
+            walk.heads_after(), any_parked, retry_at, admission.limited, more, crowded, served
         )
 
     def pick_awaited(self, last: Picked) -> tuple[list[LiveAttempt], Picked]:
         tx, admission = self._tx, self._admission
         if all(quota.full for quota in self._quotas.values()):
             return [], last.skipped()
-        # An awaited job may be parked, and `pick` opens no gate while it has no room to fill.
-        if last.gated and self._open_gates()[1]:
+        # An awaited job may be parked, and `pick` unparks none while it has no room to fill.
+        if last.any_parked and self._unpark()[1]:
             last = last.outdated()
         jobs, skipped = claim.needed_by(
             tx, self._in_flight.pools.awaited, self._profile.serves, secrets.randbits(62)
@@ -298,7 +298,7 @@ class Picker:
                 task = job.lane.task
                 handler = handlers[task]
                 quota, usual = self._quota_for(handler), run_times.usual(handler)
-            cost = run_times.cost(handler, job) if job.unusual else usual
+            cost = run_times.cost(handler, job) if job.has_rare_fields else usual
             quick = cost <= in_flight.HORIZON
             if quota.free <= 0:
                 # Claiming ahead needs no `_admit`: a job with a limit, a crash or an expiry is
@@ -355,13 +355,13 @@ class Picker:
             walk.close_group()
         return False
 
-    def _open_gates(self) -> tuple[bool, bool]:
-        """Returns whether any of our lanes has parked jobs, and whether any gate was due."""
-        closed = limits.closed_lanes(self._tx, self._profile.serves)
-        opened = False
-        for lane_id, opens_at, lane in closed:
-            if opens_at is not None and opens_at <= self._tx.now:
-                self._admission.open_gates(lane_id, self._registry.handlers[lane.task].limits)
-                opened = True
-            self._admission.wait_until(opens_at)
-        return bool(closed), opened
+    def _unpark(self) -> tuple[bool, bool]:
+        """Returns whether any of our lanes has parked jobs, and whether any key was due."""
+        parked = limits.parked_lanes(self._tx, self._profile.serves)
+        unparked = False
+        for lane_id, check_at, lane in parked:
+            if check_at is not None and check_at <= self._tx.now:
+                self._admission.unpark(lane_id, self._registry.handlers[lane.task].limits)
+                unparked = True
+            self._admission.wait_until(check_at)
+        return bool(parked), unparked
