@@ -44,7 +44,7 @@ def test_an_enqueue_in_another_process_rings_a_workers_doorbell(app, monkeypatch
         return bell
 
     if lacking:
-        monkeypatch.setattr(doorbell.watched_file, "_libc", libc := ctypes.CDLL(None))
+        monkeypatch.setattr(doorbell, "_libc", libc := ctypes.CDLL(None))
         setattr(libc, lacking, lambda *_: -1)
     app.write("lq = LiteQueue(DATABASE); work = lq.task(lambda: None, name='work')")
     folder = db_of(app.lq)._folder

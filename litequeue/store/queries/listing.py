@@ -179,8 +179,8 @@ def crashes(tx: Transaction, job_id: int) -> int:
 
 # Snapshots of jobs that a turn has just claimed or finished.
 #
-# For most, the claim has all that there is to say, and the rest go through `infos`. To read them all
-# again would double the CPU time of a very short job, wherever a hook or a subscriber wants these.
+# For most, the claim has all that there is to say, and the rest go through `infos`. To read all
+# their rows would double the CPU time of a very short job that a hook or a subscriber sees.
 
 # A job gets `first_due_at` when an attempt first ends without success, and so before any history.
 _BEYOND_THE_CLAIM = jobs.c["first_due_at", "progress", "error", "parent", "sequence"]

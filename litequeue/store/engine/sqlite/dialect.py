@@ -161,18 +161,15 @@ class SQLite(Database):
             self._retry(self._files.sync_wal, deadline)
         return result
 
-    def _writing(self, write: Callable[..., T], *args: object) -> T:
+    def _transact(self, work: Work[T]) -> T:
+        """One try at a write, for whoever leads the line."""
         with self._writer.lock:
             connection = self._connection(self._writer)
             try:
                 self._files.locks.begin_write()
-                return write(*args, connection)
+                tx, result = self._commit(work, connection)
             finally:
                 self._files.locks.end_write()
-
-    def _transact(self, work: Work[T]) -> T:
-        done: tuple[Transaction, T] = self._writing(self._commit, work)
-        tx, result = done
         if tx.new_lanes:
             self._lanes.update(tx.new_lanes)
         if tx.wake_workers:
@@ -307,7 +304,7 @@ class SQLite(Database):
     def _rewrite(self) -> None:
         check = partial(self._read, wal.refuse_to_renumber)
         try:
-            self._writing(partial(wal.rewrite, check=check))
+            self._outside_transaction(partial(wal.rewrite, check=check))
         except sqlite3.Error as error:
             if errors.cause(error) in (None, errors.LOCKED):
                 raise
@@ -318,7 +315,17 @@ class SQLite(Database):
             ) from error
 
     def _shrink(self) -> bool:
-        return self._writing(partial(wal.shrink, wal=self._wal))
+        return self._outside_transaction(partial(wal.shrink, wal=self._wal))
+
+    def _outside_transaction(self, write: Callable[[sqlite3.Connection], T]) -> T:
+        """Takes the locks that `_transact` does, for a write that cannot be in a transaction."""
+        with self._writer.lock:
+            connection = self._connection(self._writer)
+            try:
+                self._files.locks.begin_write()
+                return write(connection)
+            finally:
+                self._files.locks.end_write()
 
     def close(self) -> None:
         for each in (self._readers, self._wal, self._writers):
