@@ -9,7 +9,7 @@ from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules
 
-from litequeue.django import process_kind, testing
+from litequeue.django import project, testing
 from litequeue.django.project_queue import state
 from litequeue.model.errors import LiteQueueError
 
@@ -27,14 +27,14 @@ class LiteQueueConfig(AppConfig):
             options.setdefault("transaction_mode", "IMMEDIATE")
             connection_created.connect(_open_before_any_transaction)
         post_migrate.connect(_create_tables)
-        if process_kind.is_testing():
+        if project.is_testing():
             testing.count_tests()
         autodiscover_modules("tasks")
 
 
 def _open_before_any_transaction(connection: Any, **signal: object) -> None:
     """On SQLite, making our tables inside an `atomic` block would wait for that very block."""
-    if connection.alias == state.alias and not process_kind.is_testing():
+    if connection.alias == state.alias and not project.is_testing():
         try:
             state.db  # noqa: B018
         except (LiteQueueError, ImproperlyConfigured):
@@ -45,5 +45,5 @@ def _open_before_any_transaction(connection: Any, **signal: object) -> None:
 
 def _create_tables(using: str, **signal: object) -> None:
     """`migrate` is run by the role that may create tables, which a web process may not be."""
-    if using == state.alias and not process_kind.is_testing():
+    if using == state.alias and not project.is_testing():
         state.db  # noqa: B018

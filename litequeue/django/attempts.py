@@ -9,7 +9,7 @@ from typing import Any
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
 from django.db import connections
 
-from litequeue.django import process_kind
+from litequeue.django import project
 from litequeue.model.values import JobInfo
 from litequeue.worker.running.executor import OnlyForCoroutines
 
@@ -25,7 +25,7 @@ def _in_transaction() -> list[Any]:
 @contextmanager
 def with_fresh_connections(job: JobInfo) -> Iterator[None]:
     claimed_job.set(job)
-    if process_kind.is_testing() and threading.current_thread() is threading.main_thread():
+    if project.is_testing() and threading.current_thread() is threading.main_thread():
         yield  # They are the test's, which may not even be allowed to touch them.
         return
     callers = []

@@ -1,6 +1,10 @@
-"""Sets Django up in a child process that runs `process=True` jobs."""
+"""Sets Django up in a child process that runs `process=True` jobs.
+
+A child process imports it before Django is set up, so it imports no other part of the app.
+"""
 
 import os
+import pickle
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,8 +21,9 @@ from litequeue.store.engine.database import Database
 class ChildSetUp:
     #: By alias. In a test, they are not the ones in the settings.
     database_names: dict[str, Any]
-    #: Whether the worker's database is the one that the settings name.
-    on_real_queue: bool
+    #: The project's queue's own set-up. It is still pickled, as to load it makes that queue, which
+    #: has to wait for Django.
+    then: bytes
 
     def __call__(self, task: str, database: Callable[[], Database]) -> None:
         # Without the variable, the worker is a script that configures Django as it is imported.
@@ -28,12 +33,4 @@ class ChildSetUp:
             for alias, name in self.database_names.items():
                 connections.settings[alias]["NAME"] = name
             django.setup()
-
-        from litequeue.django.project_queue import lq, state, uses_django_tasks
-
-        if self.on_real_queue:
-            state.adopt(database())
-        if uses_django_tasks() and task not in lq._shared.registry.handlers:
-            from litequeue.django.tasks import handlers
-
-            handlers.import_task(task)
+        pickle.loads(self.then)(task, database)

@@ -1,9 +1,10 @@
 """`lq`, the project's queue. It opens at its first use, so importing it needs no database."""
 
-import importlib
-import sys
+import pickle
 import threading
 from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -11,17 +12,21 @@ from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
+from django.utils.module_loading import import_string
 
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.shared_state import SharedState
-from litequeue.django import attempts, location, process_kind, testing
+from litequeue.django import attempts, project, testing
 from litequeue.django.child import ChildSetUp
 from litequeue.model.errors import LiteQueueError
+from litequeue.model.values import JobInfo
 from litequeue.store.engine.database import Database
 from litequeue.store.opening import Location, locate, open_database
+from litequeue.store.queries import stats
 from litequeue.system.forks import on_fork
 from litequeue.worker.child import set_up_makers
 from litequeue.worker.registry import Registry
+from litequeue.worker.reporting.log import log
 from litequeue.worker.worker import PoolSizes, Worker
 
 T = TypeVar("T")
@@ -40,8 +45,10 @@ class ProjectState(SharedState):
         super().__init__(registry)
         self._database, self._durable, self._stop_worker = database, durable, stop
         #: Which of Django's databases holds the real queue, if any does.
-        self.alias = location.alias_of(database)
+        self.alias = project.alias_of(database)
         self.real: Database | None = None
+        #: Imports one of Django's tasks by its name. The back end sets it, as it is imported.
+        self.import_task: Callable[[str], None] | None = None
         self._for_test: testing.TestDatabase | None = None
         self._lock = threading.RLock()
         on_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
@@ -49,9 +56,9 @@ class ProjectState(SharedState):
     @property
     def place(self) -> Location:
         """The path, or the URL with its password."""
-        if process_kind.is_testing():
+        if project.is_testing():
             return self.db.location
-        return location.of_alias(self.alias or "") if self._database is None else self._database
+        return project.location_of(self.alias or "") if self._database is None else self._database
 
     @property
     def is_bound_by_hand(self) -> bool:
@@ -61,7 +68,7 @@ class ProjectState(SharedState):
     @property
     def db(self) -> Database:
         db = self.open_db
-        if db is not None and db is self.real and not process_kind.is_testing():
+        if db is not None and db is self.real and not project.is_testing():
             return db
         with self._lock:
             if not self.is_bound_by_hand:
@@ -69,7 +76,7 @@ class ProjectState(SharedState):
             return super().db
 
     def _bind(self) -> None:
-        in_test = process_kind.is_testing()
+        in_test = project.is_testing()
         if (test := self._for_test) and not (in_test and test.is_current and self.open_db):
             self.open_db = self._for_test = None
             self._stop_worker()
@@ -120,18 +127,18 @@ class ProjectQueue(LiteQueue):
         return super().open(database)
 
     def run_due(self, *, raise_errors: bool = True) -> int:
-        if uses_django_tasks():
-            _discovery().import_missing()
+        if _uses_django_tasks():
+            _import_missing_tasks()
         return super().run_due(raise_errors=raise_errors)
 
     def _start(self, sizes: PoolSizes, queues: Collection[str] | None) -> Worker:
         self._shared.db  # noqa: B018  # First, as in a new test it stops the last one's worker.
-        if self._started or not uses_django_tasks():
+        if self._started or not _uses_django_tasks():
             return super()._start(sizes, queues)
         if apps.ready:  # So that `--burst` has them. Any earlier, a model could not be imported.
-            _discovery().import_missing()
+            _import_missing_tasks()
         worker = super()._start(sizes, queues)
-        _discovery().keep_importing(lambda: worker.started)
+        _keep_importing(lambda: worker.started)
         return worker
 
     if not TYPE_CHECKING:  # It keeps the signature that it inherits.
@@ -139,31 +146,79 @@ class ProjectQueue(LiteQueue):
         def start(self, *args, **kwargs):
             """Does nothing in a process that only loads the project, and must not run its jobs."""
             if not (
-                (process_kind.is_testing() and not apps.ready)
-                or process_kind.is_reloader()
-                or process_kind.is_our_command()
-                or process_kind.is_djangos_chore()
+                (project.is_testing() and not apps.ready)
+                or project.is_reloader()
+                or project.is_our_command()
+                or project.is_djangos_chore()
             ):
                 super().start(*args, **kwargs)
 
 
-def uses_django_tasks() -> bool:
-    named = [each.get("BACKEND") for each in getattr(settings, "TASKS", {}).values()]
-    return "litequeue.django.Backend" in named or "litequeue.django.tasks.backend" in sys.modules
+# Django lets a task be defined anywhere, and not only in an app's `tasks`. So a worker imports one
+# when a job names it.
+
+_BACKEND = "litequeue.django.Backend"
+_IMPORT_INTERVAL = 1.0
+_tried: set[str] = set()
 
 
-def _discovery() -> Any:
-    return importlib.import_module("litequeue.django.tasks.discovery")
+def _uses_django_tasks() -> bool:
+    if any(each.get("BACKEND") == _BACKEND for each in getattr(settings, "TASKS", {}).values()):
+        import_string(_BACKEND)  # Django would import it only for the first task.
+    return state.import_task is not None
+
+
+def is_from_backend(job: JobInfo) -> bool:
+    """Whether its arguments have the form that the back end gives them."""
+    return job.arguments.keys() == {"args", "kwargs"}
+
+
+def _import_missing_tasks() -> None:
+    """Tries once for each task that has ready jobs, and that this process lacks."""
+    lanes = state.db.read(lambda tx: stats.by_lane(tx, state.scope(None, None, None)))
+    wanted = {lane.task for lane, count in lanes.items() if count.ready}
+    for name in wanted - _tried - state.registry.handlers.copy().keys():
+        for job in lq.jobs(task=name, limit=1):
+            _tried.add(name)
+            try:
+                if state.import_task and is_from_backend(job):
+                    state.import_task(name)
+            except Exception:
+                log.exception("Task %r cannot be imported, so its jobs wait.", name)
+
+
+def _keep_importing(is_started: Callable[[], bool]) -> None:
+    """In a thread of its own, as an import runs the application's code."""
+    db = state.db
+
+    def watch() -> None:
+        seen: object = None
+        never = threading.Event()  # A test's mock of `time.sleep` would make this thread spin.
+        while not never.wait(_IMPORT_INTERVAL) and is_started():
+            with suppress(LiteQueueError):  # The worker reports trouble with the database.
+                if apps.ready and db.wanted and (version := db.version()) != seen:
+                    _import_missing_tasks()
+                    seen = version
+
+    threading.Thread(target=watch, name="litequeue-imports", daemon=True).start()
 
 
 def _child_set_up(db: Database) -> ChildSetUp:
     names = {alias: connections.settings[alias]["NAME"] for alias in connections}
-    return ChildSetUp(names, db is state.real)
+    return ChildSetUp(names, pickle.dumps(partial(_prepare_in_child, db is state.real)))
+
+
+def _prepare_in_child(on_real_queue: bool, task: str, database: Callable[[], Database]) -> None:
+    """`on_real_queue` tells whether the worker's database is the one that the settings name."""
+    if on_real_queue:
+        state.adopt(database())
+    if _uses_django_tasks() and state.import_task and task not in state.registry.handlers:
+        state.import_task(task)
 
 
 def _make() -> ProjectQueue:
     try:
-        return ProjectQueue(**location.arguments())
+        return ProjectQueue(**project.queue_arguments())
     except LiteQueueError as error:
         raise ImproperlyConfigured(f"In settings.LITEQUEUE, {error}") from error
 

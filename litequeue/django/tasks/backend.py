@@ -7,22 +7,25 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
+from django.utils.module_loading import import_string
 
 from litequeue.api.task import Spawner
 from litequeue.api.task import Task as OurTask
-from litequeue.django.project_queue import lq
-from litequeue.django.tasks import handlers, results
+from litequeue.django.project_queue import is_from_backend, lq, state
+from litequeue.django.tasks import framework, handlers
 from litequeue.django.tasks.framework import (
     BaseTaskBackend,
     InvalidTask,
     base,
     exceptions,
     signals,
+    task_backends,
 )
 from litequeue.model import checks
 from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidType, InvalidValue, JobNotFound
 from litequeue.model.jobs import Claim
+from litequeue.model.values import JobInfo
 from litequeue.worker.workflows.step import Call, Commit
 
 _OPTIONS = ("retries", "timeout", "process", "retention")
@@ -104,9 +107,9 @@ class Backend(BaseTaskBackend):
         return _Spawner(task, self._ours(task), type(self))
 
     def enqueue(self, task: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        ours, (listed, named) = self._ours(task), results.as_json([args, kwargs])
+        ours, (listed, named) = self._ours(task), framework.as_json([args, kwargs])
         job = ours.enqueue(listed, named)
-        result = results.new_result(task, job.id, listed, named)
+        result = framework.new_result(task, job.id, listed, named)
         signals.task_enqueued.send(type(self), task_result=result)
         return result
 
@@ -115,12 +118,12 @@ class Backend(BaseTaskBackend):
             job = lq.job(int(result_id)).info() if _is_id(result_id) else None
         except JobNotFound:
             job = None
-        if job is None or (declared := handlers.find(job)) is None:
+        if job is None or (declared := _task_of(job)) is None:
             raise exceptions.TaskResultDoesNotExist(result_id)
-        result = results.result_of(declared.theirs, job)
+        result = framework.result_of(declared.theirs, job)
         if result.backend != self.alias:
-            task = results.changed(result.task, backend=self.alias)
-            results.update(result, backend=self.alias, task=task)
+            task = framework.changed(result.task, backend=self.alias)
+            framework.update(result, backend=self.alias, task=task)
         return result
 
 
@@ -132,10 +135,10 @@ class _Spawner(Spawner):
         self._theirs, self._sender = theirs, sender
 
     def enqueue(self, parent: Claim, calls: Iterable[Call], commit: Commit) -> list[int]:
-        stored = [results.as_json(call) for call in calls]
+        stored = [framework.as_json(call) for call in calls]
         ids = super().enqueue(parent, [(tuple(call), {}) for call in stored], commit)
         for job_id, call in zip(ids, stored, strict=True):
-            result = results.new_result(self._theirs, job_id, *call)
+            result = framework.new_result(self._theirs, job_id, *call)
             # Robust, as the spawn has committed, and a later run would not get this error.
             signals.task_enqueued.send_robust(self._sender, task_result=result)
         return ids
@@ -143,3 +146,25 @@ class _Spawner(Spawner):
 
 def _is_id(result_id: object) -> bool:
     return bool(re.fullmatch("[0-9]{1,18}", str(result_id)))
+
+
+def _task_of(job: JobInfo) -> handlers.Declared | None:
+    """None unless the back end has enqueued the job. It imports the task's module if need be."""
+    if handlers.find(job.task) is None and is_from_backend(job):
+        _import_task(job.task)
+    return handlers.find(job.task)
+
+
+def _import_task(name: str) -> None:
+    try:
+        task = import_string(name)
+    except ImportError:
+        return
+    if isinstance(task, base.Task) and handlers.find(name) is None:
+        # It is declared for another back end, and was sent to ours with `using`.
+        ours = [each for each in task_backends.all() if isinstance(each, Backend)]
+        for backend in ours[:1]:
+            backend._declare(task)
+
+
+state.import_task = _import_task

@@ -10,18 +10,16 @@ from typing import Any
 import msgspec
 from asgiref.sync import sync_to_async
 from django.utils import timezone
-from django.utils.module_loading import import_string
 
-import litequeue.django
 from litequeue.api.task import Task
 from litequeue.django.attempts import claimed_job
 from litequeue.django.project_queue import lq
-from litequeue.django.tasks import results
-from litequeue.django.tasks.framework import base, signals, task_backends
+from litequeue.django.tasks import framework
+from litequeue.django.tasks.framework import base, signals
 from litequeue.model.codec.calls import Codec
 from litequeue.model.codec.signature import signature_of
 from litequeue.model.errors import Interrupted
-from litequeue.model.values import ErrorInfo, JobInfo
+from litequeue.model.values import ErrorInfo
 from litequeue.worker.context import current_attempt
 from litequeue.worker.running import executor, outcomes
 
@@ -59,23 +57,8 @@ def declare(task: Any, options: dict[str, Any], sender: type) -> Declared:
         return _declared[name]
 
 
-def find(job: JobInfo) -> Declared | None:
-    """The task of a job that the back end has enqueued. It imports the module if need be."""
-    if job.task not in _declared and job.arguments.keys() == {"args", "kwargs"}:
-        import_task(job.task)
-    return _declared.get(job.task)
-
-
-def import_task(name: str) -> None:
-    try:
-        task = import_string(name)
-    except ImportError:
-        return
-    if isinstance(task, base.Task) and name not in _declared:
-        # It is declared for another back end, and was sent to ours with `using`.
-        ours = [each for each in task_backends.all() if isinstance(each, litequeue.django.Backend)]
-        for backend in ours[:1]:
-            backend._declare(task)
+def find(name: str) -> Declared | None:
+    return _declared.get(name)
 
 
 def _handler(name: str, function: Callable[..., Any]) -> Any:
@@ -112,7 +95,7 @@ class _Attempt:
     def __init__(self, name: str) -> None:
         with _declaring:  # A worker can claim the job a moment before `declare` has returned.
             self._declared = _declared[name]
-        self._result = results.result_of(self._declared.theirs, claimed_job.get())
+        self._result = framework.result_of(self._declared.theirs, claimed_job.get())
         self._live = current_attempt.get()
         self._given_up_with: ErrorInfo | None = None
 
@@ -129,7 +112,7 @@ class _Attempt:
         return task.func(*context, *args, **kwargs)
 
     def checked(self, value: object) -> Any:
-        stored = None if value is None else results.as_json(value)
+        stored = None if value is None else framework.as_json(value)
         self._given_up_with = executor.note_return(self._live) if self._live else None
         return stored
 
@@ -137,18 +120,18 @@ class _Attempt:
         if self._given_up_with:
             self._finish_as_failed(self._given_up_with)
         else:
-            self._finish(results.Status.SUCCESSFUL, _return_value=value)
+            self._finish(framework.Status.SUCCESSFUL, _return_value=value)
 
     def fail(self, error: BaseException) -> None:
         if self._live and (info := outcomes.fatal_error(self._live, error)):
             self._finish_as_failed(info)
 
     def _finish_as_failed(self, error: ErrorInfo) -> None:
-        self._result.errors.append(results.task_error(error))
-        self._finish(results.Status.FAILED)
+        self._result.errors.append(framework.task_error(error))
+        self._finish(framework.Status.FAILED)
 
     def _finish(self, status: object, **fields: object) -> None:
-        results.update(self._result, status=status, finished_at=timezone.now(), **fields)
+        framework.update(self._result, status=status, finished_at=timezone.now(), **fields)
         self._send(signals.task_finished)
 
 

@@ -19,7 +19,7 @@ from django.db import connection, connections, transaction
 from django.test import Client, override_settings
 from django.utils import timezone
 
-from litequeue import JobFailed, JobNotFound, LiteQueue
+from litequeue import Abort, JobFailed, JobNotFound, LiteQueue, Snooze
 from litequeue.django import Backend, lq
 from shop import tasks
 from shop.framework import default_task_backend, exceptions, signals, task
@@ -205,6 +205,23 @@ def test_a_failure_is_final_by_default_and_reaches_djangos_log(heard, caplog):
     assert "boom" in error.traceback
     assert heard[-1] == ("finished", "FAILED", 1)
     assert [r.exc_info[0] for r in caplog.records if "state=FAILED" in r.message] == [KeyError]
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "base"),
+    [
+        ("litequeue.model.jobs.signals", "Abort", Abort),
+        ("litequeue.model.jobs.signals", "Snooze", Snooze),
+        ("litequeue.model.errors", "JobNotFound", JobNotFound),
+        ("litequeue.model.errors", "InvalidValue", ValueError),
+        ("litequeue.worker.running.outcomes", "CannotRun", Abort),
+        ("litequeue.worker.workflows.run", "BrokenWorkflow", Abort),
+    ],
+)
+def test_an_error_of_ours_has_its_class_under_the_module_of_an_earlier_release(module, name, base):
+    [error] = finished(tasks.fail_as.enqueue(module, name)).errors
+    assert error.exception_class.__name__ == name
+    assert issubclass(error.exception_class, base)
 
 
 def test_a_task_finishes_once_however_often_it_is_tried(heard):

@@ -38,6 +38,11 @@ def fail():
     raise KeyError("boom")
 
 
+@task
+def fail_as(module, name):
+    raise type(name, (Exception,), {"__module__": module})
+
+
 @task(retention=0)
 def forgettable():
     pass

@@ -1,13 +1,17 @@
-"""Where the project's queue lives, by its settings."""
+"""What the project and its command line say: where the queue lives, and what this process is."""
 
 import inspect
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from django.core.management import get_commands
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from litequeue.api.lite_queue import LiteQueue
@@ -15,11 +19,13 @@ from litequeue.model.errors import LiteQueueError
 from litequeue.store import opening
 from litequeue.store.opening import Location
 
+# Where the project's queue lives, by its settings.
+
 # The `OPTIONS` of a PostgreSQL database that are Django's or psycopg's, and not libpq's.
 _NOT_LIBPQS = {"assume_role", "isolation_level", "pool", "server_side_binding", "client_encoding"}
 
 
-def arguments() -> dict[str, Any]:
+def queue_arguments() -> dict[str, Any]:
     """`settings.LITEQUEUE`, checked as far as its keys go."""
     given = getattr(settings, "LITEQUEUE", {})
     known = inspect.signature(LiteQueue).parameters
@@ -42,12 +48,12 @@ def alias_of(database: object) -> str | None:
         return str(DEFAULT_DB_ALIAS)
     for alias in connections:
         with suppress(ImproperlyConfigured, LiteQueueError):
-            if opening.is_same(database, of_alias(alias)):
+            if opening.is_same(database, location_of(alias)):
                 return str(alias)
     return None
 
 
-def of_alias(alias: str) -> Location:
+def location_of(alias: str) -> Location:
     connection = connections[alias]
     given = connection.settings_dict
     if connection.vendor == "postgresql":
@@ -74,3 +80,47 @@ def _postgres_url(given: Mapping[str, Any]) -> Location:
         if given[key]:
             parameters[parameter] = str(given[key])
     return opening.postgres_url(parameters)
+
+
+# What kind of Django process this is. Some must not run jobs, or touch the real queue.
+
+_PROGRAMS = ("manage", "django-admin", "django")
+
+
+def _command() -> str:
+    """The management command that this process was started with, if any."""
+    program = Path(sys.argv[0] if sys.argv else "")
+    name = program.parent.name if program.name == "__main__.py" else program.stem
+    return sys.argv[1] if name in _PROGRAMS and len(sys.argv) > 1 else ""
+
+
+# Django sets its test environment up only after it has imported the apps.
+_STARTED_FOR_TESTS = _command() in ("test", "testserver") or "pytest_django.plugin" in sys.modules
+
+
+def is_testing() -> bool:
+    utilities = sys.modules.get("django.test.utils")
+    return _STARTED_FOR_TESTS or hasattr(getattr(utilities, "_TestState", None), "saved_data")
+
+
+def is_reloader() -> bool:
+    """Whether this is the parent under `runserver`, which keeps the code that it began with."""
+    serves = "--noreload" in sys.argv or "true" in map(os.getenv, ["RUN_MAIN", "WERKZEUG_RUN_MAIN"])
+    return "runserver" in " ".join(sys.argv[1:2]) and not serves
+
+
+def is_djangos_chore() -> bool:
+    """Whether this is a command of Django's own, such as `migrate`, which jobs must not run beside.
+
+    In `shell` that holds only while the apps load, so that a person can still start a worker there.
+    """
+    command = _command()
+    if command in ("", "runserver") or is_testing() or not apps.apps_ready:
+        return False
+    if command == "shell":
+        return not apps.ready
+    return str(get_commands().get(command)).startswith("django.")
+
+
+def is_our_command() -> bool:
+    return sys.argv[1:2] == ["litequeue"]
