@@ -28,12 +28,14 @@ _NEED_SYSTEM_PACKAGES = """
     examples faults power_cuts release/test_package.py store/test_postgres_*.py
 """
 _TAKE_LONG = """
-    crontab/test_alerts.py crontab/test_frozen_runner.py crontab/test_pid_files.py
-    crontab/test_runner.py dashboard/test_command.py dashboard/test_huge_requests.py
-    dashboard/test_mounting.py deploy/test_reload.py django_app release/test_manual.py
-    release/test_typing.py test_benchmarks.py torture worker/test_guest.py
-    worker/test_never_twice.py worker/test_ownership.py worker/test_processes*.py
-    worker/test_surroundings.py workflows/test_programs.py workflows/test_races.py
+    api/test_tracking.py crontab/test_alerts.py crontab/test_frozen_runner.py
+    crontab/test_pid_files.py crontab/test_presentation.py crontab/test_runner.py
+    dashboard/test_command.py dashboard/test_huge_requests.py dashboard/test_mounting.py
+    deploy/test_reload.py django_app release/test_manual.py release/test_typing.py
+    store/test_sqlite.py store/test_sqlite_stray_closes.py test_benchmarks.py torture
+    worker/test_async_middleware.py worker/test_guest.py worker/test_never_twice.py
+    worker/test_ownership.py worker/test_processes*.py worker/test_surroundings.py
+    workflows/test_programs.py workflows/test_races.py
 """
 
 
