@@ -304,6 +304,3 @@ def go_on(tx: Transaction) -> bool:
         pass_on_end(tx, blockers, wait=False)
         tx.wake_workers = True
     return bool(blockers)
-
-
-lineage = job_rows.lineage

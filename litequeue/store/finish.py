@@ -10,7 +10,6 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import repeat
 
 import msgspec
@@ -23,7 +22,7 @@ from litequeue.model.jobs import Claim, Ending, Outcome, Stage, claim_lost, deci
 from litequeue.model.journal import RetryBlock
 from litequeue.model.options import Lane, OnDead
 from litequeue.model.values import ErrorInfo, Progress
-from litequeue.store import activity, cascades, job_rows, journal, limits, messages
+from litequeue.store import activity, cascades, job_rows, journal, limits, messages, workers
 from litequeue.store.claim import claim_columns
 from litequeue.store.engine.sql import Statement, given, locked, p, to_json
 from litequeue.store.engine.transaction import Total, Transaction
@@ -31,15 +30,8 @@ from litequeue.store.enqueue import enqueue
 from litequeue.store.job_rows import OURS
 from litequeue.store.lanes import NAMES
 from litequeue.store.schema.tables import attempts, jobs, lanes
-from litequeue.store.workers import (
-    _SET_PROFILE,
-    Pulse,
-    _profile_of,
-    pulses,
-    was_stopping,
-    worker_address,
-)
 
+#: How many of its latest attempts a job's history keeps.
 HISTORY = 50
 
 _id, _token, _started_at, _finished_at, _result = given(5).c
@@ -179,7 +171,7 @@ def _apply(tx: Transaction, outcome: Outcome) -> Recorded | None:
         new_stage = _transition(tx, outcome, bool(cancel_requested), cleaned_up, on_dead)
         recorded = Recorded(outcome, new_stage)
         if outcome.ending.kept_in_history:
-            _remember(tx, outcome, worker_address(tx, holder))
+            _remember(tx, outcome, workers.worker_address(tx, holder))
     elif stage == Stage.SUCCEEDED and not outcome.held:
         # The handler called `complete` and committed, and then returned, raised or crashed. Its
         # effects are there, so the job has succeeded, however the attempt ended.
@@ -323,21 +315,25 @@ def outcomes_for(
 
 
 def recover(
-    tx: Transaction, seen: Pulse, reason: str, only: int | None = None, *, frozen: bool = False
+    tx: Transaction,
+    seen: workers.Pulse,
+    reason: str,
+    only: int | None = None,
+    *,
+    frozen: bool = False,
 ) -> list[Recorded]:
     """Takes back a chunk of a dead or `frozen` worker's jobs, unless it beat since `seen`."""
-    if seen not in pulses(tx):
+    if seen not in workers.pulses(tx):
         return []
-    if not frozen and was_stopping(tx, seen.worker):
+    if not frozen and workers.was_stopping(tx, seen.worker):
         # Most likely its supervisor ran out of patience, which is no fault of the jobs'.
         ending = Ending.INTERRUPTED
         cause = ErrorInfo("Interrupted", "Its worker was killed while it was stopping.")
     else:
         ending, cause = Ending.CRASHED, ErrorInfo("Crash", reason)
     outcomes = outcomes_for(tx, seen.worker, ending, cause, job_rows.MOST_ROWS, only)
-    if frozen and (profile := _profile_of(tx, seen.worker)):
-        taken = (*profile.taken_away, *(outcome.claim.id for outcome in outcomes))
-        tx.run(_SET_PROFILE, id=seen.worker, profile=to_json(replace(profile, taken_away=taken)))
+    if frozen:
+        workers.note_taken_away(tx, seen.worker, [outcome.claim.id for outcome in outcomes])
     return finish(tx, outcomes)
 
 

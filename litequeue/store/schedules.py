@@ -18,7 +18,7 @@ from litequeue.model.values import ScheduleInfo
 from litequeue.store import enqueue
 from litequeue.store.engine.sql import Statement, among, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.schema.tables import HELD, jobs, meta, schedules, waits
+from litequeue.store.schema.tables import HELD, dependencies, jobs, meta, schedules
 from litequeue.store.workers import Profile
 
 
@@ -113,9 +113,9 @@ _LAST_IN_LINE = Statement(
     .where(jobs.c.stage == Stage.BLOCKED, jobs.c.schedule == p.name, _IN_NAMESPACE)
     .where(
         ~exists().where(
-            waits.c.blocker == jobs.c.id,
-            waits.c.needs_success == 0,
-            _behind.c.id == waits.c.job,
+            dependencies.c.blocker == jobs.c.id,
+            dependencies.c.needs_success == 0,
+            _behind.c.id == dependencies.c.job,
             _behind.c.stage == Stage.BLOCKED,
         )
     )

@@ -182,6 +182,13 @@ def was_stopping(tx: Transaction, worker: int) -> bool:
     return profile is not None and profile.report.stopping
 
 
+def note_taken_away(tx: Transaction, worker: int, ids: Collection[int]) -> None:
+    """Adds to a frozen worker's profile the jobs that another has taken from it."""
+    if profile := _profile_of(tx, worker):
+        profile = replace(profile, taken_away=(*profile.taken_away, *ids))
+        tx.run(_SET_PROFILE, id=worker, profile=to_json(profile))
+
+
 def _profile_of(tx: Transaction, worker: int) -> Profile | None:
     row = tx.first(_PROFILE, id=worker)
     return Profile.from_json(row[0]) if row else None

@@ -18,12 +18,12 @@ from litequeue.model.errors import (
 )
 from litequeue.model.jobs import Stage
 from litequeue.model.values import ErrorInfo, JobInfo, State
-from litequeue.store import cascades, journal
+from litequeue.store import job_rows, journal
 from litequeue.store.dependencies import held_behind_dead
 from litequeue.store.engine.sql import Statement, among, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.queries import listing
-from litequeue.store.schema.tables import jobs, lanes, waits
+from litequeue.store.schema.tables import dependencies, jobs, lanes
 
 _stage = unindexed(jobs.c.stage)
 _THESE = among(jobs.c.id)
@@ -33,9 +33,9 @@ _NOT_CHILDREN = Statement(
     )
 )
 _WAITERS = Statement(
-    select(waits.c.job)
-    .join(jobs, jobs.c.id == waits.c.job)
-    .where(waits.c.blocker == p.job, _stage == Stage.BLOCKED)
+    select(dependencies.c.job)
+    .join(jobs, jobs.c.id == dependencies.c.job)
+    .where(dependencies.c.blocker == p.job, _stage == Stage.BLOCKED)
 )
 _ANY_ON_ITS_WAY = Statement(select(jobs.c.id).where(_THESE, _stage < Stage.BLOCKED).limit(1))
 # A job that has succeeded has an error only if its result was not stored.
@@ -71,7 +71,7 @@ def failures_in(answer: str) -> dict[int, Failure]:
 def check(tx: Transaction, job: int, ids: Collection[int]) -> list[int]:
     """Refuses a gather that could never end. Returns those of the jobs that are no children."""
     others = tx.all(_NOT_CHILDREN, ids=to_json(list(ids)), parent=job)
-    lineage = cascades.lineage(tx, job) if others else []
+    lineage = job_rows.lineage(tx, job) if others else []
     ancestors = {row.id for row in lineage[1:]}
     for other, sequence_hash, place, stage in others:
         own = lineage[0]

@@ -16,11 +16,11 @@ from litequeue.model.crontabs import shown_arguments
 from litequeue.model.errors import InvalidValue
 from litequeue.model.jobs import Claim, Ending, Outcome, Stage
 from litequeue.model.values import Attempt, ErrorInfo, JobInfo, Progress, State, Wait
-from litequeue.store import dependencies
+from litequeue.store.dependencies import front_of_sequence
 from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.journal import finished_steps
-from litequeue.store.schema.tables import attempts, jobs, journal, lanes, payloads, waits
+from litequeue.store.schema.tables import attempts, dependencies, jobs, journal, lanes, payloads
 from litequeue.store.workers import worker_address
 
 T = TypeVar("T")
@@ -137,14 +137,17 @@ MOST_IDS = 100
 
 # No sorting, as there can be very many. A dead job has finished, and so is not among them.
 _GATHERED = Statement(
-    select(waits.c.blocker).where(waits.c.job == p.job).order_by(waits.c.blocker).limit(MOST_IDS)
+    select(dependencies.c.blocker)
+    .where(dependencies.c.job == p.job)
+    .order_by(dependencies.c.blocker)
+    .limit(MOST_IDS)
 )
 _CRASHES = Statement(select(jobs.c.crashes).where(jobs.c.id == p.job))
 _BLOCKERS = Statement(
-    select(waits.c.blocker)
-    .outerjoin(jobs, jobs.c.id == waits.c.blocker)
-    .where(waits.c.job == p.job)
-    .order_by(case((jobs.c.stage == Stage.DEAD, 0), else_=1), waits.c.blocker)
+    select(dependencies.c.blocker)
+    .outerjoin(jobs, jobs.c.id == dependencies.c.blocker)
+    .where(dependencies.c.job == p.job)
+    .order_by(case((jobs.c.stage == Stage.DEAD, 0), else_=1), dependencies.c.blocker)
     .limit(MOST_IDS)
 )
 
@@ -160,7 +163,7 @@ def wait_of(tx: Transaction, job: Mapping[str, Any], history: Sequence[Attempt])
             return Wait("jobs", tuple(tx.column(_GATHERED, job=job["id"])))
         if job["sequence_hash"] is not None:
             place = job["sequence_hash"], job["place"], job["id"]
-            if ahead := dependencies.front_of_sequence(tx, *place, MOST_IDS):
+            if ahead := front_of_sequence(tx, *place, MOST_IDS):
                 return Wait("sequence", tuple(ahead), job["sequence"])
         return Wait("jobs", tuple(dict.fromkeys(tx.column(_BLOCKERS, job=job["id"]))))
     if job["stage"] != Stage.SCHEDULED or job["due_at"] <= tx.now:

@@ -17,7 +17,7 @@ from litequeue.store.engine.database import Database
 from litequeue.store.engine.sql import Statement, among, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.queries.search import Search, as_in_json, error_type
-from litequeue.store.schema.tables import attempts, jobs, waits
+from litequeue.store.schema.tables import attempts, dependencies, jobs
 
 # Groups the jobs that have an error by their task and its type.
 
@@ -97,9 +97,9 @@ _PAGE = 10_000
 _blocker = jobs.alias("blocker")
 _DEPENDENTS = (
     select(jobs.c.id, jobs.c.stage)
-    .join_from(waits, jobs, jobs.c.id == waits.c.job)
-    .join(_blocker, _blocker.c.id == waits.c.blocker)
-    .where(among(waits.c.blocker, "lost"), waits.c.needs_success == 1)
+    .join_from(dependencies, jobs, jobs.c.id == dependencies.c.job)
+    .join(_blocker, _blocker.c.id == dependencies.c.blocker)
+    .where(among(dependencies.c.blocker, "lost"), dependencies.c.needs_success == 1)
     .where(unindexed(jobs.c.stage) == Stage.BLOCKED, unindexed(_blocker.c.stage) != Stage.SUCCEEDED)
 )
 _CHILDREN = select(jobs.c.id, jobs.c.stage).where(jobs.c.parent.is_not(None), among(jobs.c.parent))

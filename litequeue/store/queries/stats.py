@@ -21,8 +21,8 @@ from litequeue.store.schema.tables import (
     READY,
     SCHEDULED,
     counters,
+    dependencies,
     jobs,
-    waits,
 )
 
 # How the states that users see map to stored stages and their indexes.
@@ -171,22 +171,26 @@ _NEWEST = Statement(
 
 
 def _behind_dead(own: Stage, far: Stage) -> ClauseElement:
-    """Goes from the jobs in the stage `own`, along their waits, to those in the stage `far`."""
-    ends = (waits.c.blocker, waits.c.job) if own is Stage.DEAD else (waits.c.job, waits.c.blocker)
+    """Goes from the jobs in the stage `own`, along dependencies, to those in the stage `far`."""
+    ends = (
+        (dependencies.c.blocker, dependencies.c.job)
+        if own is Stage.DEAD
+        else (dependencies.c.job, dependencies.c.blocker)
+    )
     other = jobs.alias("other")
     far_stage = select(other.c.stage).where(other.c.id == ends[1]).scalar_subquery()
     near = select(jobs.c.id).where(*_IN_LANES, jobs.c.stage == own)
     return (
-        select(waits.c.blocker, func.count(waits.c.job.distinct()))
+        select(dependencies.c.blocker, func.count(dependencies.c.job.distinct()))
         .where(ends[0].in_(near), far_stage == far)
-        .group_by(waits.c.blocker)
+        .group_by(dependencies.c.blocker)
     )
 
 
 _FROM_DEAD = Statement(_behind_dead(Stage.DEAD, Stage.BLOCKED))
 _FROM_BLOCKED = Statement(_behind_dead(Stage.BLOCKED, Stage.DEAD))
 _dead = jobs.alias("dead")
-_directly = exists().where(waits.c.job == jobs.c.id, waits.c.blocker == _dead.c.id)
+_directly = exists().where(dependencies.c.job == jobs.c.id, dependencies.c.blocker == _dead.c.id)
 _further_back = select(func.count()).where(
     IN_SEQUENCE,
     jobs.c.sequence_hash == _dead.c.sequence_hash,

@@ -4,6 +4,7 @@ A migration is one transaction. `reshape.py` makes its tables from `tables.py`, 
 `conversions.py` its rows. So a new table or column needs nothing here unless it must be filled.
 """
 
+import msgspec
 from sqlalchemy import insert, select, update
 
 from litequeue.model.errors import UnusableDatabase
@@ -48,6 +49,13 @@ _FOR_WHOLE_TABLES = (
 _STILL_DEPENDED_ON = "2BP01"
 
 
+class _EarlierWorker(msgspec.Struct):
+    """What every release has stored in a worker's profile."""
+
+    host: str
+    pid: int
+
+
 def create(tx: Transaction) -> int:
     """Makes the tables, unless another process was quicker. Returns their format."""
     if (found := format.find(tx)) != format.ABSENT:
@@ -80,12 +88,13 @@ def upgrade(db: Database) -> None:
 def _refuse_live_workers(tx: Transaction, db: Database, found: int) -> None:
     for worker, stored in tx.all(_WORKERS):
         if db.has_returned(tx, worker):
-            from litequeue.store.workers import Profile  # Only now, as it loads the whole store.
-
-            profile = Profile.from_json(stored)
+            try:
+                who = msgspec.json.decode(stored, type=_EarlierWorker)
+            except msgspec.DecodeError:
+                who = _EarlierWorker("?", 0)
             raise UnusableDatabase(
                 f"{db.location} has format {found}, and cannot be upgraded while a worker of an "
-                f"earlier release uses it: process {profile.pid} on {profile.host}. Stop every "
+                f"earlier release uses it: process {who.pid} on {who.host}. Stop every "
                 "such worker first."
             )
 

@@ -149,7 +149,6 @@ dependencies = _table(
     _count("kind"),  # See `store/dependencies.py`.
     sqlite_with_rowid=False,
 )
-waits = dependencies
 
 # Concurrent senders can pick the same `number`, so each message also has a random `id`.
 messages = _table(
