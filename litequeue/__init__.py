@@ -39,7 +39,7 @@ from litequeue.model.values import (
 from litequeue.worker.reporting.job_log_handler import JobLogHandler
 
 if typing.TYPE_CHECKING:
-    from litequeue.api.job import Job
+    from litequeue.api.handles import Job
     from litequeue.api.lite_queue import LiteQueue
     from litequeue.api.task import Task
     from litequeue.model.schedules.cron import Cron
@@ -48,7 +48,7 @@ else:
     # that only uses `current_job` or an error, or a command that opens no database, never loads it.
     _LAZY = {
         "LiteQueue": "api.lite_queue",
-        "Job": "api.job",
+        "Job": "api.handles",
         "Task": "api.task",
         "Cron": "model.schedules.cron",
     }

@@ -15,7 +15,7 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-from litequeue.api.lite_queue import LiteQueue
+from litequeue.api.lite_queue import LiteQueue, wrap_enqueues
 from litequeue.model import checks, text
 from litequeue.model.errors import InvalidValue
 from litequeue.model.options import NewJobs, encode_meta, merge_meta
@@ -35,9 +35,7 @@ def instrument(lq: LiteQueue) -> None:
     """
     if not isinstance(lq, LiteQueue):
         raise checks.wrong_type("lq", "a LiteQueue", lq)
-    registry = lq._shared.registry
-    if registry.around_send is not _send:
-        registry.around_send = _send
+    if wrap_enqueues(lq, _send):
         lq.around(_process)
 
 

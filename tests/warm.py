@@ -26,7 +26,7 @@ from functools import cache
 _IMPORTED = """
     click cronsim platformdirs rich.console rich.table sqlalchemy.dialects.postgresql
     sqlalchemy.dialects.sqlite litequeue.api.lite_queue litequeue.store.engine.postgres.dialect
-    litequeue.api.process.foreground litequeue.api.selection litequeue.store.opening
+    litequeue.api.foreground litequeue.store.opening
 """
 _PR_SET_CHILD_SUBREAPER = 36
 _STREAMS = ("stdin", "stdout", "stderr")

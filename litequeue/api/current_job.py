@@ -21,7 +21,7 @@ from litequeue.system.threads import in_thread, in_thread_to_the_end
 from litequeue.worker.context import current_attempt, refuse_awaitable
 
 if TYPE_CHECKING:
-    from litequeue.api.job import Job
+    from litequeue.api.handles import Job
     from litequeue.api.task import Task
     from litequeue.worker.attempts.attempt import LiveAttempt
     from litequeue.worker.workflows.workflow import BegunWait, Workflow

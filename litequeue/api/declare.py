@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypedDict
 
-from litequeue.api.shared_state import SharedState
+from litequeue.api.handles import SharedState
 from litequeue.api.task import Task, own_task
 from litequeue.model import checks, retries
 from litequeue.model.checks import Duration

@@ -16,8 +16,7 @@ import litequeue.worker.exiting  # noqa: F401
 from litequeue.system import forks
 
 MODULES = {
-    "foreground": "litequeue.api.process.foreground",
-    "selection": "litequeue.api.selection",
+    "foreground": "litequeue.api.foreground",
     "activity": "litequeue.store.activity",
     "inserts": "litequeue.store.inserts",
     "lanes": "litequeue.store.lanes",
@@ -31,6 +30,7 @@ MODULES = {
     "listing": "litequeue.store.queries.listing",
     "live_workers": "litequeue.store.queries.live_workers",
     "search": "litequeue.store.queries.search",
+    "selections": "litequeue.store.queries.selections",
     "stats": "litequeue.store.queries.stats",
     "messages": "litequeue.store.messages",
     "run_due": "litequeue.worker.run_due",
@@ -38,8 +38,7 @@ MODULES = {
 }
 
 if TYPE_CHECKING:  # The same modules, for mypy and the import contracts.
-    from litequeue.api import selection as selection
-    from litequeue.api.process import foreground as foreground
+    from litequeue.api import foreground as foreground
     from litequeue.store import activity as activity
     from litequeue.store import enqueue as enqueue
     from litequeue.store import inserts as inserts
@@ -54,6 +53,7 @@ if TYPE_CHECKING:  # The same modules, for mypy and the import contracts.
     from litequeue.store.queries import listing as listing
     from litequeue.store.queries import live_workers as live_workers
     from litequeue.store.queries import search as search
+    from litequeue.store.queries import selections as selections
     from litequeue.store.queries import stats as stats
     from litequeue.worker import run_due as run_due
     from litequeue.worker import worker as worker

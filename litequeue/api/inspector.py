@@ -1,7 +1,7 @@
 """`Inspector`: all that the commands, the dashboard and the crontab runner need beyond the API.
 
 It is private to the package. Those programs reach the store, the worker and the private parts of a
-`LiteQueue` only through this module.
+`LiteQueue` only through this module. Beside it they use the worker's `log`, and `foreground`.
 """
 
 import os
@@ -16,12 +16,10 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import msgspec
 
 from litequeue.api import deferred, overview, waiting
-from litequeue.api.job import Job
+from litequeue.api.handles import Action, Job, Queue, Selection
 from litequeue.api.lifecycle import check_pool_sizes
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.overview import Attention, Overview
-from litequeue.api.queue import Queue
-from litequeue.api.selection import Action, Selection
 from litequeue.api.task import Task
 from litequeue.api.waiting import Reason
 from litequeue.model import checks, clock

@@ -7,8 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from litequeue.api import deferred
-from litequeue.api.process import logs
-from litequeue.api.shared_state import SharedState
+from litequeue.api.handles import SharedState
 from litequeue.model import checks
 from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidValue, LiteQueueError
@@ -16,7 +15,6 @@ from litequeue.model.values import Health
 from litequeue.system import machine
 from litequeue.system.forks import on_fork
 from litequeue.worker.child import in_child
-from litequeue.worker.reporting.log import log
 
 if TYPE_CHECKING:
     from litequeue.worker.worker import PoolSizes, Worker
@@ -152,9 +150,7 @@ class Lifecycle:
         sizes = check_pool_sizes(threads, processes, coroutines, fair)
         if in_child.active:
             return
-        if not logs.are_set_up():
-            logs.to_stderr()
-        log.keep_enabled = True
+        deferred.foreground.log_by_default()
         deferred.foreground.run(lambda: self._start(sizes, queues), seconds)
 
     def wait_idle(self, timeout: Duration | None = None) -> bool:

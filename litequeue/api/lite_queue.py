@@ -10,10 +10,8 @@ from zoneinfo import ZoneInfo
 
 from litequeue.api import deferred, schedules
 from litequeue.api.declare import Declarations, TaskOptions
-from litequeue.api.job import Job
+from litequeue.api.handles import Job, Queue, Selection, SharedState
 from litequeue.api.lifecycle import Lifecycle
-from litequeue.api.queue import Queue
-from litequeue.api.shared_state import SharedState
 from litequeue.api.task import Batch, Task
 from litequeue.model import checks, clock
 from litequeue.model.checks import Duration
@@ -23,7 +21,7 @@ from litequeue.model.origin import Origin
 from litequeue.model.retries import Backoff, BackoffRule
 from litequeue.model.schedules.schedule import Missed, Overlap, When
 from litequeue.model.values import Activity, JobInfo, State, Stats
-from litequeue.worker.registry import Around, EnqueueHook, Registry, Subscriber
+from litequeue.worker.registry import Around, AroundSend, EnqueueHook, Registry, Subscriber
 
 if TYPE_CHECKING:
     from litequeue.store.engine.transaction import Transaction
@@ -183,20 +181,18 @@ class LiteQueue(Lifecycle):
         or message. Both are matched literally, in any letter case.
         """
         given = {"state": state, "queue": queue, "task": task, "namespace": namespace, "key": key}
-        wanted = deferred.selection.checked(
-            self._shared, "jobs", {**given, "since": since, "before_id": before_id, **more}
+        wanted = self._shared.checked_filter(
+            "jobs", {**given, "since": since, "before_id": before_id, **more}
         )
         most = checks.integer("limit", limit, 1)
         return deferred.search.Search(self._shared.db, wanted).newest(most)
 
-    def select(self, **filters: Unpack[Filters]) -> "deferred.selection.Selection":
+    def select(self, **filters: Unpack[Filters]) -> Selection:
         """All the jobs that match the filters of `jobs`, to count, group by error or act on.
 
         Its actions refuse a filter that is None, where a listing takes that as "any".
         """
-        return deferred.selection.Selection(
-            self._shared, deferred.selection.checked(self._shared, "select", filters)
-        )
+        return Selection(self._shared, self._shared.checked_filter("select", filters))
 
     def cancel(self, *, key: str, namespace: str | None = None) -> bool:
         """Cancels the unfinished jobs that hold this key. Returns whether there were any."""
@@ -284,3 +280,13 @@ class LiteQueue(Lifecycle):
         file, the application's own tables included.
         """
         return self._shared.db.compact()
+
+
+def wrap_enqueues(lq: LiteQueue, wrapper: AroundSend) -> bool:
+    """Passes every enqueue through `wrapper`, for tracing. Returns False if they do so already.
+
+    It is not the `Inspector`'s, as that loads SQLAlchemy, which a plain enqueue does without.
+    """
+    registry = lq._shared.registry
+    is_new, registry.around_send = registry.around_send is not wrapper, wrapper
+    return is_new

@@ -9,8 +9,7 @@ import msgspec
 
 from litequeue.api import deferred
 from litequeue.api.declare import repeatable
-from litequeue.api.job import Job
-from litequeue.api.shared_state import SharedState
+from litequeue.api.handles import Job, SharedState
 from litequeue.api.task import Task
 from litequeue.model import checks
 from litequeue.model.checks import Duration

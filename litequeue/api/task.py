@@ -1,10 +1,9 @@
 """A function that can be enqueued, alone or in a batch."""
 
-import functools
 import sys
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime
-from functools import partial
+from functools import partial, update_wrapper
 from itertools import groupby
 from typing import (
     TYPE_CHECKING,
@@ -22,8 +21,7 @@ import msgspec
 
 from litequeue.api import deferred
 from litequeue.api.current_job import workflow_of
-from litequeue.api.job import Job
-from litequeue.api.shared_state import SharedState
+from litequeue.api.handles import Job, SharedState
 from litequeue.model import checks
 from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidType, InvalidValue
@@ -42,9 +40,6 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 T = TypeVar("T")
 P = ParamSpec("P")
-
-
-# A function that can be enqueued.
 
 
 class JobOptions(TypedDict, total=False):
@@ -78,7 +73,7 @@ class Task(Generic[P, R]):
         self._shared, self._handler = shared, handler
         self._options, self._connection = options, connection
         self._encode = handler.codec.encode_arguments
-        functools.update_wrapper(self, handler.function, updated=())
+        update_wrapper(self, handler.function, updated=())
 
     @property
     def _name(self) -> str:
@@ -180,9 +175,9 @@ class Task(Generic[P, R]):
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]: ...
     async def aenqueue(self, /, *args: Any, **kwargs: Any) -> Job[Any]:
         """`enqueue`, without blocking the event loop. It also takes an async `connection`."""
-        submit = functools.partial(self._in_context()._submit, *self._encode(args, kwargs))
+        submit = partial(self._in_context()._submit, *self._encode(args, kwargs))
         if self._connection is None:
-            return await self._shared.off_the_loop(functools.partial(submit, None))
+            return await self._shared.off_the_loop(partial(submit, None))
         if (connection := deferred.borrowed.asynchronous(self._connection)) is not None:
             return await connection.run_sync(submit)  # type: ignore[no-any-return]
         return submit(self._connection)  # A blocking connection belongs to this thread.
@@ -191,7 +186,7 @@ class Task(Generic[P, R]):
         """The task, with the `meta` that the `on_enqueue` hooks give at this moment."""
         if not (registry := self._shared.registry).enqueue_hooks:
             return self
-        return _with_options(self, with_context(registry, self._options))
+        return _with_options(self, _with_context(registry, self._options))
 
     def _new_jobs(self, arguments: list[str], note: str | None) -> NewJobs:
         options = self._options if note is None else self._options_with(note)
@@ -212,7 +207,7 @@ class Task(Generic[P, R]):
         hooked = registry.around_send or current_attempt.get()
         if options.plain and note is None and connection is None and not hooked:
             return Job(shared, db.location, deferred.inserts.submit_one(db, options, arguments))
-        [job_id] = submit(registry, db, [self._new_jobs([arguments], note)], connection)
+        [job_id] = _enqueue(registry, db, [self._new_jobs([arguments], note)], connection)
         return Job(shared, db.location, job_id, options.unique_for is not None)
 
     def _job_for_schedule(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:
@@ -298,8 +293,6 @@ def own_task(shared: SharedState, option: str, task: object) -> Task[..., Any]:
     return task
 
 
-# Many jobs in one transaction.
-
 #: Jobs in a row with the same options and note: their task, that note, and the arguments of each.
 _Stretch = tuple[Task[..., Any], str | None, list[str]]
 _NO_STRETCH: tuple[Any, str | None, list[str]] = (object(), None, [])
@@ -364,7 +357,7 @@ class Batch:
             self._unique = [(len(n.arguments), n.options.unique_for is not None) for n in new]
             db = self._shared.db
             self._location = db.location
-            self._ids = submit(self._shared.registry, db, new, self._connection) if new else []
+            self._ids = _enqueue(self._shared.registry, db, new, self._connection) if new else []
 
     @property
     def jobs(self) -> list[Job[Any]]:
@@ -381,10 +374,10 @@ class Batch:
         return self._jobs
 
 
-# The application's hooks on the way from a call of `enqueue` to the store.
+# The way from `enqueue` or a batch to the store, through the application's hooks.
 
 
-def with_context(registry: Registry, options: Options) -> Options:
+def _with_context(registry: Registry, options: Options) -> Options:
     """Adds what the `on_enqueue` hooks give now. A later hook wins, and `using(meta=)` over all."""
     added = None
     for hook in registry.enqueue_hooks:
@@ -395,7 +388,9 @@ def with_context(registry: Registry, options: Options) -> Options:
     return msgspec.structs.replace(options, meta=merge_meta(added, options.meta))
 
 
-def submit(registry: Registry, db: "Database", new: list[NewJobs], connection: object) -> list[int]:
+def _enqueue(
+    registry: Registry, db: "Database", new: list[NewJobs], connection: object
+) -> list[int]:
     store = partial(_store, registry, db, connection)
     if attempt := current_attempt.get():
         return workflow_of(attempt).enqueue(registry, db, new, connection, store)

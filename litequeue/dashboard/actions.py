@@ -18,9 +18,7 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from litequeue.api.job import Job
-from litequeue.api.queue import Queue
-from litequeue.api.selection import Action
+from litequeue.api.handles import Action, Job, Queue
 from litequeue.api.wording import PAST_TENSE, parse_instant, parse_message
 from litequeue.dashboard import filters, render
 from litequeue.dashboard.render import version

@@ -4,7 +4,7 @@ import reprlib
 from datetime import UTC
 from typing import Any
 
-from litequeue.api.selection import Selection
+from litequeue.api.handles import Selection
 from litequeue.api.wording import parse_instant
 from litequeue.dashboard.request import PageRequest, whole_number
 from litequeue.model import checks

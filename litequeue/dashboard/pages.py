@@ -9,8 +9,8 @@ from urllib.parse import parse_qsl
 
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
+from litequeue.api.handles import Selection
 from litequeue.api.overview import Notice, Overview, QueueOverview
-from litequeue.api.selection import Selection
 from litequeue.api.wording import log_line, worker_name
 from litequeue.dashboard import charts, filters, render
 from litequeue.dashboard.request import PAGING, PASSED_ON, PageRequest, address, whole_number

@@ -14,8 +14,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.utils.module_loading import import_string
 
+from litequeue.api.handles import SharedState
 from litequeue.api.lite_queue import LiteQueue
-from litequeue.api.shared_state import SharedState
 from litequeue.django import attempts, project, testing
 from litequeue.django.child import ChildSetUp
 from litequeue.model.errors import LiteQueueError

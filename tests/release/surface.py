@@ -17,9 +17,8 @@ import litequeue.django
 import litequeue.otel
 from litequeue.api.current_job import CurrentJob
 from litequeue.api.declare import TaskOptions
-from litequeue.api.queue import Queue
+from litequeue.api.handles import Queue, Selection
 from litequeue.api.schedules import Schedules
-from litequeue.api.selection import Selection
 from litequeue.api.task import Batch, JobOptions
 from litequeue.cli import main
 from litequeue.model.filters import Filters

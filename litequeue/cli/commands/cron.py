@@ -73,14 +73,14 @@ def cron(
 
         processes.fork_an_init()  # Before the large imports, so that the init stays small.
 
-        from litequeue.api.process import logs
+        from litequeue.api import foreground
         from litequeue.crontab.runner import run_crontabs
 
-        logs.to_stderr()
+        foreground.log_to_stderr()
         if log_format == "json":
             output.log_as_json()
         run_crontabs(sources, database=db, retention=retention, watch=watch)
-        logs.exit_if_blocked()
+        foreground.exit_if_blocked()
 
 
 def _check(sources: Sources, as_json: bool) -> None:

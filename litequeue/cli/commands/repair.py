@@ -15,10 +15,9 @@ from litequeue.model.text import count, printable, some
 from litequeue.model.values import DEFAULT, State, qualified
 
 if TYPE_CHECKING:
+    from litequeue.api.handles import Action, Queue, Selection
     from litequeue.api.inspector import Inspector
     from litequeue.api.lite_queue import LiteQueue
-    from litequeue.api.queue import Queue
-    from litequeue.api.selection import Action, Selection
 
 
 # Queues.

@@ -14,8 +14,8 @@ from litequeue.model.text import printable
 from litequeue.model.values import DEFAULT, ScheduleInfo, State, qualified
 
 if TYPE_CHECKING:
+    from litequeue.api.handles import Job
     from litequeue.api.inspector import Inspector
-    from litequeue.api.job import Job
 
 
 @click.command(

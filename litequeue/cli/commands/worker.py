@@ -91,16 +91,16 @@ def worker(
 
     lq = _find_application(target)
 
+    from litequeue.api import foreground
     from litequeue.api.inspector import Inspector
-    from litequeue.api.process import logs
     from litequeue.worker.reporting.log import log
 
-    own_set_up = logs.are_set_up()
-    logs.to_stderr()  # After the application's own set-up.
+    own_set_up = foreground.logging_is_set_up()
+    foreground.log_to_stderr()  # After the application's own set-up.
     if log_format == "json":
         output.log_as_json()
     if not no_job_logs:
-        logs.keep_with_jobs(own_set_up=own_set_up)
+        foreground.keep_job_logs(own_set_up=own_set_up)
 
     inspector = Inspector(lq)
 
@@ -129,7 +129,7 @@ def worker(
     )
     lq.close(timeout=0)
     log.info("Worker %d has stopped.", os.getpid())
-    logs.exit_if_blocked()
+    foreground.exit_if_blocked()
 
 
 def _find_application(target: str) -> "litequeue.LiteQueue":

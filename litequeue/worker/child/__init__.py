@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from litequeue.store.engine.database import Database
 
 #: Where a child process starts. Only the API can find the application's `LiteQueue`.
-ENTRY = "litequeue.api.process.child_main:main"
+ENTRY = "litequeue.api.child_main:main"
 
 #: Sets a framework up in a child process. It is called before each task's import, with the task's
 #: name and a function that gives the database. It must pickle.

@@ -1,14 +1,20 @@
-"""A handle on one job."""
+"""The handles on stored jobs: one `Job`, a `Queue` or a `Selection`.
+
+They reach the database through the `SharedState` of the `LiteQueue` that made them, as tasks do, so
+they follow it when it is closed and opened again.
+"""
 
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+
+import msgspec
 
 from litequeue.api import deferred
 from litequeue.api.current_job import workflow_of
-from litequeue.model import checks, clock
+from litequeue.model import checks, clock, filters
 from litequeue.model.checks import Duration
 from litequeue.model.codec import calls, messages
 from litequeue.model.codec.hooks import JobHandle
@@ -20,20 +26,79 @@ from litequeue.model.errors import (
     job_failed,
     result_not_stored,
 )
+from litequeue.model.filters import Filter
 from litequeue.model.jobs import Stage
-from litequeue.model.values import ErrorInfo, JobInfo, LogLine
+from litequeue.model.options import Scope
+from litequeue.model.values import DEFAULT, ErrorGroup, ErrorInfo, JobInfo, LogLine, State, Stats
 from litequeue.system.threads import in_thread
 from litequeue.worker.context import current_attempt
+from litequeue.worker.registry import Registry
 
 if TYPE_CHECKING:
-    from litequeue.api.shared_state import SharedState
     from litequeue.store.engine.database import Database
     from litequeue.store.engine.transaction import Transaction
     from litequeue.store.logs import LogPage
     from litequeue.store.queries.listing import Brief
+    from litequeue.store.queries.search import Search
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
+
+
+class SharedState:
+    """The declared code, and the database that it is bound to for now."""
+
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        registry.job_handle = self.job_handle
+        self.open_db: Database | None = None
+        #: Opens the database that a child process's import named, if that is ever used.
+        self.connect_later: Callable[[], Database] | None = None
+
+    @property
+    def db(self) -> "Database":
+        if (db := self.open_db) is None:
+            if self.connect_later is None:
+                raise Closed("This LiteQueue is closed or not yet opened. Call lq.open(database).")
+            db = self.open_db = self.connect_later()
+        return db
+
+    async def off_the_loop(self, write: Callable[[], T]) -> T:
+        """A framework may know a better thread than any, such as the one with its transaction."""
+        return await in_thread(write)
+
+    def job_handle(self, job_id: int) -> "Job[Any]":
+        return Job(self, self.db.location, job_id)
+
+    def visible(self, namespace: str | None) -> str | None:
+        """The namespace that a call may look at. None is all of them."""
+        own = self.registry.namespace
+        if namespace is None:
+            return own
+        namespace = checks.name("namespace", namespace)
+        if own not in (None, namespace):
+            raise InvalidValue(
+                f"namespace is {namespace!r}, but this LiteQueue is confined to {own!r}. Use one "
+                "that was made without a namespace to reach others."
+            )
+        return namespace
+
+    def namespace(self, namespace: str | None) -> str:
+        """The one namespace that a call acts on."""
+        return self.visible(namespace) or DEFAULT
+
+    def checked_filter(self, call: str, given: Mapping[str, Any]) -> Filter:
+        """Checks the filters that `call` was given."""
+        checks.known(call, given, filters.Filters.__annotations__)
+        scope = self.scope(given.get("namespace"), given.get("queue"), given.get("task"))
+        return filters.check(scope, given)
+
+    def scope(self, namespace: str | None, queue: str | None, task: str | None) -> Scope:
+        return Scope(
+            self.visible(namespace),
+            None if queue is None else checks.name("queue", queue),
+            None if task is None else checks.name("task", task),
+        )
 
 
 class Job(JobHandle, Generic[R]):
@@ -42,7 +107,7 @@ class Job(JobHandle, Generic[R]):
     __slots__ = ("_is_unique", "_location", "_shared", "id")
 
     def __init__(
-        self, shared: "SharedState", location: str, job_id: int, is_unique: bool = False
+        self, shared: SharedState, location: str, job_id: int, is_unique: bool = False
     ) -> None:
         # `is_unique`: it was enqueued with `unique_for`, which its `JobNotFound` then explains.
         self._shared, self._location, self._is_unique = shared, location, is_unique
@@ -232,3 +297,123 @@ class Job(JobHandle, Generic[R]):
     def delete(self) -> None:
         """Deletes the job, and cancels its descendants and dependents. A held job is refused."""
         self._write(lambda db: deferred.repair.delete_job(db, self.id))
+
+
+# Tells a filter that was left out from one that was given as None.
+_LEFT_OUT: Any = ...
+
+
+class Queue:
+    """A queue needs no creating: it is there as soon as a job names it."""
+
+    def __init__(self, shared: SharedState, namespace: str, name: str) -> None:
+        self._shared = shared
+        self.namespace, self.name = namespace, name
+
+    def __repr__(self) -> str:
+        return f"<Queue {self.name!r} in {self.namespace!r}>"
+
+    def _scope(self, task: str = _LEFT_OUT) -> Scope:
+        return self._shared.scope(self.namespace, self.name, None if task is _LEFT_OUT else task)
+
+    @property
+    def paused(self) -> bool:
+        return (self.namespace, self.name) in self._shared.db.read(deferred.lanes.paused_queues)
+
+    def pause(self) -> None:
+        """Keeps every worker from starting this queue's jobs. It still accepts new ones."""
+        self._set_paused(True)
+
+    def resume(self) -> None:
+        self._set_paused(False)
+
+    def _set_paused(self, paused: bool) -> None:
+        set_paused = deferred.lanes.set_paused
+        self._shared.db.write(lambda tx: set_paused(tx, self.namespace, self.name, paused))
+
+    def stats(self) -> Stats:
+        return self._shared.db.read(lambda tx: deferred.stats.total(tx, self._scope()))
+
+    def purge(self, *, state: State | str | None = None, task: str = _LEFT_OUT) -> int:
+        """Deletes the waiting jobs, or those in `state`, and returns how many."""
+        filters.refuse_none("delete", filters.named_none({"task": task}))
+        chosen = None if state is None else checks.choice("state", state, list(State))
+        if chosen is State.RUNNING:
+            raise InvalidValue("state cannot be 'running': cancel running jobs, then purge them.")
+        return deferred.repair.purge(self._shared.db, self._scope(task), chosen)
+
+    def retry_dead(self, *, task: str = _LEFT_OUT) -> int:
+        """Retries the dead jobs, and returns how many. One whose key is taken stays dead."""
+        filters.refuse_none("retry", filters.named_none({"task": task}))
+        return deferred.repair.retry_dead(self._shared.db, self._scope(task))
+
+
+Action = Literal["retry", "cancel", "delete"]
+
+#: The states of the jobs that each action does anything to.
+_ACTS_ON: dict[Action, tuple[State, ...]] = {
+    "retry": (State.SCHEDULED, State.DEAD, State.CANCELLED),
+    "cancel": (State.SCHEDULED, State.READY, State.RUNNING),
+    "delete": tuple(state for state in State if state is not State.RUNNING),
+}
+_FAILING = (State.SCHEDULED, State.READY, State.RUNNING, State.DEAD)
+
+
+class Selection:
+    """The jobs that match the filters of `lq.select`, to count, group and act on together.
+
+    Its actions work in short transactions, and return a count of jobs. After `count`, they touch
+    only jobs that were counted and still match. Without it, they take those that match when they
+    begin. They refuse a filter that was given as None.
+    """
+
+    def __init__(self, shared: SharedState, wanted: Filter, ids: list[int] | None = None) -> None:
+        self._shared, self._wanted, self._counted = shared, wanted, ids
+
+    def count(self) -> int:
+        """How many jobs match now. Until the next count, actions leave all others alone."""
+        self._counted = deferred.search.Search(self._shared.db, self._wanted).ids()
+        return len(self._counted)
+
+    def errors(self) -> list[ErrorGroup]:
+        """The jobs that have an error, by task and type of error, largest group first.
+
+        Succeeded and cancelled jobs are left out, unless `state` asks for them.
+        """
+        return deferred.selections.groups(self._shared.db, self._failing())
+
+    def retry(self) -> int:
+        """`Job.retry` for the dead, cancelled and scheduled ones.
+
+        It neither counts one that is refused, nor one that is due and only waits for other jobs.
+        """
+        return self._act("retry")
+
+    def cancel(self) -> int:
+        """`Job.cancel` for the unfinished ones."""
+        return self._act("cancel")
+
+    def delete(self) -> int:
+        """`Job.delete` for all but those that a handler holds."""
+        return self._act("delete")
+
+    def _act(self, action: Action) -> int:
+        found = self._search_for(action)
+        ids = found.ids() if self._counted is None else self._counted
+        act = {
+            "retry": deferred.repair.retry_matches,
+            "cancel": deferred.repair.cancel_matches,
+            "delete": deferred.repair.delete_matches,
+        }
+        return act[action](self._shared.db, found, ids)
+
+    def _search_for(self, action: Action) -> "Search":
+        filters.refuse_none(action, self._wanted.given_none)
+        return deferred.search.Search(self._shared.db, self._in(_ACTS_ON[action]))
+
+    def _failing(self) -> Filter:
+        return self._wanted if len(self._wanted.states) == 1 else self._in(_FAILING)
+
+    def _in(self, states: Iterable[State]) -> Filter:
+        both = tuple(state for state in states if state in self._wanted.states)
+        return msgspec.structs.replace(self._wanted, states=both)
