@@ -36,7 +36,7 @@ from litequeue.store.opening import open_any_format, parse_url
 from litequeue.store.queries import listing, live_workers, search, selections, timeline
 from litequeue.store.queries.search import Search
 from litequeue.worker.context import current_attempt
-from litequeue.worker.running.outcomes import NeedsNewerCode
+from litequeue.worker.running.outcomes import LeftToNewerWorker
 
 if TYPE_CHECKING:
     from litequeue.store.doctor import Finding
@@ -277,16 +277,16 @@ class Inspector:
 
     def declare_supervising(self) -> None:
         """Says that every handler only waits on a program, which has a session of its own."""
-        self._shared.registry.only_runs_commands = True
+        self._shared.registry.only_supervises = True
 
     def report_load_errors(self, errors: Sequence[str]) -> None:
         """Has `status` show these, for as long as this worker lives or until the next call."""
-        self._shared.registry.bad_crontabs = tuple(errors)
+        self._shared.registry.load_errors = tuple(errors)
 
     def leave_if_newer(self, reason: str) -> None:
         """Hands the caller's job back for another worker, if it was enqueued since ours started."""
         if (attempt := current_attempt.get()) and attempt.claim.may_be_newer:
-            raise NeedsNewerCode(reason)
+            raise LeftToNewerWorker(reason)
 
     def served_tasks(self, namespace: str) -> set[str]:
         """Those that some live worker has."""

@@ -24,7 +24,7 @@ from litequeue.store.engine.database import Database
 from litequeue.store.queries import listing, live_workers
 from litequeue.store.queries.live_workers import LiveWorker, Suspect
 from litequeue.worker.dispatch import in_flight
-from litequeue.worker.running.outcomes import NeedsNewerCode
+from litequeue.worker.running.outcomes import LeftToNewerWorker, NeedsNewerCode
 
 Kind = Literal[
     # Of a scheduled job.
@@ -259,7 +259,8 @@ def _of_ready(db: Database, job: JobInfo, survey: Survey) -> Reason:
     if stored := as_stored(db, job):
         return stored
     waits_until = clock.from_datetime(job.enqueued_at) + in_flight.WAIT
-    if job.error and job.error.type == NeedsNewerCode.__name__ and db.now() < waits_until:
+    left = LeftToNewerWorker.__name__, NeedsNewerCode.__name__
+    if job.error and job.error.type in left and db.now() < waits_until:
         return Reason("needs_newer_code", note=job.error.message)
     if (crashes := db.read(lambda tx: listing.crashes(tx, job.id))) >= ALONE_CRASHES:
         return Reason("runs_alone", suspect=Suspect(crashes=crashes, job_id=job.id))
@@ -308,7 +309,7 @@ def survey(
     return Survey(
         tuple(each.info() for each in live),
         tuple(fault for each in live if (fault := _fault(each))),
-        tuple(dict.fromkeys(bad for each in live for bad in each.profile.report.bad_crontabs)),
+        tuple(dict.fromkeys(bad for each in live for bad in each.profile.report.load_errors)),
         holdups,
     )
 

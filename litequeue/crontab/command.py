@@ -76,16 +76,17 @@ def run_command(command: Command, pid_file: PidFile, output: "Output") -> str:
                 processes.end_groups([shell.pid])
         pipes.let_go()
     text = output.finish()
-    if cut_short or shell.returncode:
-        ending = "was ended by the runner" if cut_short else _ending(shell.returncode)
-        raise CommandFailed(f"The command {ending}.\n{text}".removesuffix("\n"))
+    if cut_short:
+        raise _failed("was ended by the runner", text)
+    if (status := shell.returncode) > 0:
+        raise _failed(f"exited with status {status}", text, status)
+    if status < 0:
+        raise _failed(f"was killed by signal {-status} ({signal.strsignal(-status)})", text)
     return text
 
 
-def _ending(status: int) -> str:
-    if status > 0:
-        return f"exited with status {status}"
-    return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+def _failed(ending: str, output: str, exit_status: int | None = None) -> CommandFailed:
+    return CommandFailed(f"The command {ending}.\n{output}".removesuffix("\n"), exit_status)
 
 
 class _Pipes:

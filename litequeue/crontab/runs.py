@@ -3,20 +3,16 @@
 It is light, so that they can import it on any system without the runner.
 """
 
-import re
 from dataclasses import dataclass
 
 from litequeue.model.crontabs import Command, command_in, run_name
+from litequeue.model.errors import CommandFailed
 from litequeue.model.values import ErrorInfo, JobInfo, State
 
 #: Bytes at the end of a command's output that its result or error holds.
 TAIL_BYTES = 64 << 10
 #: The `ending` of a command that has succeeded.
 SUCCESS = "The command exited with status 0."
-
-# These read what `crontab/command.py` raises.
-_FAILURE = "CommandFailed"
-_STATUS = re.compile(r"The command exited with status (\d+)\.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,10 +75,9 @@ def _latest_result(job: JobInfo) -> CommandResult | None:
 
 def failure(error: ErrorInfo) -> CommandResult:
     """Takes the error of a failed attempt apart."""
-    if error.type == _FAILURE:
+    if error.type == CommandFailed.__name__:
         ending, _, output = error.message.partition("\n")
-        status = _STATUS.fullmatch(ending)
-        return CommandResult(ending, int(status[1]) if status else None, output)
+        return CommandResult(ending, error.exit_status, output)
     # After a timeout, the message is the worker's, and the output is in the traceback.
-    output = error.traceback.partition(f"{_FAILURE}: ")[2].partition("\n")[2]
+    output = error.traceback.partition(f"{CommandFailed.__name__}: ")[2].partition("\n")[2]
     return CommandResult(error.message or error.type, None, output)

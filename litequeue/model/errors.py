@@ -109,4 +109,8 @@ class Interrupted(BaseException):
 
 
 class CommandFailed(LiteQueueError):
-    """The message tells how the command ended, and then holds the end of its output."""
+    """A crontab's command has failed. The message's first line says how, and the rest is output."""
+
+    def __init__(self, message: str, exit_status: int | None = None) -> None:
+        super().__init__(message)
+        self.exit_status = exit_status

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from types import TracebackType
 
+from litequeue.model.errors import CommandFailed
 from litequeue.model.values import ErrorInfo
 
 # Room for the 64 KiB of output that a crontab command's failure carries.
@@ -106,6 +107,7 @@ def describe(error: BaseException) -> ErrorInfo:
         storable(message, MESSAGE_LENGTH),
         storable("".join(lines), TRACEBACK_LENGTH),
         storable(str(type(error).__module__), 200),
+        error.exit_status if type(error) is CommandFailed else None,
     )
 
 

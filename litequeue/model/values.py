@@ -47,6 +47,8 @@ class ErrorInfo:
     traceback: str = ""
     module: str | None = None
     """The one that defines the exception's class."""
+    exit_status: int | None = None
+    """That of a crontab's command, if it exited by itself."""
 
 
 @dataclass(frozen=True, slots=True)

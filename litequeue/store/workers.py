@@ -52,8 +52,8 @@ class Report:
     problem: str | None = None
     #: Whether it was told to stop, and is waiting for its jobs.
     stopping: bool = False
-    #: For a crontab's runner, what is wrong with each file that it could not load.
-    bad_crontabs: tuple[str, ...] = ()
+    #: What is wrong with each file of definitions, such as a crontab, that it could not load.
+    load_errors: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -69,9 +69,9 @@ class Registry:
     #: A function at the top level of a module, so that a child process can be sent it.
     around_send: AroundSend | None = None
     subscribers: tuple[Subscriber, ...] = ()
-    #: True if handlers only wait on commands in sessions of their own. Those cannot have crashed
-    #: the worker, and a signal to its process group does not reach them.
-    only_runs_commands: bool = False
+    #: True if handlers only wait on other programs, in sessions of their own. Those cannot have
+    #: crashed the worker, and a signal to its process group does not reach them.
+    only_supervises: bool = False
     job_handle: MakeHandle | None = None
-    #: What is wrong with each crontab that this process could not load.
-    bad_crontabs: tuple[str, ...] = ()
+    #: What is wrong with each file of definitions that this process could not load.
+    load_errors: tuple[str, ...] = ()

@@ -82,8 +82,10 @@ def test_a_failure_tells_the_status_or_signal_and_the_end_of_the_output(run):
     with pytest.raises(CommandFailed) as failure:
         run("echo first; head -c 70000 /dev/zero | tr '\\0' x; exit 2")
     assert str(failure.value) == "The command exited with status 2.\n" + "x" * 65536
-    with pytest.raises(CommandFailed, match="killed by signal 9"):
+    assert failure.value.exit_status == 2
+    with pytest.raises(CommandFailed, match="killed by signal 9") as failure:
         run("kill -9 $$")
+    assert failure.value.exit_status is None
 
 
 def test_logged_output_is_escaped_and_stored_output_is_not(run, logged):

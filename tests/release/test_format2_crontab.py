@@ -8,6 +8,7 @@ import pytest
 
 from litequeue import LiteQueue
 from litequeue.crontab.parse import parse_crontab
+from litequeue.crontab.runs import crontab_run
 from litequeue.model.crontabs import spare_name
 from tests.crontab.conftest import cron  # noqa: F401
 from tests.release import samples
@@ -46,6 +47,17 @@ def test_each_entry_has_its_runs_and_its_position_under_todays_name(sample):
         ["dead", "dead", "ready"],
         *[["succeeded", "succeeded", "ready"]] * 4,
     ]
+
+
+def test_failed_runs_and_their_attempts_gain_their_exit_status(sample):
+    with LiteQueue(sample) as lq:
+        dead = lq.jobs(state="dead")
+    assert sorted(crontab_run(job).summary[:6] for job in dead) == ["exit 1", "exit 3", "exit 3"]
+    for job in dead:
+        assert job.error.message.startswith(
+            f"The command exited with status {job.error.exit_status}."
+        )
+        assert [attempt.error for attempt in job.history] == [job.error]
 
 
 def test_no_old_name_is_left_in_a_job_or_a_schedule(sample):

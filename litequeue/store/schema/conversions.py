@@ -207,6 +207,23 @@ def _name_the_rule_that_never_fires(tx: Transaction, found: int) -> None:
     """)
 
 
+def _store_exit_statuses(tx: Transaction, found: int) -> None:
+    """The error of a crontab's command had its exit status only in its first sentence."""
+    start = '{"type":"CommandFailed","message":"The command exited with status '
+    rest = f"substr(error, {len(start) + 1}, 4)"
+    status = f"substr({rest}, 1, {'strpos' if tx.concurrent else 'instr'}({rest}, '.') - 1)"
+    runs = """
+        SELECT j.id FROM litequeue_jobs AS j JOIN litequeue_lanes AS l ON l.id = j.lane
+        WHERE substr(l.task, 1, 8) = 'crontab.'
+    """
+    for table, job in ("jobs", "id"), ("attempts", "job"):
+        tx.cursor.execute(f"""
+            UPDATE litequeue_{table}
+            SET error = substr(error, 1, length(error) - 1) || ',"exit_status":' || {status} || '}}'
+            WHERE substr(error, 1, {len(start)}) = '{start}' AND {job} IN ({runs})
+        """)
+
+
 #: They run in this order. Each is told which format the database was found in.
 CONVERSIONS: list[Callable[[Transaction, int], None]] = [
     _fill_renamed_tables,
@@ -217,5 +234,6 @@ CONVERSIONS: list[Callable[[Transaction, int], None]] = [
     _tell_spawns_from_steps,
     _untie_call_notes,
     _name_the_rule_that_never_fires,
+    _store_exit_statuses,
     take_secrets_out_of_crontabs,
 ]

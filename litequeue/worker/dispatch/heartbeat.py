@@ -80,7 +80,7 @@ class Heartbeat:
         stuck = [each.claim.id for pool in self._in_flight.pools.all for each in pool.stuck]
         stopping = self._reported.stopping or self._in_flight.holds_up_a_stop
         problem = self._failures.first(besides=self)
-        return Report(tuple(sorted(stuck)), problem, stopping, self._registry.bad_crontabs)
+        return Report(tuple(sorted(stuck)), problem, stopping, self._registry.load_errors)
 
     def next_at(self) -> float:
         # While writes are failing, a beat is also how we learn that they work again.

@@ -217,8 +217,8 @@ class InFlight:
                     taken.append(msgspec.structs.replace(attempt.detached, held=False))
             elif outcome := attempt.outcome:
                 taken.append(outcome)
-                # Unstarted with an error means that it needs newer code. The turn that hands it
-                # back must know that already, or it would claim the job again.
+                # Unstarted with an error means that it is left to a newer worker. The turn that
+                # hands it back must know that already, or it would claim the job again.
                 if outcome.error and outcome.ending is Ending.UNSTARTED:
                     self.newer_jobs.add(attempt.claim, outcome.finished_at)
             else:

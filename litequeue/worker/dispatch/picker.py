@@ -335,7 +335,7 @@ class Picker:
     def _suspicion(self, job: Claim) -> int:
         """The crashes that this job may have caused."""
         # An awaited job cannot wait to run alone, as the handler that awaits it would never end.
-        return 0 if self._registry.only_runs_commands or self._for_awaited else job.crashes
+        return 0 if self._registry.only_supervises or self._for_awaited else job.crashes
 
     def _must_stop(self, job: Claim, any_picked: bool) -> bool:
         # A job that must run alone keeps its place while the worker empties.

@@ -33,7 +33,7 @@ def _log_attempt(recorded: Recorded) -> None:
     outcome, stage = recorded.outcome, recorded.stage
     claim, ending = outcome.claim, outcome.ending
     if ending is Ending.UNSTARTED:
-        if outcome.error:  # It needs newer code.
+        if outcome.error:  # It is left to a newer worker.
             words = claim.id, printable(claim.lane.task), printable(outcome.error.message)
             log.warning("job %d %s was not started. %s", *words)
         return

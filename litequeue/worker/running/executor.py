@@ -119,7 +119,7 @@ class Executor:
         except BaseException as error:
             if os.getpid() != self._pid:
                 raise  # The handler forked, and this is its child on the way out.
-            by_signal = not self._registry.only_runs_commands and stop_signal.explains_failure()
+            by_signal = not self._registry.only_supervises and stop_signal.explains_failure()
             self._record_error(attempt, error, by_signal)
         if attempt.run is not None:
             attempt.run.let_go()
@@ -169,8 +169,8 @@ class Executor:
             if attempt.run:
                 outcomes.waits_despite(attempt, error)  # For its warning.
             outcome = outcomes.of_error(attempt, error, self.now())
-            # A command's failure has no traceback of its own.
-            plain = self._registry.only_runs_commands
+            # Another program's failure has no traceback of its own.
+            plain = self._registry.only_supervises
             attempt.outcome = outcome if plain else outcomes.with_exception(outcome, error)
         except BaseException as second:
             attempt.outcome = outcomes.of_failure(attempt, text.describe(second), self.now())

@@ -28,8 +28,12 @@ class CannotRun(Abort):
     """The handler's body cannot be run, and no retry would change that. Its cause says why."""
 
 
-class NeedsNewerCode(CannotRun):
-    """The job has an argument that this worker's code lacks, and is left to another."""
+class LeftToNewerWorker(CannotRun):
+    """Hands back, unstarted, a job that `may_be_newer`. This worker then steps over it."""
+
+
+class NeedsNewerCode(LeftToNewerWorker):
+    """The job has an argument that this worker's code lacks."""
 
 
 def of_value(attempt: LiveAttempt, value: object, now: int) -> Outcome:
@@ -60,8 +64,8 @@ def of_error(
     if attempt.run is not None and (block := _retry_block(attempt, attempt.run, error)):
         return _of_blocked_retry(attempt, signal_in(error), block, now)
     error = signal_in(error)
-    if isinstance(error, NeedsNewerCode):
-        return _ended(attempt, Ending.UNSTARTED, ErrorInfo("NeedsNewerCode", str(error)), now)
+    if isinstance(error, LeftToNewerWorker):
+        return _ended(attempt, Ending.UNSTARTED, ErrorInfo(type(error).__name__, str(error)), now)
     if isinstance(error, Snooze) and not attempt.timed_out:
         return _ended(attempt, Ending.SNOOZED, None, now, error._delay)
     info = text.describe(error.__cause__ or error if isinstance(error, CannotRun) else error)
