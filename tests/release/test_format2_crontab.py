@@ -4,9 +4,11 @@ import json
 import sqlite3
 from contextlib import closing
 
+import msgspec
+import psycopg
 import pytest
 
-from litequeue import LiteQueue
+from litequeue import ErrorInfo, LiteQueue
 from litequeue.crontab.parse import parse_crontab
 from litequeue.crontab.runs import crontab_run
 from litequeue.model.crontabs import spare_name
@@ -58,6 +60,30 @@ def test_failed_runs_and_their_attempts_gain_their_exit_status(sample):
             f"The command exited with status {job.error.exit_status}."
         )
         assert [attempt.error for attempt in job.history] == [job.error]
+
+
+@pytest.mark.parametrize(
+    ("task", "ending", "status"),
+    [
+        ("crontab.tab-0123abcd", "exited with status 127", 127),
+        ("crontab.tab-0123abcd", "was killed by signal 9 (Killed)", None),
+        ("app.task", "exited with status 1", None),
+    ],
+)
+def test_only_a_command_that_exited_gains_a_status(database, task, ending, status):
+    samples.restore("format2", database)
+    message = f"The command {ending}.\né exited with status 2."
+    error = msgspec.json.encode({"type": "CommandFailed", "message": message}).decode()
+    connect = psycopg.connect if "://" in database else sqlite3.connect
+    with closing(connect(database)) as connection:
+        connection.execute(f"UPDATE litequeue_jobs SET error = '{error}' WHERE id = 12")
+        connection.execute(
+            f"UPDATE litequeue_lanes SET task = '{task}' "
+            "WHERE id = (SELECT lane FROM litequeue_jobs WHERE id = 12)"
+        )
+        connection.commit()
+    with LiteQueue(database) as lq:
+        assert lq.job(12).info().error == ErrorInfo("CommandFailed", message, exit_status=status)
 
 
 def test_no_old_name_is_left_in_a_job_or_a_schedule(sample):
