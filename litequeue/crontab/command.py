@@ -130,12 +130,12 @@ class _Pipes:
                 self._stdout.close()
 
     def let_go(self) -> None:
-        """Takes the last of the shell's output, and leaves any background child a reader."""
+        """Takes the last of the shell's output, and leaves any background process a reader."""
         self._read()
-        self._read()  # Finds the end, unless a child still has the pipe.
+        self._read()  # Finds the end, unless such a process still has the pipe.
         if not self._stdout.closed:
-            # Closing it would kill the child at its next write. This reader ends with the child,
-            # outlives the runner, and is no child of ours to wait for.
+            # Closing it would kill that process at its next write. This reader ends with it,
+            # outlives the runner, and is no child process of ours to wait for.
             os.set_blocking(self._stdout.fileno(), True)
             subprocess.run(
                 [SH, "-c", "exec 3<&0; command -p cat <&3 &"],

@@ -136,9 +136,9 @@ _PASSED_ON = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
 
 def fork_an_init() -> None:
-    """Process 1 stays in here as an init, and its child returns. Any other process just returns.
+    """Process 1 stays in here as an init, and its fork returns. Any other process just returns.
 
-    Call it before any thread starts. One process could not do both jobs: waiting for any child, it
+    Call it before any thread starts. One process could not do both jobs: reaping orphans, it
     would take a command's exit status from the thread that waits for that command.
     """
     if os.getpid() != 1:
