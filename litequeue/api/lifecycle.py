@@ -200,7 +200,7 @@ class Lifecycle:
 def check_pool_sizes(
     threads: object, processes: object, coroutines: object, fair: object = False
 ) -> "PoolSizes":
-    processes = machine.usable() if processes is None else processes
+    processes = machine.usable_cores() if processes is None else processes
     return deferred.worker.PoolSizes(
         checks.integer("threads", threads, 1, checks.MOST_THREADS),
         checks.integer("processes", processes, 1, checks.MOST_PROCESSES),

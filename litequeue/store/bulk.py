@@ -16,7 +16,7 @@ from litequeue.store.engine.sql import Statement, among, locked, p, to_json, uni
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import COSTED_ROW, Row
 from litequeue.store.queries.search import Search
-from litequeue.store.queries.stats import Part
+from litequeue.store.queries.stats import IndexRange
 from litequeue.store.schema.tables import dependencies, jobs
 
 #: Acts on a chunk of jobs, and returns on how many.
@@ -29,9 +29,9 @@ _NEWEST = Statement(select(func.max(jobs.c.id)))
 
 
 @cache
-def _chunk_of(part: Part) -> Statement:
-    rows = locked(COSTED_ROW).where(part.test).limit(p.limit)
-    if not part.by_id:
+def _chunk_of(index_range: IndexRange) -> Statement:
+    rows = locked(COSTED_ROW).where(index_range.test).limit(p.limit)
+    if not index_range.by_id:
         # Only a purge comes here. It leaves nothing behind, so each chunk starts from the front.
         return Statement(rows.where(jobs.c.holder.is_(None), unindexed(jobs.c.id) <= p.newest))
     return Statement(rows.where(jobs.c.id <= p.below).order_by(jobs.c.id.desc()))
@@ -41,18 +41,24 @@ def newest_id(db: Database) -> int:
     return db.read(lambda tx: tx.first(_NEWEST))[0] or 0
 
 
-def act_on(db: Database, scope: Scope, parts: Iterable[Part], newest: int, act: Action) -> int:
+def act_on(
+    db: Database, scope: Scope, ranges: Iterable[IndexRange], newest: int, act: Action
+) -> int:
     """Acts on the jobs up to the id `newest`, and returns the sum of what `act` returns."""
     lane_ids = db.read(lambda tx: lanes.in_scope(tx, scope)) if newest else {}
-    return sum(_act_on_lane(db, part, lane, newest, act) for part in parts for lane in lane_ids)
+    return sum(
+        _act_on_lane(db, index_range, lane, newest, act)
+        for index_range in ranges
+        for lane in lane_ids
+    )
 
 
-def _act_on_lane(db: Database, part: Part, lane: int, newest: int, act: Action) -> int:
+def _act_on_lane(db: Database, index_range: IndexRange, lane: int, newest: int, act: Action) -> int:
     total, below = 0, newest
 
     def work(tx: Transaction) -> tuple[int, Row | None]:
         values = {"lane": lane, "now": tx.now, "newest": newest, "below": below}
-        rows, left_out = job_rows.take(tx, _chunk_of(part), **values)
+        rows, left_out = job_rows.take(tx, _chunk_of(index_range), **values)
         return act(tx, rows) if rows else 0, left_out
 
     def write_chunk() -> bool:

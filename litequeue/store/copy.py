@@ -79,7 +79,7 @@ def _counts(tx: Transaction) -> dict[Table, int]:
 
 
 def _fill(into: Transaction, new: Database, old: Database, report: OnProgress) -> int:
-    if into.concurrent:
+    if into.dialect == "postgresql":
         # Enqueues take no lock of ours. And a slow source does not make this a frozen worker.
         into.cursor.execute(
             f"LOCK TABLE {', '.join(table.name for table in _TABLES)} IN SHARE MODE"
@@ -135,7 +135,7 @@ def _pages(tx: Transaction, table: Table) -> Iterator[Sequence[Any]]:
 
 def _last_id(tx: Transaction, table: Table) -> int:
     """The highest id ever given out, which a job that has since been pruned may have had."""
-    if tx.style == "qmark":
+    if tx.dialect == "sqlite":
         given_out = f"SELECT seq FROM sqlite_sequence WHERE name = '{table.name}'"
     else:
         given_out = f"SELECT pg_sequence_last_value(pg_get_serial_sequence('{table.name}', 'id'))"
@@ -144,7 +144,7 @@ def _last_id(tx: Transaction, table: Table) -> int:
 
 
 def _number_after(tx: Transaction, table: Table, last: int) -> None:
-    if last and tx.style != "qmark":
+    if last and tx.dialect == "postgresql":
         tx.cursor.execute(f"SELECT setval(pg_get_serial_sequence('{table.name}', 'id'), {last})")
     elif last and table is tables.jobs:  # SQLite numbers the others from their highest row.
         tx.cursor.execute(f"DELETE FROM sqlite_sequence WHERE name = '{table.name}'")

@@ -44,6 +44,7 @@ def submit(db: Database, enqueue: Enqueue, connection: object, new: Sequence[New
     """Enqueues in a commit of ours, or in the transaction of the caller's `connection`."""
     if db.concurrent:
         make_lanes(db, new)
+        # With a single writer, every `write` joins a framework's transaction by itself.
         if connection is None and db.open_transaction:
             connection = db.open_transaction()
     if connection is None:

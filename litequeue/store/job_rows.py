@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Select, Table, Text, and_, case, func, literal, select, update
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.functions import FunctionElement
 
 from litequeue.model import clock
 from litequeue.model.errors import JobNotFound
 from litequeue.model.jobs import Stage
 from litequeue.model.values import ErrorInfo
-from litequeue.store.engine.sql import Statement, among, given, locked, p, to_json
+from litequeue.store.engine.sql import ByteLength, Statement, among, given, locked, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import jobs
 
@@ -25,23 +23,12 @@ MOST_ROWS = 1000
 MOST_BYTES = 2 << 20
 
 
-class _ByteLength(FunctionElement[int]):
-    inherit_cache = False
-
-
-@compiles(_ByteLength)
-def _compile_byte_length(element: _ByteLength, compiler: Any, **options: Any) -> str:
-    # PostgreSQL's `length` would fetch the whole value, and SQLite before 3.43 has nothing else.
-    form = "length(CAST({} AS BLOB))" if compiler.dialect.name == "sqlite" else "octet_length({})"
-    return form.format(compiler.process(element.clauses, **options))
-
-
 def size_of(table: Table) -> ColumnElement[int]:
     """The bytes of text in a row. SQLite writes all of them again to change any column."""
     size: ColumnElement[int] = literal(0)
     for column in table.c:
         if isinstance(column.type, Text):
-            size += func.coalesce(_ByteLength(column), 0)
+            size += func.coalesce(ByteLength(column), 0)
     return size
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 from sqlalchemy import case, delete, func, insert, literal, select, tuple_, update
 
 from litequeue.model.errors import Interrupted
@@ -125,8 +125,8 @@ def awaited_schema(tx: Transaction, job: int, name: str) -> str | None:
 
 def save(tx: Transaction, claim: Claim, entry: Entry, *, lock: bool = True) -> None:
     """Without `lock`, a transaction that stays open does not keep the worker from the job's row."""
-    values = tx.now, *astuple(entry), claim.id, claim.token, claim.nonce
-    if not tx.run_in_order(_SAVE if lock else _SAVE_UNLOCKED, values) and lock:
+    statement = _SAVE if lock else _SAVE_UNLOCKED
+    if not tx.run(statement, now=tx.now, **asdict(entry), **_proof(claim)) and lock:
         raise claim_lost(claim)
 
 

@@ -28,7 +28,7 @@ from litequeue.store.job_rows import COSTED_ROW, ROW, Row
 from litequeue.store.lanes import in_scope
 from litequeue.store.queries import gather
 from litequeue.store.queries.search import Search
-from litequeue.store.queries.stats import BLOCKED_PART, PARTS
+from litequeue.store.queries.stats import BLOCKED_RANGE, INDEX_RANGES
 from litequeue.store.schema import tables
 from litequeue.store.schema.tables import jobs, lanes
 
@@ -129,7 +129,7 @@ def retry_job(db: Database, job_id: int, restart: bool, forget: Collection[str] 
 
 def retry_dead(db: Database, scope: Scope) -> int:
     """Revives the dead jobs, but not those whose key another job has taken since."""
-    dead = [part for part in PARTS if part.state is State.DEAD]
+    dead = [each for each in INDEX_RANGES if each.state is State.DEAD]
 
     def retry_chunk(tx: Transaction, rows: list[Row]) -> int:
         return len(_retry_chunk(tx, rows) & {row.id for row in rows})
@@ -342,7 +342,7 @@ def _run_in_the_way(tx: Transaction, row: Row) -> int | None:
 
 # Delete: singly, by the queue or by a search.
 
-_BLOCKED_IDS = Statement(select(jobs.c.id).where(BLOCKED_PART.test, jobs.c.id <= p.newest))
+_BLOCKED_IDS = Statement(select(jobs.c.id).where(BLOCKED_RANGE.test, jobs.c.id <= p.newest))
 _STILL_BLOCKED = Statement(
     locked(COSTED_ROW)
     .where(among(jobs.c.id), jobs.c.stage == Stage.BLOCKED)
@@ -376,8 +376,8 @@ def purge(db: Database, scope: Scope, state: State | None) -> int:
     states = (State.SCHEDULED, State.READY) if state is None else (state,)
     newest = bulk.newest_id(db)
     total = _purge_blocked(db, scope, newest) if State.SCHEDULED in states else 0
-    parts = [part for part in PARTS if part.state in states and part is not BLOCKED_PART]
-    total += bulk.act_on(db, scope, parts, newest, _remove)
+    ranges = [each for each in INDEX_RANGES if each.state in states and each is not BLOCKED_RANGE]
+    total += bulk.act_on(db, scope, ranges, newest, _remove)
     _finish_deleting(db)
     return total
 

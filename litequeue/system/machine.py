@@ -15,7 +15,7 @@ _PLAIN = re.compile(r"-{0,2}\w[\w-]*|[^\W\d][\w./:-]*")
 _ACTIVE = re.compile('["%!$`\u201c-\u201e]')
 
 
-def usable() -> int:
+def usable_cores() -> int:
     # Linux may confine a process to some of the machine's, as in a container.
     allowed = getattr(os, "sched_getaffinity", None)
     return len(allowed(0)) if allowed else os.cpu_count() or 1

@@ -12,7 +12,7 @@ import litequeue.store
 from litequeue.store import bulk, cascades, prune
 from litequeue.store.engine.sql_text import SqlText
 from litequeue.store.queries import search
-from litequeue.store.queries.stats import PARTS
+from litequeue.store.queries.stats import INDEX_RANGES
 
 
 def statements():
@@ -59,8 +59,10 @@ def test_no_statement_scans_the_jobs_or_their_details(plan):
 
 @pytest.mark.only("sqlite")
 def test_listing_and_purging_read_one_stage_of_one_lane_in_the_order_of_its_index(plan):
-    for part in (part for part in PARTS if part.by_id):
-        listing = search._statement(search._newest_ids, part, ("lanes",), (part.state,))
-        for statement in listing, bulk._chunk_of(part):
+    for index_range in (index_range for index_range in INDEX_RANGES if index_range.by_id):
+        listing = search._statement(
+            search._newest_ids, index_range, ("lanes",), (index_range.state,)
+        )
+        for statement in listing, bulk._chunk_of(index_range):
             assert "litequeue_jobs_listed (lane=? AND stage=?" in plan(statement)
             assert "TEMP B-TREE" not in plan(statement)

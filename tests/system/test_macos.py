@@ -41,7 +41,7 @@ def refuse(*_):
 def test_without_affinities_every_core_counts(monkeypatch):
     monkeypatch.delattr(os, "sched_getaffinity", raising=False)
     monkeypatch.setattr(os, "cpu_count", lambda: 12)
-    assert machine.usable() == 12
+    assert machine.usable_cores() == 12
 
 
 def test_without_proc_a_process_has_a_name_of_its_own_until_it_is_a_zombie(macos, sleeper):

@@ -12,6 +12,7 @@ from sqlalchemy import (
     ColumnClause,
     ColumnElement,
     FromClause,
+    FunctionElement,
     Select,
     column,
     literal_column,
@@ -49,6 +50,19 @@ class Either(ColumnElement[Any]):
 @compiles(Either)
 def _compile_either(element: Either, compiler: Any, **options: Any) -> str:
     return str(compiler.process(element.forms[compiler.dialect.name], **options))
+
+
+class ByteLength(FunctionElement[int]):
+    """The bytes of a text."""
+
+    inherit_cache = False
+
+
+@compiles(ByteLength)
+def _compile_byte_length(element: ByteLength, compiler: Any, **options: Any) -> str:
+    # PostgreSQL's `length` would fetch the whole value, and SQLite before 3.43 has nothing else.
+    form = "length(CAST({} AS BLOB))" if compiler.dialect.name == "sqlite" else "octet_length({})"
+    return form.format(compiler.process(element.clauses, **options))
 
 
 def among(value: ColumnElement[Any], name: str = "ids") -> ColumnElement[bool]:

@@ -90,11 +90,6 @@ class Transaction:
         self.cursor.execute(text, [*map(values.__getitem__, names)])
         return self.cursor.rowcount  # type: ignore[no-any-return]
 
-    def run_in_order(self, statement: SqlText, values: Sequence[Any]) -> int:
-        """`run`, for a hot path: the values are in the order in which the statement names them."""
-        self.cursor.execute(statement.render(self.style).text, values)
-        return self.cursor.rowcount  # type: ignore[no-any-return]
-
     def all(self, statement: SqlText, /, **values: Any) -> list[Any]:
         # Always to the last row: on SQLite, a half-read cursor keeps its lock.
         self.run(statement, **values)

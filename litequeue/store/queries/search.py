@@ -36,7 +36,7 @@ from litequeue.store.engine.database import Database
 from litequeue.store.engine.sql import Either, Statement, among, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.queries import listing, stats
-from litequeue.store.queries.stats import PARTS, READY_PART, Part
+from litequeue.store.queries.stats import INDEX_RANGES, READY_RANGE, IndexRange
 from litequeue.store.schema import tables
 from litequeue.store.schema.tables import PRUNABLE, attempts, jobs, payloads
 
@@ -161,7 +161,7 @@ _ENDED_IDS = Statement(
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Source:
-    """Where a slice's jobs come from, if not from one `Part` of a lane."""
+    """Where a slice's jobs come from, if not from one `IndexRange` of a lane."""
 
     test: ColumnElement[bool]
     #: Whether that is in the order of ids.
@@ -189,11 +189,11 @@ Query = Callable[[ColumnElement[bool], ColumnElement[int]], ClauseElement]
 
 @lru_cache(256)
 def _statement(
-    query: Query, source: _Source | Part, names: tuple[str, ...], states: tuple[State, ...]
+    query: Query, source: _Source | IndexRange, names: tuple[str, ...], states: tuple[State, ...]
 ) -> Statement:
     job_id = jobs.c.id if source.by_id else unindexed(jobs.c.id)
     tests = [source.test, job_id < p.before]
-    if isinstance(source, Part):
+    if isinstance(source, IndexRange):
         tests.append(job_id >= p.least)
     elif len(states) < len(State):
         tests.append(or_(false(), *map(_in_state, states)))
@@ -301,7 +301,7 @@ class Search:
             yield rows
 
     def _run(
-        self, tx: Transaction, query: Query, source: _Source | Part, values: dict[str, Any]
+        self, tx: Transaction, query: Query, source: _Source | IndexRange, values: dict[str, Any]
     ) -> list[Any]:
         return tx.all(_statement(query, source, self._names, self._states), **values, now=tx.now)
 
@@ -339,24 +339,29 @@ class Search:
         batch = lane_ids[:_LANES_PER_READ]
         counts = stats.counts_by_lane(tx, batch)
         for done, lane in enumerate(batch, 1):
-            for part in PARTS:
-                if part.state in self._states and (count := counts[lane][part.stage]):
-                    rows += self._read_part(tx, query, part, values | {"lane": lane}, count)
+            for index_range in INDEX_RANGES:
+                if index_range.state in self._states and (count := counts[lane][index_range.stage]):
+                    rows += self._read_range(tx, query, index_range, values | {"lane": lane}, count)
             if clock.awake() > until:
                 return rows, lane_ids[done:]
         return rows, lane_ids[len(batch) :]
 
-    def _read_part(
-        self, tx: Transaction, query: Query, part: Part, values: dict[str, Any], count: int
+    def _read_range(
+        self,
+        tx: Transaction,
+        query: Query,
+        index_range: IndexRange,
+        values: dict[str, Any],
+        count: int,
     ) -> list[Any]:
         values = values | {"least": 0}
-        if part is READY_PART and count > max(values["limit"], _FIRST_SLICE):
+        if index_range is READY_RANGE and count > max(values["limit"], _FIRST_SLICE):
             # This index is not in the order of ids, but the newest are mostly at its far end. A
             # page of those rules out all older jobs, which spares us sorting them.
-            last = self._run(tx, _last_in_line, part, values)
+            last = self._run(tx, _last_in_line, index_range, values)
             if len(last) == values["limit"]:
                 values["least"] = min(row[0] for row in last)
-        return self._run(tx, query, part, values)
+        return self._run(tx, query, index_range, values)
 
     def _id_bounds(self) -> tuple[int, int]:
         """The matches lie between these. Only succeeded and cancelled jobs are indexed by time."""
@@ -371,7 +376,9 @@ class Search:
     def _has_few_candidates(self) -> bool:
         """Whether the lanes' indexes lead to so few jobs that walking the table would be slower."""
         counts = self._db.read(lambda tx: stats.counts_by_lane(tx, lanes.in_scope(tx, Scope())))
-        stages = [part.stage for part in PARTS if part.state in self._states]
+        stages = [
+            index_range.stage for index_range in INDEX_RANGES if index_range.state in self._states
+        ]
         candidates = sum(counts[lane][stage] for stage in stages for lane in self._lanes)
         return candidates * 4 < sum(count[stage] for count in counts.values() for stage in Stage)
 

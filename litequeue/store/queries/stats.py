@@ -29,8 +29,11 @@ from litequeue.store.schema.tables import (
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Part:
-    """The jobs of one state that are in one stage. `test` reads `p.lane`, and may read `p.now`."""
+class IndexRange:
+    """A lane's jobs of one state that are in one stage, and so lie together in one index.
+
+    `test` reads `p.lane`, and may read `p.now`.
+    """
 
     state: State
     stage: Stage
@@ -42,21 +45,21 @@ class Part:
 _IN_LANE = jobs.c.lane == p.lane
 
 
-def _listed(stage: Stage, *tests: ColumnElement[bool]) -> Part:
+def _listed(stage: Stage, *tests: ColumnElement[bool]) -> IndexRange:
     test = and_(OFF_FAST_PATH, _IN_LANE, jobs.c.stage == stage, *tests)
-    return Part(stage.state(), stage, test, by_id=True)
+    return IndexRange(stage.state(), stage, test, by_id=True)
 
 
-READY_PART = Part(State.READY, Stage.READY, and_(READY, _IN_LANE))
-BLOCKED_PART = _listed(Stage.BLOCKED)
+READY_RANGE = IndexRange(State.READY, Stage.READY, and_(READY, _IN_LANE))
+BLOCKED_RANGE = _listed(Stage.BLOCKED)
 
-PARTS = (
-    BLOCKED_PART,
+INDEX_RANGES = (
+    BLOCKED_RANGE,
     _listed(Stage.PARKED),
     _listed(Stage.SCHEDULED, unindexed(jobs.c.due_at) > p.now),
-    Part(State.READY, Stage.SCHEDULED, and_(SCHEDULED, _IN_LANE, jobs.c.due_at <= p.now)),
-    READY_PART,
-    Part(State.RUNNING, Stage.RUNNING, and_(HELD, _IN_LANE, jobs.c.stage == Stage.RUNNING)),
+    IndexRange(State.READY, Stage.SCHEDULED, and_(SCHEDULED, _IN_LANE, jobs.c.due_at <= p.now)),
+    READY_RANGE,
+    IndexRange(State.RUNNING, Stage.RUNNING, and_(HELD, _IN_LANE, jobs.c.stage == Stage.RUNNING)),
     _listed(Stage.DEAD),
     _listed(Stage.SUCCEEDED),
     _listed(Stage.CANCELLED),

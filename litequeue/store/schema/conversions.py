@@ -17,6 +17,9 @@ from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.crontab_secrets import take_secrets_out_of_crontabs
 from litequeue.store.schema.tables import Work, jobs
 
+# The function that finds one text in another.
+_FIND = {"sqlite": "instr", "postgresql": "strpos"}
+
 #: Rows in memory at once. Each may hold a large value.
 _PAGE = 128
 #: Between the positions of two steps, to leave room for the waits that came between them.
@@ -71,7 +74,7 @@ def _move_steps_to_the_journal(tx: Transaction, found: int) -> None:
 
 def _parts_of_wait(tx: Transaction, key: str) -> tuple[str, str, str]:
     """The SQL for the kind, the name and the repeat in a key."""
-    find = "strpos" if tx.concurrent else "instr"
+    find = _FIND[tx.dialect]
     rest = f"substr({key}, {find}({key}, ':') + 1)"
     cases = " ".join(f"WHEN '{old}' THEN '{new}'" for old, new in _WAIT_KINDS.items())
     return (
@@ -137,7 +140,7 @@ def _tell_spawns_from_steps(tx: Transaction, found: int) -> None:
         SELECT CASE WHEN value < 1e18 THEN value ELSE 0 END AS id
         FROM json_each(litequeue_journal.value, '$.spawned')
     """
-    if tx.concurrent:
+    if tx.dialect == "postgresql":
         ids = """
             SELECT CASE WHEN length(digits) < 19 THEN CAST(digits AS BIGINT) ELSE 0 END AS id
             FROM unnest(string_to_array(rtrim(substr(value, 13), ']}'), ',')) AS digits
@@ -211,7 +214,7 @@ def _store_exit_statuses(tx: Transaction, found: int) -> None:
     """The error of a crontab's command had its exit status only in its first sentence."""
     start = '{"type":"CommandFailed","message":"The command exited with status '
     rest = f"substr(error, {len(start) + 1}, 4)"
-    status = f"substr({rest}, 1, {'strpos' if tx.concurrent else 'instr'}({rest}, '.') - 1)"
+    status = f"substr({rest}, 1, {_FIND[tx.dialect]}({rest}, '.') - 1)"
     runs = """
         SELECT j.id FROM litequeue_jobs AS j JOIN litequeue_lanes AS l ON l.id = j.lane
         WHERE substr(l.task, 1, 8) = 'crontab.'

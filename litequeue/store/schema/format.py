@@ -26,9 +26,11 @@ EARLIER_TABLES = {
 }
 
 _FORMAT_ROW = SqlText("SELECT value FROM litequeue_meta WHERE name = 'format'")
-_IN_SQLITE = SqlText("SELECT 1 FROM sqlite_master WHERE name = $table")
-# Through pg_class, as the function alone also finds a table that is newer than our snapshot.
-_IN_POSTGRES = SqlText("SELECT 1 FROM pg_class WHERE oid = to_regclass($table)")
+_EXISTS = SqlText(
+    "SELECT 1 FROM sqlite_master WHERE name = $table",
+    # Through pg_class, as the function alone also finds a table that is newer than our snapshot.
+    postgresql="SELECT 1 FROM pg_class WHERE oid = to_regclass($table)",
+)
 
 
 class NeedsUpgrade(UnusableDatabase):
@@ -36,7 +38,7 @@ class NeedsUpgrade(UnusableDatabase):
 
 
 def _exists(tx: Transaction, table: str) -> bool:
-    return bool(tx.all(_IN_SQLITE if tx.style == "qmark" else _IN_POSTGRES, table=table))
+    return bool(tx.all(_EXISTS, table=table))
 
 
 def find(tx: Transaction) -> int:

@@ -75,7 +75,7 @@ def upgrade(db: Database) -> None:
         if (found := format.find(tx)) not in format.EARLIER_TABLES:
             return found
         _refuse_live_workers(tx, db, found)
-        if tx.concurrent:
+        if tx.dialect == "postgresql":
             _prepare_postgres(tx, db.location, found)
         _migrate(tx, db.location, found)
         return format.FORMAT

@@ -17,10 +17,10 @@ from litequeue.store.engine.sql_text import SqlText, Style
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema import tables
 
-_SQLITE_COLUMNS = SqlText("SELECT name FROM pragma_table_info($table)")
-_POSTGRES_COLUMNS = SqlText(
-    "SELECT attname FROM pg_attribute "
-    "WHERE attrelid = to_regclass($table) AND attnum > 0 AND NOT attisdropped"
+_COLUMNS = SqlText(
+    "SELECT name FROM pragma_table_info($table)",
+    postgresql="SELECT attname FROM pg_attribute "
+    "WHERE attrelid = to_regclass($table) AND attnum > 0 AND NOT attisdropped",
 )
 _SQLITE_DEFINITION = SqlText("SELECT sql FROM sqlite_master WHERE type = 'table' AND name = $table")
 _SQLITE_ATTACHED = SqlText(
@@ -75,7 +75,7 @@ def _definitions(style: Style) -> dict[str, _Definition]:
 
 def columns_of(tx: Transaction, table: str) -> set[str]:
     """Empty if there is no such table."""
-    return set(tx.column(_POSTGRES_COLUMNS if tx.concurrent else _SQLITE_COLUMNS, table=table))
+    return set(tx.column(_COLUMNS, table=table))
 
 
 def create(tx: Transaction) -> None:
@@ -89,7 +89,7 @@ def expand(tx: Transaction, old_indexes: Collection[str]) -> None:
     """Adds the missing tables and columns. Until `contract`, only primary keys have an index."""
     for index in old_indexes:
         tx.cursor.execute(f"DROP INDEX IF EXISTS {index}")
-    rights = tx.all(_POSTGRES_RIGHTS) if tx.concurrent else []
+    rights = tx.all(_POSTGRES_RIGHTS) if tx.dialect == "postgresql" else []
     for table, definition in _definitions(tx.style).items():
         if present := columns_of(tx, table):
             for name, column in definition.columns.items():
@@ -110,7 +110,7 @@ def contract(tx: Transaction, old_tables: Collection[str]) -> None:
         if table not in tables.metadata.tables:
             tx.cursor.execute(f"DROP TABLE IF EXISTS {table}")
     for table, definition in _definitions(tx.style).items():
-        if tx.concurrent:
+        if tx.dialect == "postgresql":
             for name in columns_of(tx, table).difference(definition.columns):
                 tx.cursor.execute(f'ALTER TABLE {table} DROP COLUMN "{name}"')
             for name, default in definition.computed.items():
