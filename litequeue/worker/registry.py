@@ -56,7 +56,7 @@ class Registry:
     namespace: str | None
     stall_timeout: int | None
     max_payload: int
-    #: The open database's path or whole URL, and whether it syncs, for a child to open it by.
+    #: The open database's path or whole URL, and whether it syncs, for a child process.
     database: tuple[object, bool] = None, True
     #: By name and by alias.
     handlers: dict[str, Handler] = field(default_factory=dict)

@@ -172,3 +172,25 @@ def test_a_first_write_does_not_import_while_it_holds_the_write_lock(run, call):
         {call}
         assert held == [False]
     """)
+
+
+def test_a_jobs_first_step_spawn_and_wait_import_nothing_of_ours(run):
+    run("""
+        import sys
+        from litequeue import LiteQueue, current_job
+
+        lq = LiteQueue("jobs.db")
+        child = lq.task(lambda: None, name="child")
+
+        @lq.task
+        def parent() -> list[str]:
+            before, job = set(sys.modules), current_job()
+            job.step("step", lambda: 1)
+            job.spawn("child", child)
+            job.suspend("no time", 0)
+            return [name for name in set(sys.modules) - before if name.startswith("litequeue")]
+
+        job = parent.enqueue()
+        lq.run_due()
+        assert job.result() == [], job.result()
+    """)

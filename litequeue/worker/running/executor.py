@@ -32,6 +32,9 @@ from litequeue.worker.running import outcomes
 from litequeue.worker.running.outcomes import CannotRun, NeedsNewerCode
 from litequeue.worker.running.stop_signal import stop_signal
 
+# For `current_job()`. A job that imported it would be slowed, and a fork meanwhile could hang.
+from litequeue.worker.workflows import workflow  # noqa: F401
+
 if TYPE_CHECKING:
     from litequeue.worker.running.event_loop import AttemptTask, EventLoop
 
