@@ -16,7 +16,7 @@ from litequeue.model.durations import parse_duration
 from litequeue.model.errors import InvalidValue
 from litequeue.model.schedules.cron import REBOOT, as_in_cron, five_fields, wrong_count
 from litequeue.model.schedules.schedule import Missed, Overlap
-from litequeue.model.schedules.zones import find_zone
+from litequeue.model.zones import find_zone
 from litequeue.system import machine
 
 MAX_BYTES = 1024 * 1024

@@ -7,7 +7,7 @@ import tzlocal
 
 from litequeue.model import clock
 from litequeue.model.errors import InvalidType, InvalidValue
-from litequeue.model.schedules.zones import find_zone, next_instant, wall_from_datetime
+from litequeue.model.zones import find_zone, next_instant, wall_from_datetime
 
 BERLIN_FILE = files("tzdata") / "zoneinfo/Europe/Berlin"
 

@@ -12,8 +12,8 @@ from litequeue.model.crontabs import HIDDEN
 from litequeue.model.durations import relative
 from litequeue.model.errors import InvalidValue
 from litequeue.model.schedules.cron import REBOOT, Cron, describe
-from litequeue.model.schedules.zones import find_zone
 from litequeue.model.text import printable
+from litequeue.model.zones import find_zone
 from litequeue.system.machine import IS_UNIX
 
 _TIME = "%a %Y-%m-%d %H:%M %Z"

@@ -20,7 +20,7 @@ from litequeue.model.codec import hooks
 from litequeue.model.codec.equality import SCALARS, digest, fields_of, is_pydantic_model
 from litequeue.model.codec.hints import Place, places_of_fields
 from litequeue.model.errors import InvalidValue
-from litequeue.model.schedules.zones import find_zone
+from litequeue.model.zones import find_zone
 
 _CONTAINERS: dict[str | None, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 #: What a value without a hint may be, beside JSON's own types. A subclass comes before its base.

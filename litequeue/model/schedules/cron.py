@@ -11,9 +11,8 @@ from datetime import datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from litequeue.model import clock
+from litequeue.model import clock, zones
 from litequeue.model.errors import InvalidType, InvalidValue
-from litequeue.model.schedules import zones
 from litequeue.model.text import holds_password, quoted
 
 REBOOT = "@reboot"

@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from litequeue.model import clock, durations
+from litequeue.model import clock, durations, zones
 from litequeue.model.errors import InvalidValue
-from litequeue.model.schedules import cron, zones
+from litequeue.model.schedules import cron
 
 #: Each field's name and expression.
 _Fields = tuple[tuple[str, str], ...]

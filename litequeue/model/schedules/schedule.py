@@ -10,10 +10,10 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from litequeue.model import checks, clock
+from litequeue.model import checks, clock, zones
 from litequeue.model.errors import InvalidValue
 from litequeue.model.options import NewJob
-from litequeue.model.schedules import cron, rules, zones
+from litequeue.model.schedules import cron, rules
 
 Missed = Literal["once", "all", "skip"]
 Overlap = Literal["skip", "allow"]

@@ -10,9 +10,9 @@ from apscheduler.triggers.cron import CronTrigger
 from apscheduler.triggers.date import DateTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
-from litequeue.model import clock
+from litequeue.model import clock, zones
 from litequeue.model.errors import InvalidType, InvalidValue
-from litequeue.model.schedules import rules, zones
+from litequeue.model.schedules import rules
 
 _KINDS = (CronTrigger, IntervalTrigger, CalendarIntervalTrigger, DateTrigger, AndTrigger, OrTrigger)
 

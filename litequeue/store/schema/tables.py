@@ -48,9 +48,11 @@ def _table(name: str, *columns: Any, **options: Any) -> Table:
     return Table(f"litequeue_{name}", metadata, *columns, implicit_returning=False, **options)
 
 
-# Our own version, because the application may use the file's `user_version`.
+# The format's number, the schedules' revision, and the dashboard's sign-outs. The number is here
+# because the application may use the file's `user_version`.
 meta = _table("meta", _key("name", Text), _int("value", nullable=False), sqlite_with_rowid=False)
 
+# A namespace, a queue and a task, under a small id with which every job index starts.
 lanes = _table(
     "lanes",
     _int("id", primary_key=True),
@@ -60,6 +62,7 @@ lanes = _table(
     _count("keyed"),
 )
 
+# A job. Its row is rewritten at each change of stage.
 jobs = _table(
     "jobs",
     _int("id", primary_key=True),
@@ -110,6 +113,7 @@ jobs = _table(
 # Large arguments, kept out of the row that every change of stage rewrites.
 payloads = _table("payloads", _key("job"), _text("arguments", nullable=False))
 
+# An attempt that did not succeed.
 attempts = _table(
     "attempts",
     _key("job"),
@@ -150,6 +154,7 @@ dependencies = _table(
     sqlite_with_rowid=False,
 )
 
+# A message that is not yet taken.
 # Concurrent senders can pick the same `number`, so each message also has a random `id`.
 messages = _table(
     "messages",
@@ -218,17 +223,21 @@ starts = _table(
     sqlite_with_rowid=False,
 )
 
+# A `unique_for` window.
 uniques = _table(
     "uniques", _key("digest", Text), _count("job"), _count("until"), sqlite_with_rowid=False
 )
 
+# A paused queue.
 pauses = _table("pauses", _key("namespace", Text), _key("queue", Text), sqlite_with_rowid=False)
 
+# Jobs by lane and stage.
 # A value is the sum of its shards. Concurrent writers each have their own, and so never wait.
 counters = _table(
     "counters", _key("lane"), _key("counter"), _key("shard"), _count("n"), sqlite_with_rowid=False
 )
 
+# The attempts that ended in one minute, by lane.
 activity = _table(
     "activity",
     _key("minute"),
@@ -238,6 +247,7 @@ activity = _table(
     sqlite_with_rowid=False,
 )
 
+# A worker and its last beat.
 workers = _table(
     "workers", _key("id"), _count("beats"), _int("stall_timeout"), _text("profile", nullable=False)
 )
@@ -250,6 +260,7 @@ tasks = _table(
     _int("retention", nullable=False),
 )
 
+# A schedule, and how far it has got.
 schedules = _table(
     "schedules",
     _key("namespace", Text),
