@@ -38,6 +38,9 @@ def of_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
 
     All else counts as nothing, as it may differ between handler runs of the same work.
     """
+    # The general way gives the same digest for these, and makes a loop of steps a tenth slower.
+    if not kwargs and len(args) == 1 and type(only := args[0]) is int and abs(only) < _SHORT_INT:
+        return _digest(f"{only},")
     speller = _Speller(whole=False)
     parts = speller.each(args, _LEVELS_OF_A_CALL)
     parts += speller.named(kwargs.items(), _LEVELS_OF_A_CALL)
