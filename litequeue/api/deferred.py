@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import litequeue.store.engine.connections
 import litequeue.system.file_lock
 import litequeue.worker.exiting  # noqa: F401
-from litequeue.system import forks
+from litequeue.system.imports import late_import
 
 MODULES = {
     "foreground": "litequeue.api.foreground",
@@ -36,6 +36,17 @@ MODULES = {
     "run_due": "litequeue.worker.run_due",
     "worker": "litequeue.worker.worker",
 }
+
+# What only async jobs need, and so is imported where it is used.
+_FOR_JOBS = "litequeue.worker.running.event_loop", "concurrent.futures.thread"
+
+
+def import_all() -> None:
+    """For a worker that starts. An import fails when no descriptor is free, and a job would too."""
+    with late_import():
+        for module in (*MODULES.values(), *_FOR_JOBS):
+            importlib.import_module(module)
+
 
 if TYPE_CHECKING:  # The same modules, for mypy and the import contracts.
     from litequeue.api import foreground as foreground
@@ -62,6 +73,6 @@ else:
     def __getattr__(name):
         if name not in MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        with forks.importing:
+        with late_import():
             module = globals()[name] = importlib.import_module(MODULES[name])
         return module

@@ -12,8 +12,7 @@ from litequeue.model import checks
 from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidValue, LiteQueueError
 from litequeue.model.values import Health
-from litequeue.system import machine
-from litequeue.system.forks import on_fork
+from litequeue.system import forks, machine
 from litequeue.worker.child import in_child
 
 if TYPE_CHECKING:
@@ -72,16 +71,20 @@ class Lifecycle:
         `fair`, namespaces take turns within each priority.
 
         A second call changes nothing. A forked child is not started, and may start. In a child
-        that runs `process=True` jobs, this does nothing.
+        that runs `process=True` jobs, this does nothing. In uWSGI's master, it has each web process
+        start instead.
         """
         sizes = check_pool_sizes(threads, processes, coroutines, fair)
-        if not in_child.active:
+        if forks.in_uwsgi_master():
+            start = partial(self._start, sizes, _check_queues(queues))
+            _ = self._shared.db  # It raises `Closed` now, while there is a caller to tell.
+            forks.after_uwsgi_forks.setdefault(self, start)
+        elif not in_child.active:
             self._start(sizes, queues)
 
     def _start(self, sizes: "PoolSizes", queues: Collection[str] | None) -> "Worker":
-        names = None if queues is None else checks.names("queues", queues)
-        if names == ():
-            raise InvalidValue("queues is empty, so nothing would run. Leave it out to serve all.")
+        names = _check_queues(queues)
+        deferred.import_all()
         with self._lock:
             if (worker := self._started) is None:
                 worker = deferred.worker.Worker(
@@ -103,6 +106,7 @@ class Lifecycle:
         checks.flag("drain", drain)
         checks.flag("interrupt", interrupt)
         seconds = checks.wait_limit("timeout", timeout)
+        forks.after_uwsgi_forks.pop(self, None)
         # Only the latest is waited for: the handlers of an earlier one have had their time.
         if latest := self._workers[-1:]:
             return latest[0].stop(drain=drain, interrupt=interrupt, timeout=seconds)
@@ -197,6 +201,13 @@ class Lifecycle:
         )
 
 
+def _check_queues(queues: Collection[str] | None) -> tuple[str, ...] | None:
+    names = None if queues is None else checks.names("queues", queues)
+    if names == ():
+        raise InvalidValue("queues is empty, so nothing would run. Leave it out to serve all.")
+    return names
+
+
 def check_pool_sizes(
     threads: object, processes: object, coroutines: object, fair: object = False
 ) -> "PoolSizes":
@@ -223,4 +234,4 @@ def _after_fork() -> None:
         instance._forget_workers()
 
 
-on_fork(after_in_child=_after_fork)
+forks.on_fork(after_in_child=_after_fork)

@@ -16,8 +16,8 @@ from litequeue.model.text import holds_password
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.sqlite.dialect import SQLite
 from litequeue.store.schema import format
-from litequeue.system import forks
 from litequeue.system.files import is_network_share
+from litequeue.system.imports import late_import
 
 if TYPE_CHECKING:
     from sqlalchemy import URL
@@ -41,7 +41,7 @@ def open_database(target: object, *, durable: bool, create: bool) -> Database:
     db = open_any_format(target, durable=durable, create=create)
     try:
         if create and db.format in format.EARLIER_TABLES:
-            with forks.importing:
+            with late_import():
                 from litequeue.store.schema import migrations
             migrations.upgrade(db)
         format.check(db.format, db.location)
@@ -72,7 +72,7 @@ def connect(db: Database, *, create: bool) -> None:
         if create and format.ABSENT <= db.format <= format.FORMAT:
             db.prepare_for_writes(is_new)
         if is_new:
-            with forks.importing:
+            with late_import():
                 from litequeue.store.schema import migrations
             db.format = db.make_tables(migrations.create)
     except BaseException:
@@ -82,7 +82,7 @@ def connect(db: Database, *, create: bool) -> None:
 
 def _postgres(url: "URL", durable: bool) -> Database:
     try:
-        with forks.importing:
+        with late_import():
             from litequeue.store.engine.postgres.dialect import Postgres
             from litequeue.store.schema.tables import metadata
     except ImportError as error:
@@ -142,7 +142,7 @@ def _in_memory() -> InvalidValue:
 
 def parse_url(target: object) -> "URL":
     """Refuses all but SQLite's and PostgreSQL's."""
-    with forks.importing:
+    with late_import():
         from sqlalchemy import URL, make_url
         from sqlalchemy.exc import ArgumentError
     if not isinstance(target, str | URL):
@@ -192,7 +192,7 @@ def _without_secrets(url: "URL") -> str:
 
 def postgres_url(parameters: Mapping[str, str]) -> "URL":
     """From libpq's parameters."""
-    with forks.importing:
+    with late_import():
         from sqlalchemy import URL
     query = dict(parameters)
     host, port = query.get("host", ""), query.get("port", "")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from litequeue.system import forks
+from litequeue.system.imports import late_import
 
 #: Whether a file can be deleted or renamed while a process has it open.
 OPEN_FILES_CAN_VANISH = sys.platform != "win32"
@@ -136,7 +136,7 @@ def is_network_share(name: str) -> bool:
 
 def file_system(path: Path) -> str | None:
     """The kind of the innermost mount that holds `path`, such as ext4, if the system says."""
-    with forks.importing:  # Only now, as `import litequeue` loads this module.
+    with late_import():  # Only now, as `import litequeue` loads this module.
         import psutil
     try:
         kinds = {Path(each.mountpoint): each.fstype for each in psutil.disk_partitions(all=True)}

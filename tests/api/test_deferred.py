@@ -194,3 +194,33 @@ def test_a_jobs_first_step_spawn_and_wait_import_nothing_of_ours(run):
         lq.run_due()
         assert job.result() == [], job.result()
     """)
+
+
+@pytest.mark.parametrize("models_come", ["after the freeze", "during the freeze"])
+def test_opening_under_freezegun_leaves_sqlalchemy_fit_for_the_applications_models(
+    run, tmp_path, models_come
+):
+    (tmp_path / "models.py").write_text(
+        textwrap.dedent("""
+        from datetime import date, datetime
+        from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+        class Base(DeclarativeBase): ...
+
+        class User(Base):
+            __tablename__ = "users"
+            joined: Mapped[datetime] = mapped_column(primary_key=True)
+            born: Mapped[date]
+        """)
+    )
+    run(f"""
+        import datetime, freezegun
+        from app import lq
+        with freezegun.freeze_time("2001-01-01"):
+            lq.open("jobs.db").run_due()
+            assert datetime.datetime.now().year == datetime.date.today().year == 2001
+            if {models_come == "during the freeze"}:
+                import models
+        import models
+        assert [str(each.type) for each in models.User.__table__.c] == ["DATETIME", "DATE"]
+    """)

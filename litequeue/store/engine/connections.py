@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, Protocol, TypeVar
 
-from litequeue.system.forks import on_fork
+from litequeue.system.forks import in_uwsgi_master, on_fork
 
 
 class _Closable(Protocol):
@@ -21,11 +21,32 @@ class _Closable(Protocol):
 C = TypeVar("C", bound=_Closable)
 
 
+class _ClosingLock:
+    """For uWSGI's master, which forks without warning: each use of a connection ends by closing it.
+
+    In the forked processes it is a plain lock.
+    """
+
+    def __init__(self, close: Callable[[], None]) -> None:
+        lock, self._close = threading.Lock(), close
+        self.acquire, self.release, self.locked = lock.acquire, lock.release, lock.locked
+
+    def __enter__(self) -> None:
+        self.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            if in_uwsgi_master():
+                self._close()
+        finally:
+            self.release()
+
+
 class PooledConnection(Generic[C]):
     """Room for one connection. Hold `lock` to use it."""
 
     def __init__(self, connect: Callable[[], C], close: Callable[[C], None]) -> None:
-        self.lock = threading.Lock()
+        self.lock = _ClosingLock(self.discard) if in_uwsgi_master() else threading.Lock()
         self._connect, self._close = connect, close
         self._connection: C | None = None
 
