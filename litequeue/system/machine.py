@@ -21,6 +21,13 @@ def usable_cores() -> int:
     return len(allowed(0)) if allowed else os.cpu_count() or 1
 
 
+def lacks_descriptors(error: BaseException | None) -> bool:
+    """Whether it came from having too many open files, which passes, whatever it says itself."""
+    while error and getattr(error, "errno", None) not in (errno.EMFILE, errno.ENFILE):
+        error = error.__context__
+    return error is not None
+
+
 def has_account(name: str) -> bool:
     """Whether there is a Unix account of this name."""
     if sys.platform == "win32":

@@ -46,23 +46,34 @@ def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
 
 
 class HelperThread:
-    """The chore of starting one thread, once it is `wanted`. The loop tries until that works."""
+    """The chore of starting one thread, once it is `wanted`. The loop tries until that works.
+
+    If the thread dies of an error, the chore fails with that, and then starts another.
+    """
 
     def __init__(self, name: str, target: Callable[[], object], *, wanted: bool = True) -> None:
         self._name, self._target, self.wanted = name, target, wanted
         self._thread: threading.Thread | None = None
         self._ident: int | None = None
+        self._died_of: Exception | None = None
 
     def next_at(self) -> float:
-        return NOW if self.wanted and self._thread is None else NEVER
+        return NOW if self.wanted and (self._thread is None or self._died_of) else NEVER
 
     def run(self) -> None:
+        if error := self._died_of:
+            self.join()
+            self._thread = self._died_of = None
+            raise error
         self._thread = start_thread(self._name, self._serve)
 
     def _serve(self) -> None:
         self._ident = threading.get_ident()  # The target may ask before `run` has returned.
         try:
             self._target()
+        except Exception as error:
+            self._died_of = error
+            raise  # For `threading.excepthook`, as the loop's own thread has no one else to tell.
         finally:
             self._ident = None
 

@@ -1,5 +1,6 @@
 """Where attempts run. Each pool has room for so many, and only the worker's loop calls it."""
 
+import os
 import queue
 import sys
 import threading
@@ -172,6 +173,8 @@ class PoolOfThreads(Pool, Generic[Work]):
         #: The threads that have not been told to end.
         self._thread_count = 0
         self._refused_a_thread = False
+        # The error of each thread that has died, until the loop has counted and reported it.
+        self._deaths: deque[Exception] = deque()
 
     @abstractmethod
     def _serve(self) -> None:
@@ -209,10 +212,14 @@ class PoolOfThreads(Pool, Generic[Work]):
     def next_at(self) -> float:
         most = super().capacity + super().reserve
         fits = min(self.load, most) <= self._thread_count <= most
-        return NEVER if fits and not self._refused_a_thread else NOW
+        return NEVER if fits and not (self._refused_a_thread or self._deaths) else NOW
 
     def run(self) -> None:
         """Starts the threads that are missing, and retires the spares that are not needed."""
+        death = None
+        while self._deaths:
+            death = self._deaths.pop()
+            self._thread_count -= 1
         most, all_started = super().capacity + super().reserve, threading.Event()
         try:
             # Once the system has refused a thread, `capacity` keeps the load from asking for one
@@ -225,11 +232,21 @@ class PoolOfThreads(Pool, Generic[Work]):
             all_started.set()
         self._refused_a_thread = False
         self._shrink_to(most)
+        if death:
+            raise death
 
     def _add_thread(self, all_started: threading.Event) -> None:
+        pid = os.getpid()
+
         def serve() -> None:
             all_started.wait()  # A job that computes would make each further start slower.
-            self._serve()
+            try:
+                self._serve()
+            except Exception as error:
+                if os.getpid() != pid:
+                    raise  # A handler forked, and this is its child on the way out.
+                self._deaths.append(error)
+                self._wake()
 
         try:
             thread = start_thread(self.thread_name, serve)
@@ -284,8 +301,10 @@ class ThreadPool(PoolOfThreads[LiveAttempt]):
             # wait for a longer job, or for an idle thread.
             if not attempt.quick and done:
                 self._wake()
-            Context().run(execute, attempt)  # So that no job sees another's variables.
-            done.append(attempt)
+            try:
+                Context().run(execute, attempt)  # So that no job sees another's variables.
+            finally:
+                done.append(attempt)
             if not attempt.quick or waiting.empty():
                 self._wake()
             del attempt

@@ -5,13 +5,14 @@ import queue
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from litequeue.model import clock, origin, text
 from litequeue.model.errors import LiteQueueError
 from litequeue.model.values import ErrorInfo
+from litequeue.system import machine
 from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.child import messages, set_up_makers
+from litequeue.worker.child.parent import Batch, ChildProcess
 from litequeue.worker.chore import NOW
 from litequeue.worker.dispatch import in_flight
 from litequeue.worker.pools import PoolOfThreads
@@ -19,10 +20,6 @@ from litequeue.worker.registry import Handler
 from litequeue.worker.reporting.log import log
 from litequeue.worker.running import outcomes
 from litequeue.worker.running.executor import Executor
-
-if TYPE_CHECKING:
-    from litequeue.worker.child.parent import ChildProcess
-
 
 #: Seconds without a job after which a child process leaves.
 IDLE = 60.0
@@ -122,11 +119,8 @@ class ProcessPool(PoolOfThreads[list[LiveAttempt]]):
             if child:
                 child.close()
 
-    def _run(self, child: "ChildProcess | None", batch: list[LiveAttempt]) -> "ChildProcess | None":
+    def _run(self, child: ChildProcess | None, batch: list[LiveAttempt]) -> ChildProcess | None:
         """Returns the child process to use next time."""
-        # psutil is slow to import.
-        from litequeue.worker.child.parent import Batch, ChildProcess
-
         waiting, attempt = deque(batch), batch[0]
         try:
             child = _if_fit(child, attempt.handler)
@@ -158,7 +152,7 @@ class ProcessPool(PoolOfThreads[list[LiveAttempt]]):
             self._wake()
 
     def _cannot_run(self, attempt: LiveAttempt, error: Exception) -> None:
-        if isinstance(error, messages.NotNow):
+        if isinstance(error, messages.NotNow) or machine.lacks_descriptors(error):
             self._shortage = str(error), clock.awake() + 4 * _FIRST_PAUSE
             # Or the job would be claimed and handed back at full speed.
             attempt.sleep(_FIRST_PAUSE)
@@ -181,7 +175,7 @@ class ProcessPool(PoolOfThreads[list[LiveAttempt]]):
             log.error("%s", text.printable(error.message))
 
 
-def _if_fit(child: "ChildProcess | None", handler: Handler) -> "ChildProcess | None":
+def _if_fit(child: ChildProcess | None, handler: Handler) -> ChildProcess | None:
     if child and not child.is_fit_for(handler):
         child.close()
         return None

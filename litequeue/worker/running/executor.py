@@ -43,7 +43,7 @@ _GENERATORS = (GeneratorType, AsyncGeneratorType)
 
 
 class NoEventLoop(NoThread):
-    """Async handlers cannot run, for want of a thread."""
+    """Async handlers cannot run, for want of a thread or of descriptors."""
 
 
 class SharedLoop:
@@ -65,7 +65,7 @@ class SharedLoop:
             with self._lock:
                 try:
                     loop = self._loop or EventLoop()
-                except NoThread as error:
+                except (NoThread, OSError) as error:
                     self._wanted = True
                     raise NoEventLoop(f"Async jobs cannot run. {error}") from error
                 self._worker.event_loop_thread = loop.thread  # Before any handler can get the loop.
