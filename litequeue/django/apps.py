@@ -25,11 +25,23 @@ class LiteQueueConfig(AppConfig):
             # first write.
             options = connections.settings[state.alias]["OPTIONS"]
             options.setdefault("transaction_mode", "IMMEDIATE")
+            _end_reads_at_once(connections[state.alias])  # Another app may have opened it.
+            connection_created.connect(_end_reads_at_once)
             connection_created.connect(_open_before_any_transaction)
         post_migrate.connect(_create_tables)
         if project.is_testing():
             testing.count_tests()
         autodiscover_modules("tasks")
+
+
+def _end_reads_at_once(connection: Any, **signal: object) -> None:
+    """Has `QuerySet.iterator()` fetch all its rows first, where it would keep its read open.
+
+    SQLite refuses a write from a connection whose open read is older than another's commit. So
+    after any enqueue, or any commit of a worker's, a `save()` in the loop would fail.
+    """
+    if connection.alias == state.alias:
+        connection.features.can_use_chunked_reads = False
 
 
 def _open_before_any_transaction(connection: Any, **signal: object) -> None:

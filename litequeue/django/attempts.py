@@ -11,10 +11,14 @@ from django.db import connections
 
 from litequeue.django import project
 from litequeue.model.values import JobInfo
+from litequeue.system.forks import on_fork
 from litequeue.worker.running.executor import OnlyForCoroutines
 
 #: The running job, as it was claimed.
 claimed_job: ContextVar[JobInfo] = ContextVar("claimed_job")
+
+_resizing = threading.Lock()
+on_fork(after_in_child=lambda: globals().update(_resizing=threading.Lock()))
 
 
 def _in_transaction() -> list[Any]:
@@ -38,13 +42,37 @@ def with_fresh_connections(job: JobInfo) -> Iterator[None]:
             # Whatever CONN_HEALTH_CHECKS says: a visitor can reload, but a job may have no retry.
             if connection.connection is not None and not connection.is_usable():
                 connection.close()
+    pools = _pools()
+    _resize(pools, 1)
     try:
         yield
     finally:
+        _resize(pools, -1)
         for connection in connections.all(initialized_only=True):
             if connection not in callers:
                 connection.queries_log.clear()
                 connection.close_if_unusable_or_obsolete()
+
+
+def _pools() -> list[Any]:
+    """The pools of the PostgreSQL databases that have `"pool"` in their `OPTIONS`."""
+    pooled = (
+        connections[alias]
+        for alias, given in connections.settings.items()
+        if given["OPTIONS"].get("pool")
+    )
+    return [each.pool for each in pooled if each.vendor == "postgresql"]
+
+
+def _resize(pools: list[Any], change: int) -> None:
+    """A pool may have one more connection for each running job, which it opens only on demand.
+
+    A job keeps its connection until it ends, which can take far longer than the pool's timeout. So
+    jobs that shared the pool as it was sized for requests would fail each other, and the requests.
+    """
+    for pool in pools:
+        with _resizing:
+            pool.resize(pool.min_size, pool.max_size + change)
 
 
 def with_own_sync_thread(job: JobInfo) -> AbstractAsyncContextManager[None]:

@@ -102,7 +102,9 @@ class ProjectState(SharedState):
 
     def _open_transaction(self) -> object:
         connection = connections[self.alias or ""]
-        return connection if connection.in_atomic_block else None
+        # Until Django has connected, `autocommit` is False whatever the settings say.
+        is_manual = connection.connection is not None and not connection.autocommit
+        return connection if connection.in_atomic_block or is_manual else None
 
 
 class ProjectQueue(LiteQueue):

@@ -85,7 +85,13 @@ def _own_blocks(connection: Any) -> list[str]:
     """The open `atomic` blocks that can be rolled back, without those that wrap a `TestCase`."""
     names = [_TRANSACTION, *connection.savepoint_ids]
     blocks = zip(reversed(connection.atomic_blocks), reversed(names), strict=False)
-    return [name for block, name in blocks if name is not None and not block._from_testcase]
+    own = [name for block, name in blocks if name is not None and not block._from_testcase]
+    # With autocommit turned off by hand, there is a transaction around all the blocks.
+    if connection.in_atomic_block:
+        is_manual = not connection.commit_on_exit
+    else:
+        is_manual = connection.connection is not None and not connection.autocommit
+    return [*own, _TRANSACTION] if is_manual else own
 
 
 class _Rollbacks:

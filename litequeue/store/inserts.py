@@ -42,11 +42,9 @@ _APPEND = Access.APPEND
 
 def submit(db: Database, enqueue: Enqueue, connection: object, new: Sequence[NewJobs]) -> list[int]:
     """Enqueues in a commit of ours, or in the transaction of the caller's `connection`."""
-    if db.concurrent:
-        make_lanes(db, new)
-        # With a single writer, every `write` joins a framework's transaction by itself.
-        if connection is None and db.open_transaction:
-            connection = db.open_transaction()
+    make_lanes(db, new)
+    if connection is None and db.open_transaction:
+        connection = db.open_transaction()
     if connection is None:
         return db.write(lambda tx: enqueue(tx, new), Access.APPEND)
     return db.write_with(connection, lambda tx: enqueue(tx, new))
@@ -57,7 +55,7 @@ def submit_one(db: Database, options: Options, arguments: str) -> int:
 
     It writes the same row and counter. Through `submit`, an enqueue takes a third more CPU time.
     """
-    if db.concurrent or len(arguments) > INLINE:
+    if db.concurrent or len(arguments) > INLINE or (db.open_transaction and db.open_transaction()):
         return submit(db, enqueue_plain, None, [NewJobs(options, [arguments])])[0]
     return db.write(partial(_add_one, options, arguments), _APPEND)
 

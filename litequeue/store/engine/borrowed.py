@@ -74,6 +74,19 @@ def unwrap(connection: Any) -> Borrowed:
     return Borrowed(connection, connection, bool(getattr(connection, "_tpc", None)))
 
 
+def has_begun(connection: Any) -> bool:
+    """Whether a connection of Django's is in a transaction. Outside `atomic`, the driver knows."""
+    if connection.in_atomic_block:
+        return True
+    if (driver := connection.connection) is None:
+        return False
+    if connection.vendor == "sqlite":
+        return bool(driver.in_transaction)
+    if connection.vendor == "postgresql":
+        return not driver.closed and bool(driver.info.transaction_status)
+    return not connection.autocommit
+
+
 def another_database(ours: str, theirs: str) -> InvalidValue:
     return InvalidValue(
         f"connection is to another database ({theirs}) than the queue's ({ours}). Keep the "

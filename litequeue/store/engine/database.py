@@ -11,7 +11,7 @@ from typing import ClassVar, Protocol, TypeVar
 from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, JobNotFound, UnusableDatabase
 from litequeue.model.options import Lane
-from litequeue.store.engine.borrowed import Borrowed, unwrap
+from litequeue.store.engine.borrowed import Borrowed, has_begun, unwrap
 from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.system import clock as system_clock
 
@@ -75,8 +75,8 @@ class Database(ABC):
         #: False once its owner has closed it.
         self.wanted = True
         self.now: Callable[[], int] = clock.now
-        #: For a framework: gives its connection, if the calling thread has a transaction open on
-        #: this database, and otherwise None. Enqueues join that transaction.
+        #: For a framework: gives its connection, if the calling thread's writes to this database
+        #: would wait for a commit, and otherwise None. Enqueues and sends go on that connection.
         self.open_transaction: Callable[[], object] | None = None
         self._lanes: dict[Lane, int] = {}
 
@@ -106,7 +106,7 @@ class Database(ABC):
         try:
             return self.read(work)
         except JobNotFound:
-            if (connection := self.open_transaction and self.open_transaction()) is None:
+            if (connection := self._begun_transaction()) is None:
                 raise
         return self.write_with(connection, work)
 
@@ -122,7 +122,12 @@ class Database(ABC):
         """The framework's connection that a `write` from this thread would join, or None."""
         # With a single writer, a framework's open transaction may hold the write lock, and a write
         # of our own would wait for its own thread. So it joins, unless it is shared, as a turn is.
-        return self.open_transaction() if self.open_transaction and not self.concurrent else None
+        return None if self.concurrent else self._begun_transaction()
+
+    def _begun_transaction(self) -> object:
+        """`open_transaction`, unless autocommit is off and no statement has begun one yet."""
+        connection = self.open_transaction and self.open_transaction()
+        return connection if connection and has_begun(connection) else None
 
     def write_with(self, connection: object, work: Work[T]) -> T:
         """Runs `work` inside the caller's transaction, which stays usable if `work` raises."""

@@ -10,6 +10,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from litequeue.store.engine.borrowed import has_begun
+
 # Those of the caller of `run_due`, such as a `TestCase`, which are not the job's.
 _callers: ContextVar[Mapping[Any, int] | None] = ContextVar("litequeue_callers", default=None)
 
@@ -68,17 +70,6 @@ def _depths() -> dict[Any, int]:
     if connections is None or "settings" not in vars(connections):
         return {}
     return {
-        each: len(each.atomic_blocks) or int(_has_begun(each))
+        each: len(each.atomic_blocks) or int(has_begun(each))
         for each in connections.all(initialized_only=True)
     }
-
-
-def _has_begun(connection: Any) -> bool:
-    """Outside `atomic`, as with autocommit off. Only the driver knows."""
-    if (driver := connection.connection) is None:
-        return False
-    if connection.vendor == "sqlite":
-        return bool(driver.in_transaction)
-    if connection.vendor == "postgresql":
-        return not driver.closed and bool(driver.info.transaction_status)
-    return not connection.autocommit

@@ -77,3 +77,14 @@ class Committing(RollsBack, TransactionTestCase):
         assert tasks.count.enqueue().result(30) == 1
 
     test_likewise = test_a_worker_that_is_left_running_ends_with_its_test
+
+    def test_with_autocommit_off_a_rollback_takes_its_jobs_along(self):
+        transaction.set_autocommit(False)
+        self.addCleanup(transaction.set_autocommit, True)
+        kept = tasks.count.enqueue()
+        transaction.commit()
+        with transaction.atomic():
+            tasks.count.enqueue()
+        tasks.count.enqueue()
+        transaction.rollback()
+        assert [job.id for job in lq.jobs()] == [kept.id]

@@ -84,6 +84,49 @@ def test_an_enqueue_joins_the_open_block():
         lost.refresh()
 
 
+@pytest.fixture
+def without_autocommit():
+    transaction.set_autocommit(False)
+    yield
+    transaction.rollback()
+    transaction.set_autocommit(True)
+
+
+@pytest.mark.parametrize("writes_first", [False, True])
+def test_with_autocommit_off_an_enqueue_waits_for_the_commit(without_autocommit, writes_first):
+    def add_in_a_batch():
+        with lq.batch() as batch:
+            batch.add(tasks.count)
+
+    ways = [tasks.count.enqueue, tasks.version.enqueue, async_to_sync(tasks.count.aenqueue)]
+    for end, kept in [(transaction.rollback, 0), (transaction.commit, 4)]:
+        for enqueue in [*ways, add_in_a_batch]:
+            if writes_first:
+                Order.objects.create()
+            enqueue()
+            end()
+        assert lq.stats().ready == kept
+
+
+def test_with_autocommit_off_a_cancel_begins_no_transaction(without_autocommit):
+    job = tasks.count.enqueue()
+    assert job.info().state == "ready"
+    transaction.commit()
+    assert job.cancel()
+    transaction.rollback()
+    assert job.info().state == "cancelled"
+
+
+def test_a_loop_over_an_iterator_can_save_and_enqueue():
+    Order.objects.bulk_create(Order() for _ in range(6))
+    lq.start(threads=1)
+    for order in Order.objects.iterator(chunk_size=2):
+        order.note = "seen"
+        order.save()
+        assert tasks.count.enqueue().result(30) == 6
+    assert Order.objects.filter(note="seen").count() == 6
+
+
 def test_a_cancel_inside_a_block_does_not_wait_for_that_block():
     job = tasks.count.enqueue()
     with transaction.atomic():
