@@ -66,6 +66,8 @@ class Task(Generic[P, R]):
 
     #: Whether `using` gave it a namespace, which a spawn then keeps.
     _names_namespace = False
+    #: Called inside the transaction that stores its job, which may be tried more than once.
+    _when_stored: "AfterEnqueue | None" = None
 
     def __init__(
         self, shared: SharedState, handler: Handler, options: Options, connection: object = None
@@ -204,10 +206,11 @@ class Task(Generic[P, R]):
         shared, options = self._shared, self._options
         db, registry = shared.db, shared.registry
         # A short way for the commonest enqueue, with the same effect as the general one below.
-        hooked = registry.around_send or current_attempt.get()
+        hooked = registry.around_send or current_attempt.get() or self._when_stored
         if options.plain and note is None and connection is None and not hooked:
             return Job(shared, db.location, deferred.inserts.submit_one(db, options, arguments))
-        [job_id] = _enqueue(registry, db, [self._new_jobs([arguments], note)], connection)
+        new = [self._new_jobs([arguments], note)]
+        [job_id] = _enqueue(registry, db, new, connection, self._when_stored)
         return Job(shared, db.location, job_id, options.unique_for is not None)
 
     def _job_for_schedule(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:
@@ -389,9 +392,13 @@ def _with_context(registry: Registry, options: Options) -> Options:
 
 
 def _enqueue(
-    registry: Registry, db: "Database", new: list[NewJobs], connection: object
+    registry: Registry,
+    db: "Database",
+    new: list[NewJobs],
+    connection: object,
+    when_stored: "AfterEnqueue | None" = None,
 ) -> list[int]:
-    store = partial(_store, registry, db, connection)
+    store = partial(_store, registry, db, connection, when_stored)
     if attempt := current_attempt.get():
         return workflow_of(attempt).enqueue(registry, db, new, connection, store)
     return store(new, None)
@@ -401,6 +408,7 @@ def _store(
     registry: Registry,
     db: "Database",
     connection: object,
+    when_stored: "AfterEnqueue | None",
     new: list[NewJobs],
     also: "AfterEnqueue | None",
 ) -> list[int]:
@@ -414,6 +422,8 @@ def _store(
         ids = enqueue(tx, new)
         if also:
             also(tx, ids)
+        if when_stored:
+            when_stored(tx, ids)
         return ids
 
     if registry.around_send is None:

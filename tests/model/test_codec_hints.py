@@ -12,6 +12,7 @@ import numpy
 import pytest
 from django.utils.functional import lazy
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, JsonValue
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 from typing_extensions import TypeAliasType
 
 from litequeue import InvalidArguments
@@ -183,3 +184,30 @@ def test_a_type_statement_may_name_itself():
     exec("type Tree[T] = T | list[Tree[T]] | dict[str, Tree[T]]", scope)
     value = {"a": [DAY, {"b": [DAY]}]}
     assert round_trip(scope["Tree"][date], value) == value
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Customer(Base):
+    __tablename__ = "customers"
+    id: Mapped[int] = mapped_column(primary_key=True)
+
+
+@dataclass
+class Letter:
+    to: Any
+
+
+def test_a_mapped_object_is_refused_in_favour_of_its_primary_key():
+    def greet(anything=None, customer: Customer | None = None, letter: Letter | None = None): ...
+
+    codec, row = Codec(greet, "greet"), Customer(id=1)
+    for given in ({"anything": [row]}, {"customer": row}, {"letter": Letter(row)}):
+        with pytest.raises(InvalidArguments, match=r"`Customer`.*Pass its primary key"):
+            codec.encode_arguments((), given)
+    with pytest.raises(InvalidArguments, match="a list of their primary keys"):
+        codec.encode_arguments((Session().query(Customer),), {})
+    with pytest.raises(InvalidArguments, match="Return its primary key"):
+        codec.encode_result(row)

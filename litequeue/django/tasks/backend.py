@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,7 @@ from litequeue.django.tasks.framework import (
     signals,
     task_backends,
 )
-from litequeue.model import checks
+from litequeue.model import checks, clock
 from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidType, InvalidValue, JobNotFound
 from litequeue.model.jobs import Claim
@@ -108,8 +109,15 @@ class Backend(BaseTaskBackend):
 
     def enqueue(self, task: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         ours, (listed, named) = self._ours(task), framework.as_json([args, kwargs])
+        # The result gets the time that is stored, so that it equals the one from `get_result`.
+        times: list[int] = []
+        ours._when_stored = lambda tx, ids: times.append(tx.now)
         job = ours.enqueue(listed, named)
-        result = framework.new_result(task, job.id, listed, named)
+        enqueued_at = clock.to_datetime(times[-1]) if times else None
+        if enqueued_at is None:  # An earlier run of this workflow has enqueued it.
+            with suppress(JobNotFound):
+                enqueued_at = job.info().enqueued_at
+        result = framework.new_result(task, job.id, listed, named, enqueued_at)
         signals.task_enqueued.send(type(self), task_result=result)
         return result
 

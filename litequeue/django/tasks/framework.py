@@ -12,6 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
 import litequeue
+from litequeue.model.codec.hooks import orm_advice
 from litequeue.model.values import ErrorInfo, JobInfo, State
 from litequeue.worker.attempts.handler_run import BrokenWorkflow
 from litequeue.worker.running.outcomes import CannotRun
@@ -59,9 +60,14 @@ _STATUSES = {
 _PRIVATE_ERRORS = {each.__name__: each for each in (BrokenWorkflow, CannotRun)}
 
 
-def as_json(value: object) -> Any:
+def as_json(value: object, verb: str = "Pass") -> Any:
     """What is left of a value after a round trip through JSON, which is Django's rule."""
-    return json.loads(json.dumps(normalize_json(value), allow_nan=False))
+    try:
+        return json.loads(json.dumps(normalize_json(value), allow_nan=False))
+    except TypeError as error:
+        if advice := orm_advice(value, verb):
+            raise TypeError(f"{error}. {advice}") from None
+        raise
 
 
 def update(frozen: Any, **fields: object) -> Any:
@@ -70,12 +76,18 @@ def update(frozen: Any, **fields: object) -> Any:
     return frozen
 
 
-def new_result(task: Any, job_id: int, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def new_result(
+    task: Any,
+    job_id: int,
+    args: list[Any],
+    kwargs: dict[str, Any],
+    enqueued_at: datetime | None = None,
+) -> Any:
     return base.TaskResult(
         task=task,
         id=str(job_id),
         status=Status.READY,
-        enqueued_at=timezone.now(),
+        enqueued_at=_local(enqueued_at) or timezone.now(),
         started_at=None,
         finished_at=None,
         last_attempted_at=None,

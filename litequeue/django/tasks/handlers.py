@@ -112,7 +112,7 @@ class _Attempt:
         return task.func(*context, *args, **kwargs)
 
     def checked(self, value: object) -> Any:
-        stored = None if value is None else framework.as_json(value)
+        stored = None if value is None else framework.as_json(value, "Return")
         self._given_up_with = executor.note_return(self._live) if self._live else None
         return stored
 

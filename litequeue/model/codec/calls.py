@@ -14,7 +14,7 @@ import msgspec
 
 from litequeue.model.codec.details import Details, join, split
 from litequeue.model.codec.equality import digest
-from litequeue.model.codec.hooks import MakeHandle, to_json
+from litequeue.model.codec.hooks import MakeHandle, orm_advice, to_json
 from litequeue.model.codec.signature import Signature, quote
 from litequeue.model.codec.typed_json import (
     UNHINTED,
@@ -120,7 +120,9 @@ class Codec:
             try:
                 data, found, _ = types[name].encode(value, self._most_to_encode)
             except Misfit as misfit:
-                raise self._refusals.unstorable(f"argument {name!r}", types[name], misfit) from None
+                raise self._refusals.unstorable(
+                    f"argument {name!r}", types[name], value, misfit
+                ) from None
             except TooLarge:
                 raise self._refusals.too_large("arguments", None) from None
             encoded[name] = msgspec.Raw(data)
@@ -155,7 +157,7 @@ class Codec:
                 signature.types[name].encode(bound, self._most_to_encode)
         except Misfit as misfit:
             raise self._refusals.unstorable(
-                f"argument {name!r}", signature.types[name], misfit
+                f"argument {name!r}", signature.types[name], bound, misfit
             ) from None
         return None if name == signature.var_positional else name
 
@@ -225,7 +227,7 @@ class Codec:
         try:
             data, details, copy = typed.encode(value, self._most_to_encode)
         except Misfit as misfit:
-            raise self._refusals.unstorable("result", typed, misfit) from None
+            raise self._refusals.unstorable("result", typed, value, misfit) from None
         except TooLarge:
             raise self._refusals.too_large("result", None) from None
         text = join(self._within_limit("result", data), details)
@@ -331,8 +333,12 @@ class _Refusals:
             f"max_payload.{doubt}"
         )
 
-    def unstorable(self, what: str, typed: TypedJson, misfit: Misfit) -> InvalidArguments:
+    def unstorable(
+        self, what: str, typed: TypedJson, value: object, misfit: Misfit
+    ) -> InvalidArguments:
         start = f"Cannot store the {what} of {self.name!r}"
+        if advice := orm_advice(value, "Return" if what == "result" else "Pass"):
+            return InvalidArguments(f"{start}: {advice}")
         if isinstance(misfit, BadHint):
             return InvalidArguments(f"{start}: {misfit}.")
         if typed.is_hinted:

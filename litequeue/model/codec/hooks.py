@@ -3,11 +3,12 @@
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import date, time, timedelta
+from itertools import chain, islice
 from numbers import Integral
 from pathlib import Path, PurePath
 from typing import Any, get_args, get_origin
@@ -219,3 +220,42 @@ def _is_numpy_scalar(kind: type) -> bool:
         return False
     # While another thread is still importing it, it may lack these classes.
     return any(getattr(numpy, name, None) in kind.__mro__ for name in _NUMPY_SCALARS)
+
+
+# What to say about an ORM's objects, which no hint can make storable.
+
+_MOST_PARTS = 10_000
+
+
+def orm_advice(value: object, verb: str) -> str | None:
+    """The way out, if a refused value is or holds one. `verb` is such as "Pass" or "Return"."""
+    parts = [value]
+    for part in parts:  # It grows as we go.
+        name = part.__class__.__name__  # Not `type`, as Django's `request.user` is a proxy.
+        if _is(part, "django.db.models", "Model") or hasattr(type(part), "_sa_class_manager"):
+            return (
+                f"`{name}` is a row of a database, which may change before it is read. "
+                f"{verb} its primary key, and load the row where it is needed."
+            )
+        if _is(part, "django.db.models", "QuerySet", "Manager") or _is(
+            part, "sqlalchemy.orm", "Query"
+        ):
+            return (
+                f"`{name}` stands for rows of a database, which may change before they are read. "
+                f"{verb} a list of their primary keys, and load the rows where they are needed."
+            )
+        parts += islice(_parts_of(part), _MOST_PARTS - len(parts))
+    return None
+
+
+def _is(value: object, module: str, *classes: str) -> bool:
+    loaded = sys.modules.get(module)
+    return isinstance(value, tuple(getattr(loaded, name, ()) for name in classes))
+
+
+def _parts_of(value: object) -> Iterable[object]:
+    if isinstance(value, dict):
+        return chain(value, value.values())
+    if isinstance(value, list | tuple | set | frozenset):
+        return value
+    return [part for _, part in fields_of(value) or ()]

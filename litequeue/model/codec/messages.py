@@ -61,6 +61,8 @@ def encode(what: str, value: object, most_bytes: int, make_handle: MakeHandle | 
             "its id or path."
         ) from None
     except (Misfit, TypeError, ValueError) as error:
+        if advice := hooks.orm_advice(value, "Pass"):
+            raise InvalidArguments(f"{what} cannot be stored: {advice}") from None
         raise InvalidArguments(
             f"{what} cannot be stored: {excerpt(str(error))}. Give a value of a type that a task "
             "could take as an argument."

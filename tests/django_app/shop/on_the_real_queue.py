@@ -18,8 +18,9 @@ from django.core.management import CommandError, call_command
 from django.db import connection, connections, transaction
 from django.test import Client, override_settings
 from django.utils import timezone
+from django.utils.functional import SimpleLazyObject
 
-from litequeue import Abort, JobFailed, JobNotFound, LiteQueue, Snooze
+from litequeue import Abort, InvalidArguments, JobFailed, JobNotFound, LiteQueue, Snooze
 from litequeue.django import Backend, lq
 from shop import tasks
 from shop.framework import default_task_backend, exceptions, signals, task
@@ -209,6 +210,16 @@ def test_a_result_tells_how_the_task_was_called_and_how_it_went(heard):
         tasks.fail.get_result(result.id)
 
 
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_a_result_equals_the_one_that_is_read_back(use_tz):
+    with override_settings(USE_TZ=use_tz):
+        later = tasks.echo.using(priority=3, run_after=timezone.now() + timedelta(hours=1))
+        results = [tasks.echo.enqueue((1, 2)), async_to_sync(later.aenqueue)(1, third=3)]
+        with transaction.atomic():
+            results.append(tasks.describe.enqueue())
+        assert [default_task_backend.get_result(each.id) for each in results] == results
+
+
 @pytest.mark.parametrize("result_id", ["999999", "abc", "", "-1", "9" * 5000, "\u0663"])
 def test_an_unknown_id_has_no_result(result_id):
     with pytest.raises(exceptions.TaskResultDoesNotExist):
@@ -382,6 +393,31 @@ def test_what_cannot_work_is_refused():
     with pytest.raises(AttributeError, match=r"task\.enqueue"):
         tasks.echo.delay(1)
     assert lq.jobs() == []
+
+
+@lq.task
+def unhinted(order): ...
+
+
+@lq.task
+def hinted(order: Order | list[Order]): ...
+
+
+@pytest.mark.parametrize("receiver", [unhinted, hinted, tasks.echo])
+def test_a_model_is_refused_in_favour_of_its_primary_key(receiver):
+    order = Order.objects.create()
+    for value in (order, [order], {"all": [(1, order)]}, SimpleLazyObject(lambda: order)):
+        with pytest.raises((InvalidArguments, TypeError), match=r"`Order`.*Pass its primary key"):
+            receiver.enqueue(value)
+    for value in (Order.objects, Order.objects.all(), Order.objects.values_list("pk", flat=True)):
+        with pytest.raises((InvalidArguments, TypeError), match="a list of their primary keys"):
+            receiver.enqueue(value)
+    assert lq.jobs() == []
+
+
+def test_a_model_is_no_message():
+    with pytest.raises(InvalidArguments, match="Pass its primary key"):
+        tasks.listen.enqueue().send("go", Order.objects.create())
 
 
 @pytest.mark.skipif(django.VERSION < (6, 1), reason="Django's tasks could not be pickled.")
