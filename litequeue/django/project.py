@@ -18,6 +18,7 @@ from litequeue.api.lite_queue import LiteQueue
 from litequeue.model.errors import LiteQueueError
 from litequeue.store import opening
 from litequeue.store.opening import Location
+from litequeue.worker.reporting.log import log
 
 # Where the project's queue lives, by its settings.
 
@@ -48,16 +49,50 @@ def alias_of(database: object) -> str | None:
         return str(DEFAULT_DB_ALIAS)
     for alias in connections:
         with suppress(ImproperlyConfigured, LiteQueueError):
-            if opening.is_same(database, location_of(alias)):
+            if opening.is_same(database, _in_settings(alias)):
                 return str(alias)
     return None
 
 
 def location_of(alias: str) -> Location:
+    """Where Django connects. Its back end may add to the settings, as a password from a vault."""
+    connection = connections[alias]
+    if connection.vendor != "postgresql":
+        return _in_settings(alias)
+    url = _postgres_url(connection.settings_dict, connection.get_connection_params())
+    if url.password is None:
+        return url
+    return url.set(password=_CurrentPassword(alias, url.username, url.password))
+
+
+class _CurrentPassword:
+    """Asks Django's back end for each new connection, as a password may last only minutes.
+
+    A URL takes any object as its password, and calls `str` on it.
+    """
+
+    def __init__(self, alias: str, user: str, password: str) -> None:
+        self._alias, self._user, self._last = alias, user, password
+
+    def __str__(self) -> str:
+        try:
+            given = connections[self._alias].get_connection_params()
+        except Exception:
+            log.exception("DATABASES[%r] gave no password, so its last one is tried.", self._alias)
+        else:
+            if given.get("user") == self._user:
+                self._last = str(given.get("password", self._last))
+        return self._last
+
+
+def _in_settings(alias: str) -> Location:
+    """It runs none of the project's code, so it can be called while the apps load."""
     connection = connections[alias]
     given = connection.settings_dict
     if connection.vendor == "postgresql":
-        return _postgres_url(given)
+        names = {"dbname": "NAME", "user": "USER", "host": "HOST", "port": "PORT"}
+        named = {parameter: given[key] for parameter, key in names.items() if given[key]}
+        return _postgres_url(given, given["OPTIONS"] | named)
     if connection.vendor == "sqlite" and not connection.is_in_memory_db():
         return os.fsdecode(given["NAME"])
     raise ImproperlyConfigured(
@@ -66,19 +101,15 @@ def location_of(alias: str) -> Location:
     )
 
 
-def _postgres_url(given: Mapping[str, Any]) -> Location:
+def _postgres_url(given: Mapping[str, Any], for_driver: Mapping[str, Any]) -> Any:
     parameters = {
         name: str(value)
-        for name, value in given["OPTIONS"].items()
+        for name, value in for_driver.items()
         if name not in _NOT_LIBPQS and isinstance(value, str | int | os.PathLike)
     }
     if role := given["OPTIONS"].get("assume_role"):
         escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
         parameters["options"] = f"{parameters.get('options', '')} -c role={escaped}".strip()
-    names = {"dbname": "NAME", "user": "USER", "password": "PASSWORD", "host": "HOST"}
-    for parameter, key in (names | {"port": "PORT"}).items():
-        if given[key]:
-            parameters[parameter] = str(given[key])
     return opening.postgres_url(parameters)
 
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Union
+from urllib.parse import unquote
 
 from litequeue.model import checks
 from litequeue.model.errors import InvalidValue, UnusableDatabase
@@ -98,8 +99,11 @@ def _postgres(url: "URL", durable: bool) -> Database:
 
 def locate(target: object) -> "Path | URL":
     """The real path of an SQLite file, or the URL of a PostgreSQL database."""
-    if isinstance(target, os.PathLike) or (isinstance(target, str) and "://" not in target):
-        return _file(os.fsdecode(target))
+    if isinstance(target, os.PathLike | str):
+        if (name := os.fsdecode(target)).startswith("file:"):
+            return _file(_path_in_uri(name))
+        if isinstance(target, os.PathLike) or "://" not in name:
+            return _file(name)
     url = parse_url(target)
     if url.get_backend_name() != "sqlite":
         return url
@@ -108,6 +112,20 @@ def locate(target: object) -> "Path | URL":
     if url.host or url.query.get("uri"):
         raise InvalidValue("database must name a plain file, as in sqlite:///jobs.db.")
     return _file(url.database or "")
+
+
+def _path_in_uri(uri: str) -> str:
+    """The file that SQLite opens for a name such as file:db.sqlite3?mode=rwc."""
+    if _IN_MEMORY.fullmatch(uri):
+        raise _in_memory()
+    path, _, query = uri.removeprefix("file:").partition("#")[0].partition("?")
+    path = re.sub(r"^//(localhost)?(?=/)", "", path)
+    if path.startswith("//") or {"mode=ro", "immutable=1"} & {*query.split("&")}:
+        raise InvalidValue(
+            "database is a file: URI that is read-only, or names a host. Give the path of a local "
+            "file that can be written."
+        )
+    return unquote(re.sub(r"^/(?=[A-Za-z]:)", "", path) if os.name == "nt" else path)
 
 
 def _file(name: str) -> Path:

@@ -1,6 +1,41 @@
 """The less usual ways in which a project's settings reach its database."""
 
 import pytest
+from sqlalchemy import make_url
+
+from litequeue import LiteQueue
+
+KEEP_ONE_OF_TWO = """
+from django.db import transaction
+from shop.tasks import count, lq
+for regret in (True, False):
+    with transaction.atomic():
+        count.enqueue()
+        transaction.set_rollback(regret)
+assert lq.stats().ready == 1
+"""
+
+VAULT = """
+from pathlib import Path
+from django.db.backends.postgresql import base
+
+class DatabaseWrapper(base.DatabaseWrapper):
+    def get_connection_params(self):
+        return super().get_connection_params() | {"password": Path("secret").read_text()}
+"""
+
+CHANGE_THE_PASSWORD = """
+from pathlib import Path
+from django.db import connection
+from shop.tasks import count_in_child, lq
+
+if __name__ == "__main__":
+    result = count_in_child.enqueue()
+    connection.cursor().execute("ALTER ROLE CURRENT_USER PASSWORD 'second'")
+    Path("secret").write_text("second")
+    lq.start()
+    assert lq.job(int(result.id)).result(30)[1] == 0
+"""
 
 ALL_AT_ONCE = """
 import threading
@@ -36,3 +71,33 @@ def run(project, source):
 def test_more_jobs_than_djangos_pool_has_connections_all_get_one(project):
     project.configure("DATABASES['default']['OPTIONS'] = {'pool': True}")
     run(project, ALL_AT_ONCE)
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("name", ["'file:my%20db?mode=rwc'", "(BASE_DIR / 'my db').as_uri()"])
+def test_a_name_can_be_a_uri(project, name):
+    project.configure(f"DATABASES['default']['NAME'] = {name}")
+    run(project, KEEP_ONE_OF_TWO)
+    assert list(project.folder.glob("file*")) == []
+    with LiteQueue(project.folder / "my db") as lq:
+        assert lq.stats().ready == 1
+
+
+@pytest.mark.only("postgres")
+def test_a_password_can_come_from_the_back_end_and_can_change(project, database, postgres):
+    name = make_url(database).database
+    postgres.execute(f"CREATE ROLE {name} LOGIN PASSWORD 'first'")
+    postgres.execute(f"CREATE DATABASE {name}_own OWNER {name}")
+    (project.folder / "vault").mkdir()
+    project.append("vault/__init__.py", "")
+    project.append("vault/base.py", VAULT)
+    (project.folder / "secret").write_text("first")
+    given = {"ENGINE": "vault", "USER": name, "NAME": f"{name}_own"}
+    project.configure(f"DATABASES['default'] |= {given!r}")
+    try:
+        project.manage("migrate", "--run-syncdb")
+        run(project, CHANGE_THE_PASSWORD)
+        assert "count_in_child" in project.manage("litequeue", "jobs", "--json")
+    finally:
+        postgres.execute(f"DROP DATABASE {name}_own WITH (FORCE)")
+        postgres.execute(f"DROP ROLE {name}")

@@ -57,6 +57,16 @@ def test_a_newer_format_is_refused_and_unchanged(tmp_path, journal):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("name", ["file:a.db?mode=ro", "file:a.db?immutable=1", "file://far/a.db"])
+def test_a_uri_that_cannot_be_written_is_refused(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+
+    with pytest.raises(LiteQueueError, match="read-only, or names a host"):
+        LiteQueue(name)
+
+    assert contents(tmp_path) == {}
+
+
 @pytest.mark.parametrize(
     "name",
     [
