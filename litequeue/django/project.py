@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.apps import apps
 from django.conf import settings
@@ -19,6 +19,9 @@ from litequeue.model.errors import LiteQueueError
 from litequeue.store import opening
 from litequeue.store.opening import Location
 from litequeue.worker.reporting.log import log
+
+if TYPE_CHECKING:
+    from litequeue.store.opening import URL
 
 # Where the project's queue lives, by its settings.
 
@@ -62,7 +65,8 @@ def location_of(alias: str) -> Location:
     url = _postgres_url(connection.settings_dict, connection.get_connection_params())
     if url.password is None:
         return url
-    return url.set(password=_CurrentPassword(alias, url.username, url.password))
+    password: Any = _CurrentPassword(alias, url.username, url.password)
+    return url.set(password=password)
 
 
 class _CurrentPassword:
@@ -71,7 +75,7 @@ class _CurrentPassword:
     A URL takes any object as its password, and calls `str` on it.
     """
 
-    def __init__(self, alias: str, user: str, password: str) -> None:
+    def __init__(self, alias: str, user: str | None, password: str) -> None:
         self._alias, self._user, self._last = alias, user, password
 
     def __str__(self) -> str:
@@ -101,7 +105,7 @@ def _in_settings(alias: str) -> Location:
     )
 
 
-def _postgres_url(given: Mapping[str, Any], for_driver: Mapping[str, Any]) -> Any:
+def _postgres_url(given: Mapping[str, Any], for_driver: Mapping[str, Any]) -> "URL":
     parameters = {
         name: str(value)
         for name, value in for_driver.items()

@@ -21,7 +21,7 @@ from litequeue.system.files import is_network_share
 from litequeue.system.imports import late_import
 
 if TYPE_CHECKING:
-    from sqlalchemy import URL
+    from sqlalchemy import URL as URL
 
 Location = Union[str, os.PathLike[str], "URL"]
 
