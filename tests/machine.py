@@ -46,3 +46,4 @@ elif __name__ == "__main__":
         apt_install("gcc", "libc6-dev")
     with suppress(RuntimeError):  # Then the tests that need it fail, and say what to do.
         postgres_server.programs()
+        postgres_server.pgbouncer()

@@ -1,4 +1,4 @@
-"""A real, private PostgreSQL server, on a socket in a temporary folder.
+"""A real, private PostgreSQL server, on a socket in a temporary folder, and PgBouncer before it.
 
 with PostgresServer() as server:
     lq = LiteQueue(server.new_database())
@@ -10,6 +10,7 @@ import pwd
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -17,6 +18,7 @@ from filelock import FileLock
 from sqlalchemy import make_url
 
 from tests.machine import apt_install
+from tests.support import until
 
 # Beside the temporary folders, where the unprivileged user can run it too.
 _CONDA_PREFIX = Path(tempfile.gettempdir(), f"litequeue-postgresql-{os.getuid()}")
@@ -49,6 +51,16 @@ def programs():
     )
 
 
+def pgbouncer():
+    """Its path. Installs it if need be."""
+    folders = os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])
+    if not shutil.which("pgbouncer", path=folders):
+        apt_install("pgbouncer")
+    if path := shutil.which("pgbouncer", path=folders):
+        return path
+    raise RuntimeError("The tests need PgBouncer. Install it: `sudo apt-get install pgbouncer`.")
+
+
 class PostgresServer:
     """Runs from construction until `close`. Other keywords are the server's settings.
 
@@ -71,7 +83,7 @@ class PostgresServer:
             **self._as_owner,
         )
         try:
-            self._run("initdb", "-N", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C")
+            self._initdb()
             (self._data / "pg_hba.conf").write_text(_HBA)
             ours = {"listen_addresses": "", "unix_socket_directories": self.folder, "port": 5432}
             ours |= {"fsync": fsync, "full_page_writes": fsync, "max_connections": 300}
@@ -89,6 +101,47 @@ class PostgresServer:
         done = subprocess.run(command, capture_output=True, text=True, **self._as_owner)
         if done.returncode:
             raise RuntimeError(f"{program} failed:\n{done.stdout}{done.stderr}{self.log()[-2000:]}")
+
+    def _initdb(self):
+        self._run("initdb", "-N", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C")
+
+    def upgrade(self):
+        """Moves the data to a new cluster with `pg_upgrade`, and starts that in the old's place."""
+        self.stop()
+        old = self._data.rename(self.folder / "old")
+        self._initdb()
+        for name in ("postgresql.conf", "pg_hba.conf"):
+            shutil.copyfile(old / name, self._data / name)
+        folders = ["-b", self.programs, "-B", self.programs, "-d", old, "-D", self._data]
+        command = [self.programs / "pg_upgrade", *folders, "-U", "postgres"]
+        subprocess.run(command, check=True, **self._as_owner | {"cwd": self.folder})
+        self.start()
+
+    @contextmanager
+    def pooler(self, url, mode, **settings):
+        """Runs PgBouncer, and gives its URL for that database, which it knows as `pooled`."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        os.chown(folder, self._as_owner.get("user", -1), -1)
+        target = f"host={self.folder} port=5432 dbname={make_url(url).database} user=postgres"
+        ours = {"unix_socket_dir": folder, "listen_port": 6432, "auth_type": "any"}
+        lines = [f"{name} = {value}" for name, value in (ours | settings).items()]
+        lines = ["[databases]", f"pooled = {target}", "[pgbouncer]", f"pool_mode = {mode}", *lines]
+        (folder / "pgbouncer.ini").write_text("\n".join(lines))
+        pooled = f"postgresql://postgres@/pooled?host={folder}&port=6432"
+
+        def answers():
+            with suppress(psycopg.OperationalError):
+                return self.execute("SELECT 1", pooled)
+
+        # The shell ends it when its input ends, as that does with this process, even by kill -9.
+        script = '"$0" --quiet "$1" & read _; kill -KILL $!; wait'
+        command = ["sh", "-c", script, pgbouncer(), folder / "pgbouncer.ini"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, **self._as_owner) as shell:
+            try:
+                until(answers)
+                yield pooled
+            finally:
+                shell.communicate(b"\n")
 
     def log(self):
         path = self.folder / "log"

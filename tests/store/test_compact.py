@@ -185,7 +185,10 @@ def test_on_postgres_it_gives_way_to_an_open_transaction_and_needs_the_owner(
         own.execute("SELECT * FROM litequeue_jobs")
         with pytest.raises(DatabaseUnavailable, match="another transaction"):
             lq.compact()
-        own.execute("CREATE ROLE onlooker; GRANT ALL ON ALL TABLES IN SCHEMA public TO onlooker")
+        # Not ALL, which since PostgreSQL 17 includes MAINTAIN, the right to do just this.
+        rights = "SELECT, INSERT, UPDATE, DELETE, TRUNCATE, REFERENCES, TRIGGER"
+        own.execute("CREATE ROLE onlooker")
+        own.execute(f"GRANT {rights} ON ALL TABLES IN SCHEMA public TO onlooker")
     url = f"{database}{'&' if '?' in database else '?'}options=-crole%3Donlooker"
     with LiteQueue(url) as other, pytest.raises(LiteQueueError, match="Only the owner"):
         other.compact()

@@ -72,6 +72,30 @@ def test_another_drivers_parameters_keep_their_meaning(postgres_url, query, expe
     assert expected.items() <= used.items()
 
 
+@pytest.mark.parametrize(
+    ("query", "variables", "expected"),
+    [
+        ("", {}, ("5", "10", "20000")),
+        ("", {"PGCONNECT_TIMEOUT": "30"}, ("30", "10", "30000")),
+        ("&connect_timeout=7", {"PGCONNECT_TIMEOUT": "30"}, ("7", "10", "20000")),
+        ("", {"PGSERVICE": "far"}, ("40", "99", "1234")),
+        ("&service=far&keepalives_idle=3", {"PGCONNECT_TIMEOUT": "30"}, ("40", "3", "1234")),
+    ],
+)
+def test_the_users_own_settings_outrank_our_defaults(
+    postgres_url, tmp_path, monkeypatch, query, variables, expected
+):
+    services = tmp_path / "services"
+    services.write_text("[far]\nconnect_timeout=40\nkeepalives_idle=99\ntcp_user_timeout=1234\n")
+    with monkeypatch.context() as patch:
+        for name, value in (variables | {"PGSERVICEFILE": str(services)}).items():
+            patch.setenv(name, value)
+        with LiteQueue(postgres_url + query) as lq:
+            used = lq._shared.db.read(lambda tx: tx.cursor.connection.info.get_parameters())
+    names = ("connect_timeout", "keepalives_idle", "tcp_user_timeout")
+    assert tuple(map(used.get, names)) == expected
+
+
 def test_a_socket_may_be_named_as_pg8000_names_it(postgres, postgres_url):
     name, socket = make_url(postgres_url).database, postgres.folder / ".s.PGSQL.5432"
     with LiteQueue(f"postgresql+pg8000://postgres@/{name}?unix_sock={socket}") as lq:

@@ -9,12 +9,14 @@ import psycopg
 import pytest
 from freezegun import freeze_time
 
-from litequeue import DatabaseUnavailable, State
+from litequeue import DatabaseUnavailable, LiteQueue, State
 from litequeue.model import clock
+from litequeue.model.errors import InvalidValue
 from litequeue.store.engine import database as store
 from litequeue.store.engine.postgres import dialect, worker_lock
 from litequeue.store.engine.postgres.session import Session
 from litequeue.worker import test_signals
+from tests.postgres_server import PostgresServer
 from tests.support import WAIT, until
 from tests.worker.helpers import freeze
 
@@ -320,6 +322,58 @@ def test_a_commit_whose_fate_cannot_be_learned_says_so(lq, postgres, at_next_com
     at_next_commit(lambda session, commit: postgres.stop())
     with pytest.raises(DatabaseUnavailable, match="may have gone through"):
         lq.task(echo).enqueue(7)
+
+
+@pytest.fixture
+def without_control_functions(postgres, postgres_url):
+    """The URL of a user who may not read the server's control file, as on Aurora."""
+    user = f"limited_{postgres.new_name()}"
+    postgres.execute(
+        f"CREATE ROLE {user}; GRANT ALL ON SCHEMA public TO {user};"
+        "REVOKE ALL ON FUNCTION pg_control_checkpoint, pg_control_system FROM PUBLIC",
+        postgres_url,
+    )
+    return f"{postgres_url}&options=-crole%3D{user}"
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_server_that_hides_its_control_file_serves_all_the_same(
+    database, without_control_functions, at_next_commit, arrives
+):
+    with LiteQueue(without_control_functions) as lq:
+        task = lq.task(echo)
+        at_next_commit(lambda session, commit: arrives and commit())
+        task.enqueue(1)
+        with psycopg.connect(without_control_functions) as connection:
+            task.using(connection=connection).enqueue(2)
+        assert lq.run_due() == 2
+
+
+def test_after_a_crash_such_a_server_is_asked_only_once_about_a_commit(
+    database, without_control_functions, postgres, at_next_commit
+):
+    refusal = "permission denied for function pg_control_checkpoint"
+    before = postgres.log().count(refusal)
+    with LiteQueue(without_control_functions) as lq:
+        at_next_commit(lambda session, commit: (commit(), postgres.restart("immediate")))
+        with pytest.raises(DatabaseUnavailable, match="may have gone through"):
+            lq.task(echo).enqueue(7)
+    assert postgres.log().count(refusal) == before + 1
+
+
+def test_an_enqueue_joins_a_transaction_after_pg_upgrade_but_not_on_another_server(database):
+    with PostgresServer(shared_buffers="16MB") as server, LiteQueue(server.url()) as lq:
+        task = lq.task(echo)
+        task.enqueue(1)
+        server.upgrade()
+        with psycopg.connect(server.url()) as connection:
+            task.using(connection=connection).enqueue(2)
+            connection.rollback()
+            task.using(connection=connection).enqueue(3)
+        refused = pytest.raises(InvalidValue, match="postgres, on another server")
+        with psycopg.connect(database, dbname="postgres") as namesake, refused:
+            task.using(connection=namesake).enqueue(4)
+        assert sorted(job.arguments["n"] for job in lq.jobs()) == [1, 3]
 
 
 def test_a_forked_child_does_not_keep_its_dead_parents_lock(app):

@@ -89,6 +89,10 @@ class Database(ABC):
         """Whether a worker that was given up for dead holds its lock again."""
         return False
 
+    def is_reached_by(self, connection: object) -> bool | None:
+        """Whether a caller's connection leads to this database. None if it cannot be asked."""
+        return None
+
     def prepare_for_writes(self, is_new: bool) -> None:
         """Changes the database's own settings to suit us. `is_new` if it has no tables of ours."""
         return

@@ -1,8 +1,8 @@
 """A savepoint in a caller's PostgreSQL transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import psycopg
 from psycopg.pq import TransactionStatus
@@ -12,17 +12,33 @@ from litequeue.model.errors import InvalidValue
 from litequeue.store.engine.borrowed import Borrowed, another_database
 from litequeue.store.engine.sql_text import Style
 
-#: The server, the database and, since the search path decides it, the schema.
-IDENTITY = """
-SELECT system_identifier, current_database()::text, (
+
+class Identity(NamedTuple):
+    """Where a connection leads, by whatever name, pooler or proxy."""
+
+    #: When the server started. Any user may ask that, and unlike the system identifier, it tells a
+    #: server from its replicas and clones. It changes with a restart, a failover or an upgrade.
+    server: int
+    database: str
+    #: The one that holds the queue, which the search path decides.
+    schema: str | None
+
+
+_IDENTITY = """
+SELECT (extract(epoch FROM pg_postmaster_start_time()) * 1e6)::bigint, current_database()::text, (
     SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = to_regclass('litequeue_meta')
-) FROM pg_control_system()
+)
 """
+
+
+def identify(cursor: Any) -> Identity:
+    cursor.execute(_IDENTITY)
+    return Identity(*cursor.fetchall()[0])
 
 
 @contextmanager
 def savepoint(
-    borrowed: Borrowed, location: str, identity: tuple[Any, ...]
+    borrowed: Borrowed, location: str, our_identity: Callable[[Identity], Identity]
 ) -> Iterator[tuple[Any, Style]]:
     """Gives a cursor and its style. A connection with no transaction gets one of ours."""
     pipelined = _catch_up(borrowed)
@@ -40,8 +56,8 @@ def savepoint(
     begins = borrowed.dbapi.autocommit and status == TransactionStatus.IDLE
     cursor.execute("BEGIN ISOLATION LEVEL READ COMMITTED" if begins else "SAVEPOINT litequeue")
     try:
-        cursor.execute(IDENTITY)
-        if (found := tuple(cursor.fetchall()[0])) != identity:
+        found = identify(cursor)
+        if found != (identity := our_identity(found)):
             raise another_database(location, _describe(found, identity))
         yield cursor, style
         cursor.execute("COMMIT" if begins else "RELEASE litequeue")
@@ -90,8 +106,8 @@ def _inspect(driver: Any, location: str) -> tuple[int, Style]:
     raise another_database(location, "not PostgreSQL")
 
 
-def _describe(found: tuple[Any, ...], identity: tuple[Any, ...]) -> str:
+def _describe(found: Identity, identity: Identity) -> str:
     server, database, schema = found
-    if server != identity[0]:
+    if server != identity.server:
         return f"{database}, on another server"
     return f"{database}, schema {schema}" if schema else f"{database}, with no queue on its path"

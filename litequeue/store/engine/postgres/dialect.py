@@ -17,7 +17,7 @@ from sqlalchemy.exc import ArgumentError
 from litequeue.model import clock
 from litequeue.model.errors import InvalidValue, UnusableDatabase
 from litequeue.store.engine import database
-from litequeue.store.engine.borrowed import Borrowed
+from litequeue.store.engine.borrowed import Borrowed, unwrap
 from litequeue.store.engine.connections import ConnectionPool
 from litequeue.store.engine.database import (
     Database,
@@ -28,16 +28,18 @@ from litequeue.store.engine.database import (
     deadline_for,
 )
 from litequeue.store.engine.postgres import upkeep
-from litequeue.store.engine.postgres.borrowed import IDENTITY, savepoint
+from litequeue.store.engine.postgres.borrowed import Identity, identify, savepoint
 from litequeue.store.engine.postgres.session import (
     BEGIN_READ,
     FATE,
     JUST_RESTARTED,
     LIMIT_LOCK_WAITS,
+    PRECEDES_CHECKPOINT,
     ROW_LOCKED,
     SYNC_COMMIT,
     Crowded,
     Session,
+    SharedSession,
     begin_write,
     cannot_open,
     cause_of,
@@ -93,6 +95,8 @@ class Postgres(Database):
         self._wake_count = self._offset = 0
         self._exclusive_until = 0.0
         self._just_restarted = False
+        # Whether a worker has found that a pooler, if there is one, is in session mode.
+        self._keeps_sessions = False
         self.now = lambda: clock.now() + self._offset
 
     def first_read(self, work: Work[T]) -> T:
@@ -115,7 +119,22 @@ class Postgres(Database):
         return result
 
     def _identify(self, tx: Transaction) -> None:
-        self._identity: tuple[Any, ...] = tx.cursor.execute(IDENTITY).fetchone()
+        self._identity = identify(tx.cursor)
+
+    def _identity_beside(self, theirs: Identity) -> Identity:
+        """Ours, which is asked for again if the server may have restarted or been replaced."""
+        if theirs.server != self._identity.server and theirs.database == self._identity.database:
+            # As a write, because after a failover the old primary may still answer reads.
+            self._write(self._identify, Access.APPEND, deadline_for())
+        return self._identity
+
+    def is_reached_by(self, connection: object) -> bool | None:
+        try:
+            theirs = identify(unwrap(connection).dbapi.cursor())
+        except Exception:  # Of whichever driver or framework. Its owner will meet the error too.
+            return None
+        ours = self._identity_beside(theirs)
+        return (theirs.server, theirs.database) == (ours.server, ours.database)
 
     def _check_server(self, tx: Transaction) -> None:
         info = tx.cursor.connection.info
@@ -134,6 +153,8 @@ class Postgres(Database):
         pooled = pool.pick()
         with pooled.lock:
             session = pooled.connection()
+            if self._keeps_sessions or not session.pooled:
+                session.prepare_statements()
             try:
                 yield session
             except BaseException as error:
@@ -222,18 +243,25 @@ class Postgres(Database):
 
     def _went_through(self, sent: _Sent[Any], deadline: float) -> bool:
         """Asks the server about a commit whose answer was lost. To guess would lose or repeat."""
+
+        def ask(tx: Transaction) -> bool | None:
+            fate, restarted = tx.cursor.execute(FATE, [sent.xid, sent.began]).fetchone()
+            if restarted and fate != "aborted":  # Its id may be another transaction's by now.
+                (is_ours,) = tx.cursor.execute(PRECEDES_CHECKPOINT, [sent.xid]).fetchone()
+                if not is_ours:
+                    return False
+            return None if fate == "in progress" else bool(fate == "committed")
+
         while sent.xid is not None:
+            refused = False
             try:
-                [(fate,)] = self._read(
-                    lambda tx: tx.cursor.execute(FATE, [sent.xid, sent.began]).fetchall()
-                )
-                if fate != "in progress":
-                    return bool(fate == "committed")
+                if (committed := self._read(ask)) is not None:
+                    return committed
             except psycopg.errors.InvalidParameterValue:
                 break  # This server has never heard of it.
-            except psycopg.Error:
-                pass
-            if clock.awake() >= deadline:
+            except psycopg.Error as error:
+                refused = self._cause(error) is None  # To ask again would be no use.
+            if refused or clock.awake() >= deadline:
                 raise self._unavailable(
                     "the connection was lost during a commit, which may have gone through. Look "
                     "before you repeat it, or enqueue with a key, which makes a repeat safe."
@@ -243,7 +271,7 @@ class Postgres(Database):
 
     @contextmanager
     def _borrow(self, borrowed: Borrowed) -> Iterator[Transaction]:
-        with savepoint(borrowed, self.location, self._identity) as (cursor, style):
+        with savepoint(borrowed, self.location, self._identity_beside) as (cursor, style):
             tx = Transaction(cursor, style, self.now(), self._lanes)
             tx.concurrent = True
             yield tx
@@ -259,6 +287,12 @@ class Postgres(Database):
     def _failure(self, error: Exception) -> Any:
         if isinstance(error, psycopg.errors.InsufficientPrivilege):
             return cannot_open(self.location, error)
+        if isinstance(error, SharedSession):
+            return UnusableDatabase(
+                f"A worker cannot use {self.location}, which is a pooler in transaction mode. It "
+                "lends a session to other clients, so the lock that keeps the worker's jobs would "
+                "not hold. Connect workers to the server itself, or to a pooler in session mode."
+            )
         if self._cause(error) is ROW_LOCKED:
             return RowLocked(*self._unavailable(ROW_LOCKED).args)
         return super()._failure(error)
@@ -280,9 +314,11 @@ class Postgres(Database):
             clock.awake() + min(database.CALL_TIMEOUT, 2),
         )
         self._worker_locks = [*self._open_worker_locks(), worker_lock]
+        self._keeps_sessions = True
         return worker_lock
 
     def hold_for_worker(self, worker: int) -> Hold:
+        self._keeps_sessions = True  # The worker has checked.
         return self._retry(lambda: SessionHold(self._connect, worker), deadline_for())
 
     def _open_worker_locks(self) -> list[SessionWorkerLock]:

@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 import psycopg
-from psycopg.pq import TransactionStatus
+from psycopg.conninfo import make_conninfo
+from psycopg.pq import PGconn, TransactionStatus
 from psycopg.types.numeric import Int8BinaryDumper
 from sqlalchemy import URL
 
@@ -55,13 +56,13 @@ _UP_SINCE = _MICROSECONDS.format(
     "greatest(pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time())"
 )
 BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_PLANNER} SELECT {_NOW}"
+FATE = f"SELECT pg_xact_status($1::text::xid8), {_UP_SINCE} > $2"
 # A crash forgets the ids of transactions that had not reached the disk, and gives them out again.
 # So after a restart, only an id from before the checkpoint that ended the recovery can be ours.
-FATE = f"""
-SELECT CASE WHEN {_UP_SINCE} > $2 AND $1 >= (
-    SELECT split_part(next_xid, ':', 1)::bigint << 32 | split_part(next_xid, ':', 2)::bigint
-    FROM pg_control_checkpoint()
-) THEN 'aborted' ELSE pg_xact_status($1::text::xid8) END
+# It is apart from `FATE`, because some servers, such as Aurora, refuse this function.
+PRECEDES_CHECKPOINT = """
+SELECT $1 < (split_part(next_xid, ':', 1)::bigint << 32 | split_part(next_xid, ':', 2)::bigint)
+FROM pg_control_checkpoint()
 """
 JUST_RESTARTED = f"""
 SELECT {_NOW} - {_UP_SINCE} < $1
@@ -111,6 +112,10 @@ _REFUSALS = {
 
 class Crowded(psycopg.errors.LockNotAvailable):
     """The wait that timed out was for the lock which orders our writes, and not for a row."""
+
+
+class SharedSession(psycopg.NotSupportedError):
+    """A pooler lends the server's session to other clients between our transactions."""
 
 
 def was_dropped(error: BaseException) -> bool:
@@ -197,8 +202,8 @@ def _in_libpq_terms(name: str, value: Any) -> dict[str, Any]:
 
 # The connection itself.
 
-# A URL's own parameters outrank these. Without them, a lost host would block a call for hours.
-_DEFAULTS = {
+# Whatever the user has set outranks these. Without them, a lost host would block a call for hours.
+_DEFAULTS: dict[str, Any] = {
     "fallback_application_name": "litequeue",
     "connect_timeout": 5,
     "keepalives_idle": 10,
@@ -206,6 +211,26 @@ _DEFAULTS = {
     "keepalives_count": 5,
     "tcp_user_timeout": 20_000,
 }
+
+
+def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:
+    """Adds those of our defaults that the URL, a service file and the environment leave unset."""
+    # libpq shows what it has gathered only on a connection. With this `sslmode`, it gives that up
+    # before it touches the network.
+    unopened = PGconn.connect_start(
+        make_conninfo(service=given.get("service"), sslmode="-").encode()
+    )
+    found = {each.keyword.decode(): each.val for each in unopened.info}
+    unopened.finish()
+    # They are passed on, as psycopg times a connection itself, and reads no service file.
+    chosen = {name: value.decode() for name in _DEFAULTS if (value := found.get(name))} | given
+    arguments = _DEFAULTS | chosen
+    if "tcp_user_timeout" not in chosen and str(arguments["connect_timeout"]).isdecimal():
+        # It also limits the wait for a connection.
+        waits = int(arguments["tcp_user_timeout"]), 1000 * int(arguments["connect_timeout"])
+        arguments["tcp_user_timeout"] = max(waits)
+    return arguments
+
 
 #: Seconds that a plan is kept. A queue can grow a thousandfold before autovacuum looks at it.
 PLAN_LIFE = 1.0
@@ -219,16 +244,27 @@ class Session:
     """It begins and ends its transactions in SQL, so that other statements can share the trip."""
 
     def __init__(self, url: URL) -> None:
-        arguments: dict[str, Any] = (
-            _DEFAULTS | _connect_arguments(url) | {"client_encoding": "UTF8"}
-        )
-        self.connection = psycopg.connect(**arguments, autocommit=True, prepare_threshold=1)
+        arguments = _with_defaults(_connect_arguments(url) | {"client_encoding": "UTF8"})
+        self.connection = psycopg.connect(**arguments, autocommit=True, prepare_threshold=None)
         self.connection.prepared_max = 512
         # By default an integer's type follows its size, and each mix is prepared anew.
         self.connection.adapters.register_dumper(int, Int8BinaryDumper)
         # The plain cursor would parse a statement of many rows again at every use.
         self.cursor = psycopg.RawCursor(self.connection)
         self._planned_at = clock.awake()
+        try:
+            #: Whether a pooler is in between. It greets a client with a process id of its own.
+            self.pooled = self.server_pid() != self.connection.info.backend_pid
+        except BaseException:
+            self.close()
+            raise
+
+    def server_pid(self) -> int:
+        return int(self.script("SELECT pg_backend_pid()")[0])
+
+    def prepare_statements(self) -> None:
+        """From now on. They stay in the server's session, so that must be ours alone."""
+        self.connection.prepare_threshold = 1
 
     def plans_are_old(self) -> bool:
         """True once in every `PLAN_LIFE`."""

@@ -69,9 +69,22 @@ def rewrite(session: Session, table: str) -> int:
     )
     if (before := session.script(describe)) is None:
         return 0  # The database is in an older format.
-    session.script(f"SET lock_timeout = '{_LOCK_TIMEOUT}s'; SET statement_timeout = 0")
+    limits = (f"lock_timeout = '{_LOCK_TIMEOUT}s'", "statement_timeout = 0")
     try:
-        session.script(f"VACUUM FULL {table}")
+        if session.pooled:
+            # A setting that outlasts a transaction could reach the pooler's other clients, and
+            # VACUUM cannot run in one. CLUSTER can, and rewrites the table just as well.
+            (key,) = session.script(
+                "SELECT indexrelid::regclass::text FROM pg_index "
+                f"WHERE indrelid = '{table}'::regclass AND indisprimary"
+            )
+            session.script(
+                f"BEGIN; {''.join(f'SET LOCAL {each};' for each in limits)}"
+                f"CLUSTER {table} USING {key}; ALTER TABLE {table} SET WITHOUT CLUSTER; COMMIT"
+            )
+        else:
+            session.script("".join(f"SET {each};" for each in limits))
+            session.script(f"VACUUM FULL {table}")
     except psycopg.errors.LockNotAvailable:
         time.sleep(_LOCK_TIMEOUT)  # We held the others up, so let them have their turn.
         raise

@@ -16,7 +16,7 @@ import psycopg
 
 from litequeue.model import clock
 from litequeue.store.engine import connections
-from litequeue.store.engine.postgres.session import Session
+from litequeue.store.engine.postgres.session import Session, SharedSession
 from litequeue.store.engine.transaction import Transaction
 from litequeue.system.forks import on_fork
 
@@ -25,12 +25,14 @@ CHANNEL = "litequeue"
 # Keeps workers' ids, which have 53 bits, clear of the small keys that applications tend to use.
 _FIRST_KEY = 0x26C << 53
 _RETRY = 0.1
-# The server frees a lost host's lock once these probes go unanswered. No idle timeout may.
+# The server frees a lost host's lock once these probes go unanswered, or those that the user has
+# set for the connection. No idle timeout may.
 _SETTINGS = """
 SELECT set_config(name, wanted, false) FROM pg_settings JOIN (VALUES
     ('tcp_keepalives_idle', '30'), ('tcp_keepalives_interval', '10'), ('tcp_keepalives_count', '3'),
     ('idle_session_timeout', '0')
 ) AS ours (name, wanted) USING (name)
+WHERE source <> 'client' OR name = 'idle_session_timeout'
 """
 _LOCKS = """
 SELECT classid::bigint << 32 | objid::bigint FROM pg_locks
@@ -68,7 +70,7 @@ class SessionWorkerLock:
         return self._session is not None
 
     def _take_lock(self) -> None:
-        self._session = _lock(self._connect, self._worker)
+        self._session = _lock(self._connect, self._worker, check_pooler=True)
 
     def _start_listening(self) -> None:
         self._listener = _open(self._connect, f"LISTEN {CHANNEL}")
@@ -145,21 +147,49 @@ class SessionHold:
 _sessions: set[Session] = set()
 
 
-def _lock(connect: Callable[[], Session], worker: int) -> Session:
+def _lock(connect: Callable[[], Session], worker: int, *, check_pooler: bool = False) -> Session:
     # Shared with any holds, and with our last session, if the server has yet to miss that.
-    return _open(connect, f"SELECT pg_advisory_lock_shared({_FIRST_KEY + worker})")
+    statement = f"SELECT pg_advisory_lock_shared({_FIRST_KEY + worker})"
+    return _open(connect, statement, check_pooler=check_pooler)
 
 
-def _open(connect: Callable[[], Session], statement: str) -> Session:
-    with connections.unpooled:
-        session = connect()
-        _sessions.add(session)
+def _open(connect: Callable[[], Session], statement: str, *, check_pooler: bool = False) -> Session:
+    session = _new_session(connect)
     try:
+        if check_pooler and session.pooled:
+            _refuse_if_shared(session, connect)
         session.script(f"{_SETTINGS}; {statement}")
     except BaseException:
         _close(session)
         raise
     return session
+
+
+def _new_session(connect: Callable[[], Session]) -> Session:
+    with connections.unpooled:
+        session = connect()
+        _sessions.add(session)
+    return session
+
+
+def _refuse_if_shared(session: Session, connect: Callable[[], Session]) -> None:
+    """A pooler does not tell a client its mode, so this watches who serves two of its clients.
+
+    In session mode, each keeps one process of the server. In transaction mode, a pooler that
+    reuses the latest process gives both the same, and one that rotates gives each several.
+    """
+    # Some proxies share a session only until it sets something, and those serve a worker well.
+    session.script("SET litequeue.worker = on")
+    other = _new_session(connect)
+    try:
+        ours, others = set(), set()
+        for _ in range(5):
+            ours |= {session.server_pid(), session.server_pid()}
+            others.add(other.server_pid())
+    finally:
+        _close(other)
+    if len(ours) > 1 or ours & others:
+        raise SharedSession
 
 
 def _read(session: Session) -> bool:
