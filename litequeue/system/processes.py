@@ -52,3 +52,21 @@ def memory(processes: Collection[psutil.Process]) -> int:
         with suppress(psutil.Error):
             total += process.memory_info().rss
     return total
+
+
+def memory_shared_once(processes: Collection[psutil.Process]) -> int:
+    """Like `memory`, but a page that several of them share counts once. It is much slower."""
+    total = most_shared = 0
+    for process in processes:
+        try:
+            info = process.memory_full_info()
+        except psutil.AccessDenied:
+            total += memory([process])
+        except psutil.Error:
+            continue
+        else:
+            if sys.platform == "linux":
+                total += info.pss  # Each page, divided by the number of processes that have it.
+            else:
+                total, most_shared = total + info.uss, max(most_shared, info.rss - info.uss)
+    return total + most_shared

@@ -4,13 +4,16 @@ import logging
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from typing import Any
 
 from litequeue.model import raised
-from litequeue.worker.child.messages import Logged
+from litequeue.model.origin import SCRIPT
+from litequeue.worker.child import child_context
+from litequeue.worker.child.messages import Logged, SpanEnded
 from litequeue.worker.reporting.job_log_handler import keep_now
-from litequeue.worker.reporting.log import handle, log
+from litequeue.worker.reporting.log import call_handlers, log
 
 _PLAIN = (str, int, float, bool, type(None))
 _STANDARD = ("datetime", "decimal", "uuid", "zoneinfo")
@@ -18,10 +21,10 @@ _STANDARD = ("datetime", "decimal", "uuid", "zoneinfo")
 
 def levels() -> dict[str, int]:
     """The level of each logger that has one of its own."""
-    return {logger.name: logger.level for logger in _loggers() if logger.level}
+    return {logger.name: logger.level for logger in loggers() if logger.level}
 
 
-def _loggers() -> list[logging.Logger]:
+def loggers() -> list[logging.Logger]:
     others = logging.root.manager.loggerDict.copy().values()
     return [logging.root, *(each for each in others if isinstance(each, logging.Logger))]
 
@@ -33,7 +36,7 @@ class ToParent(logging.Handler):
 
     def take_over(self, parent_levels: dict[str, int]) -> None:
         """Removes the handlers that imports set up. The parent has those, and would log twice."""
-        for logger in _loggers():
+        for logger in loggers():
             logger.handlers, logger.propagate, logger.disabled = [], True, False
         logging.root.setLevel(logging.NOTSET)
         for name, level in parent_levels.items():
@@ -50,9 +53,16 @@ class ToParent(logging.Handler):
             keeps_message = type(record.msg) is dict and not record.args
             text = record.msg if keeps_message else record.getMessage()
             fields = vars(record) | {"msg": text, "args": None, "exc_info": None}
+            if record.name.startswith(SCRIPT[1]):
+                fields["name"] = record.name.replace(SCRIPT[1], SCRIPT[0], 1)
             if record.exc_info and not record.exc_text:
                 fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
-            message = Logged({name: _plain(value) for name, value in fields.items()})
+            message = Logged(
+                {name: _plain(value) for name, value in fields.items()},
+                [*map(_name_of, logging.getLogger(record.name).filters)],
+                child_context.capture_variables(),
+                child_context.current_span(),
+            )
             if record.exc_info and (error := record.exc_info[1]):
                 message.record["exc_info"] = raised.capture(error)
         except Exception:
@@ -76,34 +86,52 @@ def _plain(value: Any, depth: int = 8) -> Any:
     return str(value)
 
 
-def _emit(fields: dict[str, Any]) -> None:
-    """In the parent. It calls log handlers."""
-    logger = logging.getLogger(fields["name"])
-    if logger.isEnabledFor(fields["levelno"]):
-        handle(logger, _record(fields))
+def _name_of(log_filter: object) -> str:
+    """A name that a filter has in both processes."""
+    named: Any = log_filter if hasattr(log_filter, "__qualname__") else type(log_filter)
+    line = getattr(getattr(named, "__code__", None), "co_firstlineno", "")  # Tells lambdas apart.
+    return f"{named.__module__}.{named.__qualname__}:{line}"
 
 
-def _record(fields: dict[str, Any]) -> logging.LogRecord:
-    record = logging.makeLogRecord(fields)
-    if isinstance(fields["exc_info"], raised.Raised):
-        error = raised.rebuild(fields["exc_info"])
-        record.exc_info = type(error), error, error.__traceback__
-    return record
-
-
-def emit_without_job(received: Iterable[object]) -> None:
-    """In the parent. Logs the records among these messages."""
+def take_without_job(received: Iterable[object]) -> None:
+    """In the parent. Passes on the records and spans among these messages."""
     for message in received:
         if isinstance(message, Logged):
-            log.send(partial(_emit, message.record))
+            Context().run(emit, message)
+        elif isinstance(message, SpanEnded):
+            child_context.export_span(message)
 
 
-def emit_for_job(fields: dict[str, Any]) -> None:
+def emit(message: Logged) -> None:
     """In the parent, in a context of its own where the job that logged is the current one.
 
     The job's own log gets the record at once, so that it commits no later than the job's outcome,
     and is not lost if other handlers are slow. Those get it from the log's thread.
     """
+    logger = logging.getLogger(message.record["name"])
+    if not logger.isEnabledFor(message.record["levelno"]):
+        return
+    child_context.set_variables(message.variables)
+    if message.span:
+        child_context.set_current_span(message.span)
     with suppress(Exception):
-        keep_now(logging.makeLogRecord(fields | {"exc_info": None}))  # It has `exc_text`.
-    log.send(partial(_emit, fields))
+        if record := _filtered(logger, message):
+            with suppress(Exception):
+                keep_now(logger, record)
+            log.send(partial(call_handlers, logger, record))
+
+
+def _filtered(logger: logging.Logger, message: Logged) -> logging.LogRecord | None:
+    """The record, after those of the logger's filters that only the parent has."""
+    record = logging.makeLogRecord(message.record)
+    if isinstance(captured := message.record["exc_info"], raised.Raised):
+        error = raised.rebuild(captured)
+        record.exc_info = type(error), error, error.__traceback__
+    remaining = logging.Filterer()
+    for each in logger.filters:
+        if (name := _name_of(each)) in message.passed:
+            message.passed.remove(name)
+        else:
+            remaining.addFilter(each)
+    kept = remaining.filter(record)
+    return kept if isinstance(kept, logging.LogRecord) else record if kept else None

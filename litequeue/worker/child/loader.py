@@ -1,12 +1,15 @@
 """In a child process: imports the application's tasks and hooks, and opens the database."""
 
+import gc
 import importlib
 import importlib.machinery
 import importlib.util
+import logging
 import pickle
 import sys
 import types
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -117,4 +120,28 @@ def _import_script(name: str | None, file: str) -> None:
         loader = importlib.machinery.SourceFileLoader(SCRIPT[1], file)
         code = loader.source_to_code(loader.get_data(file), file)
     sys.modules.update(dict.fromkeys(SCRIPT, module))
+    # So that `getLogger(__name__)` gives the logger that it gives in the parent.
+    logging.root.manager.loggerDict[SCRIPT[1]] = logging.getLogger(SCRIPT[0])
     exec(code, vars(module))
+    _rename_script(module)
+
+
+def _rename_script(module: types.ModuleType) -> None:
+    """Gives the script and what it has defined the name `__main__`, now that its guard is past.
+
+    A pickle names the module of each class and function, and other programs have no `__mp_main__`.
+    cloudpickle, which joblib uses, sends the code itself only for those of `__main__`.
+    """
+    module.__name__ = SCRIPT[0]
+    # By `type`, as `isinstance` would wake a lazy proxy.
+    for each in gc.get_objects():
+        if type(each) is types.FunctionType:
+            if each.__module__ == SCRIPT[1]:
+                each.__module__ = SCRIPT[0]
+        elif issubclass(type(each), type) and vars(each).get("__module__") == SCRIPT[1]:
+            with suppress(TypeError):  # Its metaclass is written in C, and forbids this.
+                type.__setattr__(each, "__module__", SCRIPT[0])
+    for each in vars(module).copy().values():  # Wrappers, such as that of `functools.cache`.
+        with suppress(AttributeError, TypeError):
+            if (own := object.__getattribute__(each, "__dict__")).get("__module__") == SCRIPT[1]:
+                own["__module__"] = SCRIPT[0]

@@ -56,6 +56,8 @@ class Load(Struct):
     options: dict[str, bytes] | None
     hooks: Hooks
     log_levels: dict[str, int]
+    #: How many `BatchSpanProcessor`s the parent has.
+    span_processors: int = 0
 
 
 class Loaded(Struct):
@@ -105,9 +107,29 @@ class Blocked(Struct):
     awaited: tuple[int, ...]
 
 
+class Variable(Struct):
+    """A context variable that was set where a record was made."""
+
+    name: str
+    #: Each is a module, and the variable's dotted name in that.
+    places: list[tuple[str, str]]
+    #: Pickled apart, as the parent may be unable to load it.
+    value: bytes
+
+
 class Logged(Struct):
     #: The attributes of a log record.
     record: dict[str, Any]
+    #: The names of its logger's filters, which it has passed already.
+    passed: list[str]
+    variables: list[Variable]
+    span: bytes | None
+
+
+class SpanEnded(Struct):
+    #: The place of its processor among the `BatchSpanProcessor`s.
+    processor: int
+    fields: bytes
 
 
 class Ended(Struct):
@@ -119,7 +141,7 @@ class Ended(Struct):
 
 
 #: What a child process says while it runs jobs.
-Update = Began | Progressed | Blocked | Logged | Ended
+Update = Began | Progressed | Blocked | Logged | SpanEnded | Ended
 #: `Ended` for a plain success, which is most: its number, start, end, result and seconds.
 Succeeded = tuple[int, int, int, str | None, float]
 

@@ -20,7 +20,7 @@ from litequeue.model.jobs import Ending, Outcome
 from litequeue.model.values import ErrorInfo
 from litequeue.system.clock import skipped
 from litequeue.worker.attempts.attempt import LiveAttempt
-from litequeue.worker.child import ENTRY, child_log, messages
+from litequeue.worker.child import ENTRY, child_context, child_log, messages
 from litequeue.worker.child.messages import CannotLoad, MessageSocket, NotNow
 from litequeue.worker.child.process import SpawnedPython
 from litequeue.worker.context import current_attempt
@@ -68,7 +68,7 @@ class ChildProcess:
             return False
         assert handler.process
         most = handler.process.max_memory
-        return most is None or not self.has_run_a_job or self.process.memory() <= most / 2
+        return most is None or not self.has_run_a_job or self.process.memory(most / 2) <= most / 2
 
     def load(self, attempt: LiveAttempt, hooks: messages.Hooks, timeout: float) -> None:
         """Raises `CannotLoad` or `NotNow`. If the attempt is interrupted, the process is killed."""
@@ -78,11 +78,11 @@ class ChildProcess:
         assert handler.process
         origin, give_up_at = handler.process.origin, clock.awake() + timeout
         order = name, origin, handler.retries, handler.timeout, _options(handler), hooks
-        self.send(messages.Load(*order, child_log.levels()))
+        self.send(messages.Load(*order, child_log.levels(), len(child_context.batch_processors())))
         start = f"A child process could not import task {handler.name!r}"
         while not attempt.interrupted:
             received, ending = self.receive()
-            child_log.emit_without_job(received)
+            child_log.take_without_job(received)
             for error in (each.error for each in received if isinstance(each, messages.Loaded)):
                 if error is None:
                     self._loaded[name] = hooks
@@ -138,7 +138,7 @@ class ChildProcess:
                 self.process.socket.shutdown(socket.SHUT_WR)
             give_up_at = clock.awake() + KILL_AFTER / 2
             while not self._socket.ended and clock.awake() < give_up_at:
-                child_log.emit_without_job(self._socket.receive(POLL_INTERVAL))
+                child_log.take_without_job(self._socket.receive(POLL_INTERVAL))
             self.process.ending(wait=max(give_up_at - clock.awake(), 0))
             self.kill()
 
@@ -200,6 +200,7 @@ class Batch:
                     self._hand_back_rest()
                 self._pass_interruptions_on()
                 self._enforce_limits()
+        child_log.take_without_job(self._child.last_words)
         if waiting:
             self._take_last_success()
 
@@ -218,8 +219,8 @@ class Batch:
         return bool(self._waiting) and not self._child.gone
 
     def _hear(self, message: messages.Update) -> None:
-        if not self._goes_on:
-            child_log.emit_without_job([message])
+        if not self._goes_on or isinstance(message, messages.SpanEnded):
+            child_log.take_without_job([message])
             return
         attempt = self._waiting[0]
         if isinstance(message, messages.Logged):
@@ -240,7 +241,7 @@ class Batch:
     def _log_for(self, attempt: LiveAttempt, message: messages.Logged) -> None:
         """So that `current_job()` in a log handler or filter is the job that logged."""
         current_attempt.set(attempt)
-        child_log.emit_for_job(message.record)
+        child_log.emit(message)
 
     def _record(self, attempt: LiveAttempt, ended: messages.Ended) -> None:
         attempt.seconds = ended.seconds
@@ -312,7 +313,7 @@ class Batch:
             else:
                 self._child.kill()
                 attempt.outcome = outcomes.of_interruption(attempt, now)
-        elif most is not None and (used := self._child.process.memory()) > most:
+        elif most is not None and (used := self._child.process.memory(most)) > most:
             self._fail(
                 "MemoryError",
                 f"Its process used {used / (1 << 20):,.0f} MiB, and was killed, as max_memory is "

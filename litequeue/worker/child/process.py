@@ -212,7 +212,8 @@ class SpawnedPython:
                 self._spawn(entry, theirs)
             self._release = on_error.pop_all()
         self._known: list[psutil.Process] = []
-        self._known_until = 0.0
+        self._known_until = self._measured_until = 0.0
+        self._measured = 0
 
     def _spawn(self, entry: str, theirs: socket.socket) -> None:
         command, environment = _command()
@@ -279,11 +280,23 @@ class SpawnedPython:
         others = processes.descendants(self.pid) if self.ending() is None else []
         return [*filter(processes.is_alive, {*members, *others})]
 
-    def memory(self) -> int:
-        """The resident bytes of its family. Finding them is slow, so new members count late."""
+    def memory(self, limit: float) -> int:
+        """The resident bytes of its family. Finding them is slow, so new members count late.
+
+        So is telling which pages they share. While the sum is within `limit`, those count for each.
+        """
         if (now := clock.awake()) >= self._known_until:
             self._known, self._known_until = self.family(), now + 0.25
-        return processes.memory(self._known)
+        if (total := processes.memory(self._known)) <= limit or len(self._known) == 1:
+            return total
+        if now >= self._measured_until:
+            self._measured = processes.memory_shared_once(self._known)
+            if self._measured > limit:
+                # If one ended as we read, its share of the pages was counted again for the others.
+                self._measured = min(self._measured, processes.memory_shared_once(self._known))
+            # Gigabytes take long to measure, and may have only a fifth of our time.
+            self._measured_until = now + 5 * (clock.awake() - now)
+        return self._measured
 
     def kill(self, before_closing: Callable[[], object] = lambda: None) -> None:
         """Returns once its whole family is gone. `before_closing` may still read the socket."""

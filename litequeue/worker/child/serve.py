@@ -17,9 +17,10 @@ from litequeue.model import text
 from litequeue.model.jobs import Claim, Ending
 from litequeue.system import clock
 from litequeue.worker.attempts.attempt import LiveAttempt
-from litequeue.worker.child import messages
+from litequeue.worker.child import child_context, messages
 from litequeue.worker.child.child_log import ToParent
 from litequeue.worker.child.messages import MessageSocket
+from litequeue.worker.child.surroundings import Surroundings
 from litequeue.worker.chore import start_thread
 from litequeue.worker.dispatch.outbox import THROTTLE
 from litequeue.worker.registry import Handler
@@ -38,6 +39,7 @@ class Server:
         # The jobs that have come and not ended, by number.
         self._attempts: dict[int, LiveAttempt] = {}
         self._log, self._pid = ToParent(self._send), os.getpid()
+        self._surroundings = Surroundings()
 
     def serve(self, loader_for: Callable[[messages.Hello], LoadTask]) -> None:
         """Returns when the parent closes the socket."""
@@ -95,6 +97,7 @@ class Server:
                 self._send(messages.Blocked(number, awaited))
 
     def _load(self, load: LoadTask, order: messages.Load) -> None:
+        self._surroundings.close()
         self._log.take_over(order.log_levels)
         try:
             self._handlers[order.task], self._executors[order.task] = load(order)
@@ -103,6 +106,8 @@ class Server:
         except BaseException as failure:
             error = text.describe(failure)
         self._log.take_over(order.log_levels)  # The import may have set up logging.
+        child_context.divert_spans(order.span_processors, self._send)
+        self._surroundings = Surroundings()
         self._send(messages.Loaded(error))
 
     def _run(self, order: messages.RunJobs) -> None:
@@ -117,6 +122,7 @@ class Server:
             attempt.worker.progressed.discard(attempt)
             # Sent before the next job's `start_by` is checked. See `Batch._hand_back_rest`.
             self._send(_answer(number, attempt))
+            self._surroundings.restore()
 
 
 def _answer(number: int, attempt: LiveAttempt) -> messages.Ended | messages.Succeeded:

@@ -45,13 +45,11 @@ def handlers_of(logger: logging.Logger | None) -> Iterator[logging.Handler]:
         logger = logger.parent if logger.propagate else None
 
 
-def keep_now(record: logging.LogRecord) -> None:
+def keep_now(logger: logging.Logger, record: logging.LogRecord) -> None:
     """Gives a record to the `JobLogHandler`s on its way, which then ignore it in this context."""
-    logger = logging.getLogger(record.name)
-    if logger.isEnabledFor(record.levelno) and logger.filter(record):
-        for handler in handlers_of(logger):
-            if isinstance(handler, JobLogHandler) and record.levelno >= handler.level:
-                handler.handle(record)
+    for handler in handlers_of(logger):
+        if isinstance(handler, JobLogHandler) and record.levelno >= handler.level:
+            handler.handle(record)
     _kept_already.set(True)
 
 

@@ -192,23 +192,21 @@ def _emit(
         logger.name, level, file, number, message, args, exc_info, function, extra, stack
     )
     record.created, record.msecs = created, float(int(created % 1 * 1000))
-    handle(logger, record)
+    if not logger.disabled and (kept := logger.filter(record)):
+        call_handlers(logger, kept if isinstance(kept, logging.LogRecord) else record)
 
 
-def handle(source: logging.Logger, record: logging.LogRecord) -> None:
+def call_handlers(source: logging.Logger, record: logging.LogRecord) -> None:
     """Gives a record to its handlers. If it is ours and none prints, it goes to standard error.
 
     Python does that by itself only if there is no handler at all. A `JobLogHandler` would count as
     one, though it ignores what the worker logs.
     """
     handlers = list(handlers_of(source)) if source is logger else []
-    if not handlers or not all(isinstance(each, JobLogHandler) for each in handlers):
-        source.handle(record)
-    elif not source.disabled and (kept := source.filter(record)):
-        record = kept if isinstance(kept, logging.LogRecord) else record
-        source.callHandlers(record)
-        if logging.lastResort and record.levelno >= logging.lastResort.level:
-            logging.lastResort.handle(record)
+    source.callHandlers(record)
+    none_prints = handlers and all(isinstance(each, JobLogHandler) for each in handlers)
+    if none_prints and logging.lastResort and record.levelno >= logging.lastResort.level:
+        logging.lastResort.handle(record)
 
 
 log = QueuedLog()
