@@ -19,7 +19,7 @@ from litequeue.api.lite_queue import LiteQueue, wrap_enqueues
 from litequeue.model import checks, text
 from litequeue.model.errors import InvalidValue
 from litequeue.model.options import NewJobs, encode_meta, merge_meta
-from litequeue.model.retries import Snooze
+from litequeue.model.retries import Snooze, signal_in
 from litequeue.model.values import JobInfo
 
 __all__ = ["instrument"]
@@ -54,9 +54,9 @@ def _ending(span: trace.Span) -> Iterator[None]:
     """Records any failure, and ends the span."""
     try:
         yield
-    except Snooze:
-        raise
     except BaseException as error:
+        if isinstance(signal_in(error), Snooze):
+            raise
         kind = type(error)
         name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
         span.set_attribute("error.type", name)

@@ -54,6 +54,8 @@ class SharedState:
         self.open_db: Database | None = None
         #: Opens the database that a child process's import named, if that is ever used.
         self.connect_later: Callable[[], Database] | None = None
+        #: Whether the caller is on the event loop on which `serving` runs the async jobs.
+        self.is_on_host: Callable[[], bool] = lambda: False
 
     @property
     def db(self) -> "Database":
@@ -185,6 +187,11 @@ class Job(JobHandle, Generic[R]):
         """
         naps = self._naps(checks.wait_limit("timeout", timeout))
         if (brief := self._read(self._succeeded)) is None:
+            if timeout != 0 and self._shared.is_on_host():
+                raise InvalidValue(
+                    "result() would block the event loop that runs the async jobs. Use "
+                    "`await job.aresult()`."
+                )
             with self._awaited() as run_it:
                 while brief is None:
                     time.sleep(next(naps))

@@ -2,7 +2,9 @@
 
 import threading
 import weakref
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
@@ -13,6 +15,7 @@ from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidValue, LiteQueueError
 from litequeue.model.values import Health
 from litequeue.system import forks, machine
+from litequeue.system.threads import in_thread_to_the_end
 from litequeue.worker.child import in_child
 
 if TYPE_CHECKING:
@@ -29,6 +32,7 @@ class Lifecycle:
         self._lock = threading.RLock()
         # Oldest first. All but the last have been told to stop, and wait for their handlers.
         self._workers: list[Worker] = []
+        self._shared.is_on_host = lambda: False
         if self._shared.open_db:
             self._shared.open_db.listeners.clear()
 
@@ -90,9 +94,48 @@ class Lifecycle:
                 worker = deferred.worker.Worker(
                     self._shared.db, self._shared.registry, sizes, names
                 )
+                self._shared.is_on_host = worker.is_on_host
                 self._workers = [*(each for each in self._workers if not each.ended), worker]
+            elif sizes.host:
+                raise InvalidValue(
+                    "This LiteQueue is started already, so its async jobs would not run on this "
+                    "event loop. Leave out start(), or call stop() before serving()."
+                )
         worker.wait_until_begun()
         return worker
+
+    @asynccontextmanager
+    async def serving(
+        self,
+        threads: int = 8,
+        queues: Collection[str] | None = None,
+        *,
+        stop_timeout: Duration | None = 30,
+        processes: int | None = None,
+        coroutines: int | None = None,
+        fair: bool = False,
+    ) -> AsyncIterator[None]:
+        """`start` for an `async with` block, with async jobs on the caller's own event loop.
+
+        The block's end stops the worker without blocking that loop. Jobs that still run after
+        `stop_timeout` are interrupted. Raises `InvalidValue` if a worker is started already.
+        """
+        from litequeue.worker.running.event_loop import HostLoop
+
+        seconds = checks.wait_limit("stop_timeout", stop_timeout)
+        sizes = check_pool_sizes(threads, processes, coroutines, fair)
+        host = HostLoop()
+        try:
+            if not in_child.active:
+                await in_thread_to_the_end(self._start, replace(sizes, host=host), queues)
+            yield
+        finally:
+            try:
+                # Found this way, as a cancel may have come while it was being started.
+                for worker in [each for each in self._workers if each.host is host]:
+                    await worker.astop(seconds)
+            finally:
+                host.leave()
 
     def stop(
         self, *, drain: bool = False, interrupt: bool = False, timeout: Duration | None = 30
@@ -101,7 +144,8 @@ class Lifecycle:
 
         `drain` first finishes all jobs that are due, and `interrupt` signals the running ones
         before waiting. At the `timeout` they are signalled in any case. An interrupted job runs
-        again later and spends no retry. From a handler or a subscriber, this does not wait.
+        again later and spends no retry. From a handler, a subscriber or the event loop of
+        `serving`, this does not wait.
         """
         checks.flag("drain", drain)
         checks.flag("interrupt", interrupt)

@@ -1,5 +1,6 @@
 """`LiteQueue`, through which users reach everything else."""
 
+import inspect
 import os
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -15,13 +16,20 @@ from litequeue.api.lifecycle import Lifecycle
 from litequeue.api.task import Batch, Task
 from litequeue.model import checks, clock
 from litequeue.model.checks import Duration
-from litequeue.model.errors import InvalidValue
+from litequeue.model.errors import InvalidType, InvalidValue
 from litequeue.model.filters import Filters, MoreFilters
 from litequeue.model.origin import Origin
 from litequeue.model.retries import Backoff, BackoffRule
 from litequeue.model.schedules.schedule import Missed, Overlap, When
 from litequeue.model.values import Activity, JobInfo, State, Stats
-from litequeue.worker.registry import Around, AroundSend, EnqueueHook, Registry, Subscriber
+from litequeue.worker.registry import (
+    Around,
+    AroundSend,
+    EnqueueHook,
+    Lifespan,
+    Registry,
+    Subscriber,
+)
 
 if TYPE_CHECKING:
     from litequeue.store.engine.transaction import Transaction
@@ -29,6 +37,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 A = TypeVar("A", bound=Around)
+L = TypeVar("L", bound=Lifespan)
 H = TypeVar("H", bound=EnqueueHook)
 
 _BACKOFF = Backoff()
@@ -257,6 +266,24 @@ class LiteQueue(Lifecycle):
         with self._lock:
             self._shared.registry.arounds += (checks.hook("factory", factory),)
             self._shared.registry.around_origins += (Origin.of(factory),)
+        return factory
+
+    def lifespan(self, factory: L) -> L:
+        """Enters the context manager `factory()` before the first job, and leaves it at the end.
+
+        A worker does so, as do each of its child processes and `run_due`. An async one runs on the
+        handlers' event loop. While one raises, no job starts, and `health()` says why.
+        """
+        checks.function("factory", factory)
+        kinds = inspect.isgeneratorfunction, inspect.isasyncgenfunction, inspect.iscoroutinefunction
+        if any(is_kind(factory) for is_kind in kinds):
+            raise InvalidType(
+                "factory must give a context manager. Give it a `yield`, and put @contextmanager "
+                "or @asynccontextmanager between @lq.lifespan and its `def`."
+            )
+        with self._lock:
+            self._shared.registry.lifespan_origins += (Origin.of(factory),)
+            self._shared.registry.lifespans += (factory,)
         return factory
 
     def on_enqueue(self, fn: H) -> H:

@@ -83,7 +83,8 @@ def with_own_sync_thread(job: JobInfo) -> AbstractAsyncContextManager[None]:
 @asynccontextmanager
 async def _own_sync_thread(borrowed: list[Any]) -> AsyncIterator[None]:
     """As for a request under ASGI. The thread starts only if the handler needs it."""
-    async with ThreadSensitiveContext() as context:
+    async with ThreadSensitiveContext():
+        context = SyncToAsync.thread_sensitive_context.get()  # `run_due` may have set one.
         if borrowed:
             await sync_to_async(_borrow)(borrowed)
         try:

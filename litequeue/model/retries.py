@@ -85,3 +85,18 @@ class Abort(Exception):
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
+
+
+def signal_in(error: BaseException) -> BaseException:
+    """The `Abort` or `Snooze` that an exception group, such as a TaskGroup's, stands for.
+
+    An `Abort` outranks all else. A `Snooze` counts only if nothing failed beside it.
+    """
+    if not isinstance(error, BaseExceptionGroup):
+        return error
+    members = [signal_in(each) for each in error.exceptions]
+    for member in members:
+        if isinstance(member, Abort):
+            return member
+    snoozes = [each for each in members if isinstance(each, Snooze)]
+    return max(snoozes, key=lambda each: each._delay) if len(snoozes) == len(members) else error

@@ -15,6 +15,7 @@ from litequeue.model.schedules.schedule import Schedule
 from litequeue.model.values import Event, JobInfo
 
 Around = Callable[[JobInfo], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
+Lifespan = Callable[[], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 EnqueueHook = Callable[[], Mapping[str, Any] | None]
 #: Is given new jobs and the function that stores them. It calls that, and returns their ids.
 AroundSend = Callable[[Sequence[NewJobs], Callable[[Sequence[NewJobs]], list[int]]], list[int]]
@@ -64,6 +65,8 @@ class Registry:
     schedules: dict[tuple[str, str], Schedule] = field(default_factory=dict)
     arounds: tuple[Around, ...] = ()
     around_origins: tuple[Origin, ...] = ()
+    lifespans: tuple[Lifespan, ...] = ()
+    lifespan_origins: tuple[Origin, ...] = ()
     enqueue_hooks: tuple[EnqueueHook, ...] = ()
     enqueue_hook_origins: tuple[Origin, ...] = ()
     #: A function at the top level of a module, so that a child process can be sent it.

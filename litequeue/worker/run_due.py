@@ -2,13 +2,14 @@
 
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from contextvars import copy_context
 from functools import partial
+from typing import TYPE_CHECKING
 
 from litequeue.model.errors import LiteQueueError
-from litequeue.model.retries import Abort, Snooze
+from litequeue.model.retries import Abort, Snooze, signal_in
 from litequeue.store.engine.database import Database
 from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.chore import NEVER, NOW
@@ -20,8 +21,12 @@ from litequeue.worker.reporting.events import Events
 from litequeue.worker.reporting.log import log
 from litequeue.worker.running import outcomes
 from litequeue.worker.running.executor import Executor
+from litequeue.worker.running.lifespans import LifespanFailed, Lifespans
 from litequeue.worker.worker import CoreOptions, WorkerCore
 from litequeue.worker.workflows import transactions
+
+if TYPE_CHECKING:
+    from litequeue.worker.running.event_loop import EventLoop
 
 
 class InlinePool(Pool):
@@ -68,12 +73,16 @@ class InlinePool(Pool):
         context = copy_context()
         try:
             context.run(transactions.note_callers)
-            context.run(self._executor.execute, attempt)
+            context.run(self._execute, attempt)
         finally:
             attempt.on_error = attempt.callers_error = None
             self.count += 1
             self._done.append(attempt)
             self._wake()
+
+    def _execute(self, attempt: LiveAttempt) -> None:
+        with _outside_sync_to_async():
+            self._executor.execute(attempt)
 
     def _keep(self, attempt: LiveAttempt, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt):
@@ -81,16 +90,48 @@ class InlinePool(Pool):
             self.error = error
         elif self._raise_errors and isinstance(error, outcomes.CannotRun):
             self.error = error.__cause__ or error
-        elif self._raise_errors and not _is_deliberate(outcomes.signal_in(error)):
+        elif self._raise_errors and not _is_deliberate(signal_in(error)):
             self.error = error
+
+
+@contextmanager
+def _outside_sync_to_async() -> Iterator[None]:
+    """Under `await sync_to_async(lq.run_due)()`, gives a job's own such calls another thread.
+
+    asgiref would queue them for the caller's, which is waiting for the job.
+    """
+    sync = sys.modules.get("asgiref.sync")
+    if sync is None or not getattr(sync.SyncToAsync.threadlocal, "main_event_loop", None):
+        yield
+        return
+    executors = sync.AsyncToSync.executors
+    callers, executors.current = getattr(executors, "current", None), None
+    sync.SyncToAsync.thread_sensitive_context.set(sync.ThreadSensitiveContext())
+    try:
+        yield
+    finally:
+        executors.current = callers  # Before asgiref 3.9, the caller's context shares it.
 
 
 def _is_deliberate(error: BaseException) -> bool:
     return isinstance(error, Snooze | Abort) and not isinstance(error, LiteQueueError)
 
 
+def _enter(lifespans: Lifespans) -> None:
+    """Raises a lifespan's own error, as `run_due` does a handler's."""
+    try:
+        return lifespans.enter()
+    except LifespanFailed as failure:
+        error = failure.__cause__ or failure
+    raise error
+
+
 def run_due(
-    db: Database, registry: Registry, raise_errors: bool, awaited: int | None = None
+    db: Database,
+    registry: Registry,
+    raise_errors: bool,
+    awaited: int | None = None,
+    event_loop: "EventLoop | None" = None,
 ) -> int:
     """Returns how many attempts it ran. With `awaited`, it runs only what that job needs."""
     callers_variables, nested_counts = copy_context(), list[int]()
@@ -101,7 +142,11 @@ def run_due(
         if running_awaited.acquire(blocking=False):  # Or else at the handler's next look.
             try:
                 context = callers_variables.copy()
-                nested_counts.append(context.run(run_due, db, registry, raise_errors, job))
+                # What an async lifespan has opened works on its own loop alone.
+                shared = core.lifespans.event_loop or event_loop
+                if shared and shared.thread is threading.current_thread():
+                    shared = None  # The handler blocks that loop.
+                nested_counts.append(context.run(run_due, db, registry, raise_errors, job, shared))
             finally:
                 running_awaited.release()
 
@@ -118,6 +163,8 @@ def run_due(
         queues=None,
         patience=None,
         beats=False,
+        event_loop=event_loop,
+        has_lifespans=awaited is None,
     )
     with (
         log.in_this_thread(),
@@ -129,6 +176,8 @@ def run_due(
         loop = Loop(core.chores(), core.control, options.failures)
         while True:
             try:
+                if options.has_lifespans:
+                    _enter(core.lifespans)
                 loop.round()
                 with running_awaited:  # The handler may have given up on a job that still runs.
                     pass

@@ -4,9 +4,11 @@ import math
 import os
 import secrets
 import socket
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from litequeue.model import clock
 from litequeue.model.errors import InvalidValue, LiteQueueError
@@ -34,11 +36,17 @@ from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.events import Events, QueuedEvents
 from litequeue.worker.reporting.log import LogThread, log
 from litequeue.worker.running.executor import Executor
+from litequeue.worker.running.lifespans import Lifespans, LifespanThread
+
+if TYPE_CHECKING:
+    from litequeue.worker.running.event_loop import EventLoop
 
 #: Seconds that one write of a started worker waits for the database, before it is reported.
 WRITE_TIMEOUT = 0.5
 # Seconds without a finished round after which the loop counts as stalled.
 _STALLED = 10.0
+# Seconds that `astop` gives the handlers which it has interrupted, for their `finally` blocks.
+_UNWIND = 3.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +64,10 @@ class CoreOptions:
     #: False if the worker cannot beat while it runs a job, so that it never counts as frozen.
     beats: bool
     fair: bool = False
+    #: Where async code runs, if not on a loop of the worker's own.
+    event_loop: "EventLoop | None" = None
+    #: False if its jobs run inside the lifespans of another worker.
+    has_lifespans: bool = True
 
 
 class WorkerCore:
@@ -70,12 +82,22 @@ class WorkerCore:
         self.control, self.rest = Control(), Rest(db)
         self._executor = Executor(db, registry, worker)
         state = self._executor.worker
+        if options.event_loop:
+            self._executor.event_loop.borrow(options.event_loop)
+        self.lifespans = Lifespans(self._executor)
+        self.lifespan_thread = LifespanThread(self.lifespans, self.control.wake.set)
         self._pools = options.make_pools(self._executor, lambda: self.in_flight.wake())
         self._log_buffer = state.log_buffer
         self._outbox = Outbox(
             db, options.events, state.progressed, self._log_buffer, options.patience
         )
-        self.in_flight = InFlight(state, self._pools, self._outbox, self.control)
+        self.in_flight = InFlight(
+            state,
+            self._pools,
+            self._outbox,
+            self.control,
+            lambda: self.lifespans.all_entered or not options.has_lifespans,
+        )
         self._overdue = Overdue(db, self.in_flight)
         processes, coroutines = self._pools.processes, self._pools.coroutines
         profile = Profile(
@@ -155,6 +177,8 @@ class WorkerCore:
             for pool in self._pools.all:
                 pool.close()
             self._lock_keeper.close()
+            self.lifespan_thread.close()
+            self.lifespans.leave()  # Those that `run_due` has entered, in its caller's thread.
             self._executor.close()
             self._events.close()
 
@@ -168,6 +192,8 @@ class PoolSizes:
     coroutines: int | None
     #: Whether namespaces take turns at them.
     fair: bool = False
+    #: The application's event loop, on which async jobs run under `serving`.
+    host: "EventLoop | None" = field(default=None, kw_only=True)
 
 
 class Worker:
@@ -187,6 +213,7 @@ class Worker:
             )
 
         self._db, self._events, self._failures = db, QueuedEvents(registry), Failures()
+        self.host = sizes.host
         #: Whether a `stop` has run out of time.
         self.given_up = False
         self._begun, self._abandoned, self._ended = (InterruptibleEvent() for _ in range(3))
@@ -199,12 +226,14 @@ class Worker:
             WRITE_TIMEOUT,
             beats=True,
             fair=sizes.fair,
+            event_loop=sizes.host,
         )
         self._core = core = WorkerCore(db, registry, options)
         self._log_thread = LogThread()
         chores = core.chores(
             (self._events.thread, Phase.ABANDONING),
             (self._events, Phase.DRAINING),
+            (core.lifespan_thread, Phase.DRAINING),
             (RenamedTasks(db, registry, WRITE_TIMEOUT), Phase.RUNNING),
             (Janitor(db, registry, core.rest, WRITE_TIMEOUT), Phase.DRAINING),
         )
@@ -271,8 +300,16 @@ class Worker:
             exiting.discard(self._abandon)
 
     def _called_from_inside(self) -> bool:
-        own_threads = (self._thread, self._events.thread, log)
-        return self._in_handler() or any(thread.is_current for thread in own_threads)
+        own_threads = (self._thread, self._events.thread, self._core.lifespan_thread.thread, log)
+        return (
+            self._in_handler() or self.is_on_host() or any(each.is_current for each in own_threads)
+        )
+
+    def is_on_host(self) -> bool:
+        """Whether the caller would keep the async jobs from ending, if it waited for them."""
+        if self.host is None or self.ended:
+            return False
+        return self.host.thread is threading.current_thread()
 
     def _in_handler(self) -> bool:
         attempt = current_attempt.get()
@@ -282,6 +319,11 @@ class Worker:
         """Once told to stop, a worker is idle when it has ended."""
         if self._in_handler():
             raise InvalidValue("wait_idle() in a handler would wait for itself. Call it outside.")
+        if self.is_on_host():
+            raise InvalidValue(
+                "wait_idle() would block the event loop that runs the async jobs. Use "
+                "`await asyncio.to_thread(lq.wait_idle)`."
+            )
         if not self.started:
             return self._ended.wait(timeout)
         with self.watching_for_idle(draining=draining) as waiter:
@@ -322,6 +364,26 @@ class Worker:
         self._thread.join()
         self._events.thread.join(left())
         return drained
+
+    async def astop(self, timeout: float | None) -> None:
+        """`stop`, for the host's loop. A cancel cuts the wait short, as the `timeout` does."""
+        self.ask_to_stop(interrupt=False)
+        try:
+            await self._until_done(math.inf if timeout is None else timeout)
+        finally:
+            if not self.done:
+                self.given_up = True
+                self.ask_to_stop(interrupt=True)
+                # The application closes its clients next, and then its loop.
+                await self._until_done(_UNWIND)
+
+    async def _until_done(self, timeout: float) -> None:
+        """It polls, as the handlers may have taken all of the loop's threads."""
+        import asyncio
+
+        deadline = clock.awake() + timeout
+        while not self.done and clock.awake() < deadline:
+            await asyncio.sleep(0.01)
 
     def ask_to_stop(self, interrupt: bool) -> None:
         # The phase first. A turn adds its attempts to `in_flight`, and only then reads the phase.

@@ -126,6 +126,32 @@ def test_a_workflow_is_one_trace_in_which_waiting_is_no_error(app):
 
 
 @pytest.mark.only("sqlite")
+def test_a_snooze_from_a_task_group_is_no_error_unless_something_failed_beside_it(app):
+    app.write(
+        TRACED
+        + """
+    import asyncio
+    litequeue.otel.instrument(lq)
+
+    async def throw(error):
+        raise error
+
+    @lq.task
+    async def poll(fails: bool) -> None:
+        async with asyncio.TaskGroup() as group:
+            for error in [Snooze(60), *[OSError()] * fails]:
+                group.create_task(throw(error))
+    """
+    )
+    app.run("poll.enqueue(False); poll.enqueue(True); lq.run_due(raise_errors=False)")
+    statuses = {
+        each["attributes"]["messaging.message.id"]: each["status"]["status_code"]
+        for each in spans(app).values()
+        if each["name"] == "process default"
+    }
+    assert statuses == {"1": "UNSET", "2": "ERROR"}
+
+
 def test_sentry_gets_each_death_with_its_class_cause_and_frames_and_no_locals(app):
     app.write("""
         lq = LiteQueue(DATABASE, retries=0)

@@ -6,7 +6,7 @@ and a crash's repeats few.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -96,7 +96,15 @@ def enqueued_after(worker_started_at: int, now: int) -> int:
 class InFlight:
     """Its chore is to bring outcomes from the pools to the outbox. Only the loop changes it."""
 
-    def __init__(self, worker: WorkerState, pools: Pools, outbox: Outbox, control: Control) -> None:
+    def __init__(
+        self,
+        worker: WorkerState,
+        pools: Pools,
+        outbox: Outbox,
+        control: Control,
+        is_set_up: Callable[[], bool],
+    ) -> None:
+        self._is_set_up = is_set_up
         self.worker, self._db = worker, worker.db
         self._outbox, self._control = outbox, control
         self.pools, self.run_times = pools, RunTimes()
@@ -132,7 +140,7 @@ class InFlight:
     def takes_jobs(self) -> bool:
         """A stop waits for blocked handlers, so it must still start the jobs that they await."""
         if not self._control.stopping:
-            return True
+            return self._is_set_up()
         return not self._interrupted and any(pool.blocked for pool in self.pools.all)
 
     @property

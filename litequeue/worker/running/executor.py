@@ -56,15 +56,19 @@ class SharedLoop:
         self._worker = worker
         self._loop: EventLoop | None = None
         self._lock = threading.Lock()
-        self._wanted = False
+        self._wanted = self._borrowed = False
+
+    def borrow(self, loop: "EventLoop") -> None:
+        """Uses a loop that is running already, and that another will close. Call it first."""
+        self._worker.event_loop_thread, self._loop, self._borrowed = loop.thread, loop, True
 
     def get(self) -> "EventLoop":
         if self._loop is None:
-            from litequeue.worker.running.event_loop import EventLoop
+            from litequeue.worker.running.event_loop import OwnLoop
 
             with self._lock:
                 try:
-                    loop = self._loop or EventLoop()
+                    loop = self._loop or OwnLoop()
                 except (NoThread, OSError) as error:
                     self._wanted = True
                     raise NoEventLoop(f"Async jobs cannot run. {error}") from error
@@ -84,7 +88,7 @@ class SharedLoop:
         self.get()
 
     def close(self) -> None:
-        if self._loop:
+        if self._loop and not self._borrowed:
             self._loop.close()
 
 

@@ -12,7 +12,7 @@ from litequeue.model import checks, clock, raised, text
 from litequeue.model.errors import Interrupted, LiteQueueError, Suspended
 from litequeue.model.jobs import Ending, Outcome, Stage, decide
 from litequeue.model.journal import Key, RetryBlock, Suspension
-from litequeue.model.retries import Abort, Backoff, BackoffRule, Snooze
+from litequeue.model.retries import Abort, Backoff, BackoffRule, Snooze, signal_in
 from litequeue.model.values import ErrorInfo
 from litequeue.system.threads import is_cancel
 from litequeue.worker.attempts.attempt import LiveAttempt
@@ -172,21 +172,6 @@ def _is_retried(attempt: LiveAttempt, error: BaseException) -> bool:
     except BaseException:
         log.exception("The retry_on of task %r failed, so the error is retried.", handler.name)
         return True
-
-
-def signal_in(error: BaseException) -> BaseException:
-    """The `Abort` or `Snooze` that an exception group, such as a TaskGroup's, stands for.
-
-    An `Abort` outranks all else. A `Snooze` counts only if nothing failed beside it.
-    """
-    if not isinstance(error, BaseExceptionGroup):
-        return error
-    members = [signal_in(each) for each in error.exceptions]
-    for member in members:
-        if isinstance(member, Abort):
-            return member
-    snoozes = [each for each in members if isinstance(each, Snooze)]
-    return max(snoozes, key=lambda each: each._delay) if len(snoozes) == len(members) else error
 
 
 def of_timeout(
