@@ -47,6 +47,7 @@ MEASURES = {
     "fairness": workflows.fairness,
     "wake": latency.wake,
     "contention": latency.contention,
+    "crowd": latency.crowd,
     "idle": latency.idle,
     "schedules": latency.schedules,
     "controls": size.controls,

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from benchmarks import backlogs
 from benchmarks.contender import Kind, fill, opened, timed
-from benchmarks.figures import RATE, Figure, percentile, ratio
+from benchmarks.figures import RATE, TIMES, Figure, percentile, ratio
 from benchmarks.harness import Run, alone, meet, require, together, until
 from benchmarks.ledger import Ledger, check_each_once
 from benchmarks.ours import Ours
 from benchmarks.peers import Huey
-from litequeue import current_job
+from litequeue import LiteQueue, current_job
 
 
 def percentiles(name: str, rounds: list[list[float]], targets: dict) -> Iterator[Figure]:
@@ -66,6 +66,49 @@ def trickle(kind: Kind, path: Path, gaps: list[float]) -> list[float]:
             calls.append(time.perf_counter())
             queue.enqueue(n)
     return calls
+
+
+def crowd(run: Run) -> Iterator[Figure]:
+    """The workers' CPU time for a job, as one process enqueues to 1 and to 16 of them, synced"""
+
+    def sample(workers: int) -> tuple[float, float]:
+        path, count = run.new_file(), run.count(1500)
+        LiteQueue(path).close()
+        servers = [partial(_serve_in_a_crowd, path)] * workers
+        wait, *seconds = together(partial(_feed_a_crowd, path, count), *servers)
+        return sum(seconds) / count * 1e6, wait * 1000
+
+    samples = run.interleave({workers: partial(sample, workers) for workers in (1, 16)})
+    costs = {workers: [cost for cost, _ in each] for workers, each in samples.items()}
+    for workers, name in (1, "1 worker"), (16, "16 workers"):
+        yield Figure(f"{name}, CPU", "µs", costs[workers])
+        yield Figure(f"{name}, median wait", "ms", [wait for _, wait in samples[workers]])
+    shares = [many / one for many, one in zip(costs[16], costs[1], strict=True)]
+    yield Figure("CPU, 16 workers / 1", TIMES, shares, under=1.5)
+
+
+def _serve_in_a_crowd(path: Path) -> float:
+    with LiteQueue(path) as lq:
+        lq.task(lambda: None, name="work")
+        lq.start()
+        meet()
+        began = time.process_time()
+        meet()
+        return time.process_time() - began
+
+
+def _feed_a_crowd(path: Path, count: int) -> float:
+    """Returns the median of the seconds that a job waited."""
+    with LiteQueue(path) as lq:
+        work = lq.task(lambda: None, name="work")
+        meet()
+        for _ in range(count):
+            work.enqueue()
+            time.sleep(0.002)
+        until(lambda: lq.stats().succeeded == count, "the jobs")
+        meet()
+        waits = [(job.started_at - job.enqueued_at).total_seconds() for job in lq.jobs(limit=1000)]
+    return percentile(waits, 50)
 
 
 def contention(run: Run) -> Iterator[Figure]:

@@ -1,5 +1,7 @@
 """Who is alive: holds this worker's lock, and takes jobs back from workers that lack theirs."""
 
+import threading
+
 from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, UnusableDatabase
 from litequeue.store import finish, job_rows, workers
@@ -51,6 +53,7 @@ class ListeningLockKeeper(LockKeeper):
     def __init__(self, db: Database, worker: int, dispatcher: Dispatcher) -> None:
         super().__init__(db, worker, dispatcher)
         self._thread = HelperThread("litequeue-hints", self._listen)
+        self._closing = threading.Event()
 
     def next_at(self) -> float:
         return self._thread.next_at()
@@ -61,8 +64,12 @@ class ListeningLockKeeper(LockKeeper):
     def _listen(self) -> None:
         while self._lock.wait():
             self._dispatcher.hint()
+            # Further hints would change nothing meanwhile, and merely to hear them takes time.
+            if (seconds := self._dispatcher.crowd.stands_back_until - clock.awake()) > 0:
+                self._closing.wait(min(seconds, INTERVAL))
 
     def close(self) -> None:
+        self._closing.set()
         self._lock.stop_waiting()
         self._thread.join()
         super().close()

@@ -1,11 +1,13 @@
 """Takes turns: transactions that write outcomes, make due jobs ready and claim more."""
 
+import random
 import time
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from litequeue.model import clock
-from litequeue.model.errors import DatabaseUnavailable
+from litequeue.model.errors import DatabaseUnavailable, LiteQueueError
 from litequeue.model.jobs import Ending, Outcome
 from litequeue.model.values import Event
 from litequeue.store import cascades, claim, finish, limits, workers
@@ -31,6 +33,9 @@ _SORTING = 0.5
 # Comparing a worker's attempts with the database takes time for each. Up to this many, every turn
 # that follows a change does it. Each further one adds these seconds between two comparisons.
 _FEW_ATTEMPTS, _GAP_PER_ATTEMPT = 300, 50e-6
+# Seconds for each peer: that a worker stands back at most, and between two counts of the peers.
+_CROWD_GAP, _RECOUNT_GAP = 0.05, 0.2
+_random = random.SystemRandom()
 
 
 class Rest:
@@ -49,6 +54,38 @@ class Rest:
     def take(self) -> None:
         if (seconds := self.until - clock.awake()) > 0.0001:
             time.sleep(seconds)
+
+
+class Crowd:
+    """Keeps workers that serve the same jobs from all racing for the one write lock at each hint.
+
+    One whose turn came to nothing stands back, for longer the more such peers it has. Whoever got
+    the job stays eager, and between them the others still look about once in every `_CROWD_GAP`.
+    """
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        #: The awake time until which the worker ignores hints, and does not poll.
+        self.stands_back_until = 0.0
+        self._peers, self._recount_at = 0, 0.0
+
+    def note_turn(self, result: "TurnResult", profile: Profile, longest: float) -> None:
+        if result.attempts or result.recorded or self._db.concurrent:
+            self.stands_back_until = 0.0
+            return
+        if clock.awake() >= self._recount_at:
+            with suppress(LiteQueueError):  # The next turn reports that.
+                served = [*map(_served, self._db.read(workers.profiles, patience=0))]
+                self._peers = max(served.count(_served(profile)) - 1, 0)
+            # A lone worker has only its own row to read, and must soon notice company.
+            self._recount_at = clock.awake() + (self._peers + 1) * _RECOUNT_GAP
+        # Uneven by worker, or those that lost one race would all meet again in the next.
+        seconds = _random.uniform(0, self._peers * _CROWD_GAP)
+        self.stands_back_until = clock.awake() + min(seconds, longest)
+
+
+def _served(profile: Profile) -> object:
+    return profile.namespace, profile.queues, profile.tasks
 
 
 class LockLost(Exception):
@@ -254,7 +291,7 @@ class Dispatcher:
         # The profile that the last turn served, and the room that it left unfilled.
         self._profile = heartbeat.profile
         self._room_left: int | None = None
-        self._hinted = False
+        self._hinted, self.crowd = False, Crowd(db)
         self._polled_at, self._poll_gap = 0.0, _EAGER
 
     def hint(self) -> None:
@@ -299,11 +336,11 @@ class Dispatcher:
         if not self._room():
             poll_at = self._polled_at + _FULL
         elif self._hinted:
-            return NOW
+            poll_at = NOW
         else:
             gap = min(self._poll_gap, _BUSY if self._in_flight else _IDLE)
             poll_at = self._polled_at + gap
-        return min(poll_at, self._turn_at())
+        return min(max(poll_at, self.crowd.stands_back_until), self._turn_at())
 
     def _turn_at(self) -> float:
         """When a turn is due even if the database has not changed."""
@@ -352,6 +389,7 @@ class Dispatcher:
         else:
             self._rest.after(began)
             self._accept(result, claiming)
+            self.crowd.note_turn(result, self._profile, _BUSY if self._in_flight else _IDLE)
 
     def _commit(self, claiming: bool) -> TurnResult:
         given = TurnInput(

@@ -31,6 +31,8 @@ T = TypeVar("T")
 _ANY_READ = SqlText("SELECT count(*) FROM sqlite_master")
 # It takes the write lock, and comes first: SQLite does not wait when a read turns into a write.
 _EMPTY_WRITE = "UPDATE litequeue_meta SET value = value WHERE 0"
+# Seconds that a worker's write may keep losing the lock to others' commits before that is an error.
+_LONGEST_IN_A_CROWD = 5.0
 
 
 class SQLite(Database):
@@ -149,9 +151,7 @@ class SQLite(Database):
 
     def _write(self, work: Work[T], access: Access, deadline: float) -> T:
         try:
-            result = self._line.submit(work, access is Access.APPEND, deadline)
-        except StillWaiting:
-            raise self._unavailable(self.write_error or errors.LOCKED) from None
+            result = self._wait_in_line(work, access, deadline)
         except DuplicateJob:
             self._retry(self._files.sync_wal, deadline)
             raise
@@ -160,6 +160,23 @@ class SQLite(Database):
         if self._only_read and access is not Access.SHARED:
             self._retry(self._files.sync_wal, deadline)
         return result
+
+    def _wait_in_line(self, work: Work[T], access: Access, deadline: float) -> T:
+        """A short deadline is for a lock that is stuck, and moves on while others commit."""
+        began = since = clock.awake()
+        patience = deadline - began
+        while True:
+            try:
+                try:
+                    return self._line.submit(work, access is Access.APPEND, since + patience)
+                except StillWaiting:
+                    raise self._unavailable(self.write_error or errors.LOCKED) from None
+            except DatabaseUnavailable as error:
+                now = clock.awake()
+                crowded = errors.LOCKED in str(error) and self._wal.written_within(now - since)
+                if not crowded or now + patience > began + _LONGEST_IN_A_CROWD:
+                    raise
+                since = now
 
     def _transact(self, work: Work[T]) -> T:
         """One try at a write, for whoever leads the line."""

@@ -14,6 +14,7 @@ from pathlib import Path
 from litequeue.model import clock
 from litequeue.model.errors import UnusableDatabase
 from litequeue.store.engine.connections import ConnectionPool
+from litequeue.store.engine.database import real_now_ns
 from litequeue.store.engine.sqlite.open_files import FileLost, OpenFiles
 from litequeue.store.engine.transaction import Transaction
 
@@ -68,6 +69,13 @@ class Wal:
             return not busy and frames == copied
         finally:
             writer.rollback()
+
+    def written_within(self, seconds: float) -> bool:
+        """Whether any process has written to it in the last so many seconds."""
+        try:
+            return real_now_ns() - os.stat(self.path).st_mtime_ns < seconds * 1e9
+        except OSError:
+            return False
 
     def close(self) -> None:
         self.checkpointers.close()
