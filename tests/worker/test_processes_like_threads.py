@@ -99,6 +99,26 @@ def test_filters_and_formatters_read_the_jobs_context_variables_and_each_runs_on
     assert seen_by(top, main) == [lines, lines]
 
 
+def test_a_handlers_filter_can_redact_a_records_arguments(seen_by):
+    top = """
+        @task
+        def work():
+            log.warning("card %s paid %d", "4242", 5)
+    """
+    main = """
+        def redact(record):
+            record.args = "****", *record.args[1:]
+            return True
+
+        log.addHandler(handler := JobLogHandler())
+        handler.addFilter(redact)
+        (job := work.enqueue()).result(30)
+        seen = [line.message for line in job.logs()]
+    """
+
+    assert seen_by(top, main) == ["card **** paid 5"]
+
+
 TRACING = """
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider

@@ -53,6 +53,8 @@ class ToParent(logging.Handler):
             keeps_message = type(record.msg) is dict and not record.args
             text = record.msg if keeps_message else record.getMessage()
             fields = vars(record) | {"msg": text, "args": None, "exc_info": None}
+            if _has_plain_arguments(record):  # Filters redact them, and Sentry groups without them.
+                fields |= {"msg": record.msg, "args": record.args}
             if record.name.startswith(SCRIPT[1]):
                 fields["name"] = record.name.replace(SCRIPT[1], SCRIPT[0], 1)
             if record.exc_info and not record.exc_text:
@@ -70,6 +72,12 @@ class ToParent(logging.Handler):
         else:
             with suppress(OSError):  # The parent has gone.
                 self._send(message)
+
+
+def _has_plain_arguments(record: logging.LogRecord) -> bool:
+    if type(record.msg) is not str or type(record.args) is not tuple:
+        return False
+    return all(type(each) in _PLAIN for each in record.args)
 
 
 def _plain(value: Any, depth: int = 8) -> Any:
