@@ -231,20 +231,60 @@ def test_a_key_taken_since_the_callers_snapshot_is_not_taken_again(lq, database)
     assert len(lq.jobs()) == 1
 
 
-def test_a_connection_to_another_database_or_schema_is_refused(lq, database, postgres):
-    task, elsewhere = lq.task(echo), f"{database}&options=-csearch_path%3Dother"
-    postgres.execute("CREATE SCHEMA other", database)
-    with LiteQueue(elsewhere) as neighbour:
-        for connection, sign in [
-            (psycopg.connect(postgres.url()), "no queue"),
-            (psycopg.connect(elsewhere), "schema other"),
-            (sqlite3.connect(":memory:"), "not PostgreSQL"),
-        ]:
-            with pytest.raises(InvalidValue, match=sign):
-                task.using(connection=connection).enqueue(1)
-            assert connection.execute("SELECT 1").fetchall() == [(1,)]
-            connection.close()
-        assert neighbour.jobs() == lq.jobs() == []
+def test_a_connection_to_another_database_is_refused(lq, postgres):
+    task = lq.task(echo)
+    for connection, sign in [
+        (psycopg.connect(postgres.url()), r"another database \(postgres\)"),
+        (sqlite3.connect(":memory:"), "not PostgreSQL"),
+    ]:
+        with pytest.raises(InvalidValue, match=sign):
+            task.using(connection=connection).enqueue(1)
+        assert connection.execute("SELECT 1").fetchall() == [(1,)]
+        connection.close()
+    assert lq.jobs() == []
+
+
+@pytest.fixture
+def in_own_schema(database, postgres):
+    postgres.execute('CREATE SCHEMA "Jobs"', database)
+    with LiteQueue(f"{database}&options=-csearch_path%3D%22Jobs%22") as queue:
+        yield queue
+
+
+def test_a_queue_in_its_own_schema_joins_and_leaves_the_search_path_as_it_was(
+    lq, in_own_schema, transaction, orders
+):
+    task = in_own_schema.task(echo)
+    with suppress(Undo), transaction() as (connection, execute):
+        task.using(connection=connection).enqueue(1)
+        raise Undo
+    with transaction() as (connection, execute):
+        job = task.using(connection=connection, key="once").enqueue(2)
+        execute("INSERT INTO orders VALUES (1)")
+        with pytest.raises(DuplicateJob):
+            task.using(connection=connection, key="once").enqueue(3)
+        execute("INSERT INTO orders VALUES (2)")
+    assert ([each.id for each in in_own_schema.jobs()], lq.jobs()) == ([job.id], [])
+    assert orders() == [1, 2]
+
+
+def test_asyncpg_joins_a_queue_in_its_own_schema(in_own_schema, database):
+    async def enqueue():
+        engine = create_async_engine(database.replace("postgresql:", "postgresql+asyncpg:"))
+        async with engine.begin() as connection:
+            await in_own_schema.task(echo).using(connection=connection).aenqueue(1)
+            schema = await connection.scalar(sqlalchemy.text("SELECT current_schema()"))
+        await engine.dispose()
+        return schema
+
+    assert (asyncio.run(enqueue()), in_own_schema.stats().ready) == ("public", 1)
+
+
+def test_a_role_that_may_not_use_the_queues_schema_is_told_so(in_own_schema, database):
+    with psycopg.connect(database) as connection:
+        connection.execute("SET ROLE pg_monitor")
+        with pytest.raises(InvalidValue, match="Grant it USAGE"):
+            in_own_schema.task(echo).using(connection=connection).enqueue(1)
 
 
 def test_a_failed_or_closed_connection_is_named(lq, database):

@@ -57,9 +57,23 @@ def savepoint(
     cursor.execute("BEGIN ISOLATION LEVEL READ COMMITTED" if begins else "SAVEPOINT litequeue")
     try:
         found = identify(cursor)
-        if found != (identity := our_identity(found)):
-            raise another_database(location, _describe(found, identity))
-        yield cursor, style
+        ours = our_identity(found)
+        if found.server != ours.server:
+            raise another_database(location, f"{found.database}, on another server")
+        if found.database != ours.database:
+            raise another_database(location, found.database)
+        if found.schema == ours.schema:
+            yield cursor, style
+        else:
+            # Our statements name no schema. After an error, the rollback restores the path.
+            theirs, is_usable = _swap_search_path(cursor, style, ours.schema)
+            if not is_usable:
+                raise InvalidValue(
+                    f"connection's role may not use the queue's schema, {ours.schema}. Grant it "
+                    "USAGE on that schema, and the use of its tables and sequences."
+                )
+            yield cursor, style
+            _swap_search_path(cursor, style, theirs)
         cursor.execute("COMMIT" if begins else "RELEASE litequeue")
     except BaseException:
         with suppress(Exception):  # If the connection is gone, the first error says why.
@@ -67,6 +81,18 @@ def savepoint(
             if not begins:
                 cursor.execute("RELEASE litequeue")
         raise
+
+
+def _swap_search_path(cursor: Any, style: Style, path: str | None) -> tuple[str, bool]:
+    """For this transaction. Returns the old path, and whether the role may use the new one."""
+    value = "%s" if style == "format" else "$1"
+    cursor.execute(
+        f"SELECT current_setting('search_path'), set_config('search_path', {value}, true), "
+        "current_schema() IS NOT NULL",
+        (path,),
+    )
+    [(old, _, is_usable)] = cursor.fetchall()
+    return old, is_usable
 
 
 class _SyncingCursor(psycopg.Cursor[Any]):
@@ -104,10 +130,3 @@ def _inspect(driver: Any, location: str) -> tuple[int, Style]:
         inside = driver.is_in_transaction()
         return TransactionStatus.INTRANS if inside else TransactionStatus.IDLE, "numeric_dollar"
     raise another_database(location, "not PostgreSQL")
-
-
-def _describe(found: Identity, identity: Identity) -> str:
-    server, database, schema = found
-    if server != identity.server:
-        return f"{database}, on another server"
-    return f"{database}, schema {schema}" if schema else f"{database}, with no queue on its path"
