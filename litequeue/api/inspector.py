@@ -110,6 +110,7 @@ class Inspector:
         coroutines: int | None,
         queues: Collection[str] | None,
         fair: bool,
+        schedules: bool,
         stop_timeout: float,
         burst: bool,
     ) -> None:
@@ -118,7 +119,8 @@ class Inspector:
         def start() -> "Worker":
             # One that the application's import started would go on with its own threads and queues.
             self.lq.stop(timeout=stop_timeout)
-            worker = self.lq._start(check_pool_sizes(threads, processes, coroutines, fair), queues)
+            sizes = check_pool_sizes(threads, processes, coroutines, fair, schedules)
+            worker = self.lq._start(sizes, queues)
             on_start()
             return worker
 

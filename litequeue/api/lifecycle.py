@@ -67,18 +67,19 @@ class Lifecycle:
         processes: int | None = None,
         coroutines: int | None = None,
         fair: bool = False,
+        schedules: bool = True,
     ) -> None:
         """Runs jobs in the background, from all queues or just `queues`.
 
         Tasks with `process=True` run `processes` at once, by default one for each core. With
         `coroutines`, async tasks have that many, and otherwise they count against `threads`. With
-        `fair`, namespaces take turns within each priority.
+        `fair`, namespaces take turns within each priority. With `schedules=False`, it fires none.
 
         A second call changes nothing. A forked child is not started, and may start. In a child
         that runs `process=True` jobs, this does nothing. In uWSGI's master, it has each web process
         start instead.
         """
-        sizes = check_pool_sizes(threads, processes, coroutines, fair)
+        sizes = check_pool_sizes(threads, processes, coroutines, fair, schedules)
         if forks.in_uwsgi_master():
             start = partial(self._start, sizes, _check_queues(queues))
             _ = self._shared.db  # It raises `Closed` now, while there is a caller to tell.
@@ -114,6 +115,7 @@ class Lifecycle:
         processes: int | None = None,
         coroutines: int | None = None,
         fair: bool = False,
+        schedules: bool = True,
     ) -> AsyncIterator[None]:
         """`start` for an `async with` block, with async jobs on the caller's own event loop.
 
@@ -123,7 +125,7 @@ class Lifecycle:
         from litequeue.worker.running.event_loop import HostLoop
 
         seconds = checks.wait_limit("stop_timeout", stop_timeout)
-        sizes = check_pool_sizes(threads, processes, coroutines, fair)
+        sizes = check_pool_sizes(threads, processes, coroutines, fair, schedules)
         host = HostLoop()
         try:
             if not in_child.active:
@@ -189,13 +191,14 @@ class Lifecycle:
         processes: int | None = None,
         coroutines: int | None = None,
         fair: bool = False,
+        schedules: bool = True,
     ) -> None:
         """Starts, and blocks. SIGINT or SIGTERM stops gracefully, and a second one stops now.
 
         It logs to standard error, unless the application has set up logging.
         """
         seconds = checks.wait_limit("stop_timeout", stop_timeout)
-        sizes = check_pool_sizes(threads, processes, coroutines, fair)
+        sizes = check_pool_sizes(threads, processes, coroutines, fair, schedules)
         if in_child.active:
             return
         deferred.foreground.log_by_default()
@@ -218,15 +221,18 @@ class Lifecycle:
             )
         return all(worker.wait_idle(seconds) for worker in self._workers)
 
-    def run_due(self, *, raise_errors: bool = True) -> int:
+    def run_due(self, *, raise_errors: bool = True, schedules: bool = True) -> int:
         """For tests: fires schedules and runs jobs in this thread until none is due.
 
         Returns how many ran. A handler's error is recorded and then, by default, raised.
         """
         checks.flag("raise_errors", raise_errors)
+        checks.flag("schedules", schedules)
         if in_child.is_importing:
             return 0
-        return deferred.run_due.run_due(self._shared.db, self._shared.registry, raise_errors)
+        return deferred.run_due.run_due(
+            self._shared.db, self._shared.registry, raise_errors, schedules
+        )
 
     def health(self) -> Health:
         """Whether this process's worker makes progress, and which workers are alive."""
@@ -253,7 +259,7 @@ def _check_queues(queues: Collection[str] | None) -> tuple[str, ...] | None:
 
 
 def check_pool_sizes(
-    threads: object, processes: object, coroutines: object, fair: object = False
+    threads: object, processes: object, coroutines: object, fair: object, schedules: object
 ) -> "PoolSizes":
     processes = machine.usable_cores() if processes is None else processes
     return deferred.worker.PoolSizes(
@@ -263,6 +269,7 @@ def check_pool_sizes(
         if coroutines is None
         else checks.integer("coroutines", coroutines, 1, checks.MOST_COROUTINES),
         checks.flag("fair", fair),
+        checks.flag("schedules", schedules),
     )
 
 

@@ -239,7 +239,10 @@ class _Finder:
                 late.append(each)
             elif each.next_at and not each.served:
                 unserved.append(each)
-        advice = "A schedule fires only while a worker that has it is alive."
+        advice = (
+            "A schedule fires only while a worker that has it is alive, and was not started "
+            "with --no-schedules or schedules=False."
+        )
         yield from _of_schedules(
             [s for s in every if s.paused], "schedule_paused", "info", "paused"
         )

@@ -128,10 +128,10 @@ class ProjectQueue(LiteQueue):
             self.close()
         return super().open(database)
 
-    def run_due(self, *, raise_errors: bool = True) -> int:
+    def run_due(self, *, raise_errors: bool = True, schedules: bool = True) -> int:
         if _uses_django_tasks():
             _import_missing_tasks()
-        return super().run_due(raise_errors=raise_errors)
+        return super().run_due(raise_errors=raise_errors, schedules=schedules)
 
     def _start(self, sizes: PoolSizes, queues: Collection[str] | None) -> Worker:
         self._shared.db  # noqa: B018  # First, as in a new test it stops the last one's worker.

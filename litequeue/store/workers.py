@@ -87,6 +87,8 @@ class Profile:
     coroutines: int = 0
     process_tasks: frozenset[str] = frozenset()
     coroutine_tasks: frozenset[str] = frozenset()
+    #: False if it was started with `schedules=False`.
+    fires_schedules: bool = True
 
     @staticmethod
     def from_json(text: str) -> "Profile":
@@ -115,6 +117,8 @@ class Profile:
         return self.coroutines if pool == "coroutines" else self.threads
 
     def fires(self, schedule: tuple[str, str], task: str, declared: bool) -> bool:
+        if not self.fires_schedules:
+            return False
         if declared:
             return schedule in self.schedules
         return task in self.tasks and self.namespace in (None, schedule[0])

@@ -130,6 +130,7 @@ def run_due(
     db: Database,
     registry: Registry,
     raise_errors: bool,
+    schedules: bool,
     awaited: int | None = None,
     event_loop: "EventLoop | None" = None,
 ) -> int:
@@ -146,7 +147,9 @@ def run_due(
                 shared = core.lifespans.event_loop or event_loop
                 if shared and shared.thread is threading.current_thread():
                     shared = None  # The handler blocks that loop.
-                nested_counts.append(context.run(run_due, db, registry, raise_errors, job, shared))
+                nested_counts.append(
+                    context.run(run_due, db, registry, raise_errors, schedules, job, shared)
+                )
             finally:
                 running_awaited.release()
 
@@ -163,6 +166,7 @@ def run_due(
         queues=None,
         patience=None,
         beats=False,
+        schedules=schedules,
         event_loop=event_loop,
         has_lifespans=awaited is None,
     )

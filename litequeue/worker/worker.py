@@ -64,6 +64,8 @@ class CoreOptions:
     #: False if the worker cannot beat while it runs a job, so that it never counts as frozen.
     beats: bool
     fair: bool = False
+    #: Whether it fires schedules.
+    schedules: bool = True
     #: Where async code runs, if not on a loop of the worker's own.
     event_loop: "EventLoop | None" = None
     #: False if its jobs run inside the lifespans of another worker.
@@ -108,6 +110,7 @@ class WorkerCore:
             registry.namespace,
             options.queues,
             fair=options.fair,
+            fires_schedules=options.schedules,
             frozen_after=frozen_after(registry.stall_timeout) if options.beats else None,
             processes=processes.size if processes else 0,
             coroutines=coroutines.size if coroutines else 0,
@@ -138,7 +141,9 @@ class WorkerCore:
             state.blocked, self._pools, self.in_flight.wake, self.dispatcher.look_again
         )
         self._liveness = Liveness(db, worker, options.events, self.dispatcher, options.patience)
-        self._scheduler = Scheduler(db, registry, self.dispatcher, options.patience)
+        self._scheduler = Scheduler(
+            db, registry, self.dispatcher, options.patience, options.schedules
+        )
         self.idle = IdleCheck(self.dispatcher, self._liveness, self._scheduler, options.failures)
         self._lock_keeper = options.lock_keeper(db, worker, self.dispatcher)
         db.listeners.add(self.dispatcher.hint)
@@ -192,6 +197,8 @@ class PoolSizes:
     coroutines: int | None
     #: Whether namespaces take turns at them.
     fair: bool = False
+    #: Whether the worker fires schedules too.
+    schedules: bool = True
     #: The application's event loop, on which async jobs run under `serving`.
     host: "EventLoop | None" = field(default=None, kw_only=True)
 
@@ -226,6 +233,7 @@ class Worker:
             WRITE_TIMEOUT,
             beats=True,
             fair=sizes.fair,
+            schedules=sizes.schedules,
             event_loop=sizes.host,
         )
         self._core = core = WorkerCore(db, registry, options)

@@ -42,3 +42,30 @@ def test_a_schedule_is_served_only_by_a_live_worker_that_would_fire_it(make_lq):
     until(lambda: served() == {"extra": True, "report": False})
     old.start()
     until(lambda: served() == {"extra": True, "report": True})
+
+
+def test_a_worker_without_schedules_runs_jobs_and_is_not_said_to_fire_any(make_lq):
+    plain, full = make_lq(), make_lq()
+    task = plain.every(3600, name="report")(lambda: None)
+    full.every(3600, name="report")(lambda: None)
+    plain.schedules.add("extra", task, 3600)
+    plain.start(schedules=False)
+    task.enqueue().result(timeout=10)
+    assert [(each.name, each.served) for each in make_lq().schedules.list()] == [
+        ("extra", False),
+        ("report", False),
+    ]
+    full.start()
+    until(lambda: [each.served for each in plain.schedules.list()] == [True, True])
+
+
+def test_a_slot_that_is_due_is_left_to_a_worker_with_schedules(lq, frozen):
+    task = lq.every(60, name="report")(lambda: None)
+    lq.schedules.add("extra", task, 60)
+    lq.run_due(schedules=False)
+    frozen.tick(65)
+    lq.start(schedules=False)
+    assert lq.wait_idle(10)
+    lq.stop()
+    assert (lq.run_due(schedules=False), lq.jobs()) == (0, [])
+    assert lq.run_due() == 2

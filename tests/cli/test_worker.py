@@ -86,6 +86,13 @@ def test_burst_recovers_the_job_of_a_dead_worker(app, holding):
     assert (job.state, [each.outcome for each in job.history]) == ("succeeded", ["crashed"])
 
 
+def test_no_schedules_fires_none_and_status_says_that_no_worker_will(app, holding):
+    app.lq.schedules.add("often", app.lq.task(lambda: None, name="app.hold"), 0.001)
+    holding("--no-schedules")
+    assert [job.schedule for job in app.lq.jobs()] == [None]
+    assert "--no-schedules" in run("status", app.lq._shared.db.location).stdout
+
+
 def test_a_json_log_has_the_fields_of_every_record(app):
     app.write(
         APP + "import logging; logging.basicConfig(); greet.enqueue('Ann')\n"

@@ -46,6 +46,7 @@ from litequeue.model.text import count, printable
     "--queue", "queues", type=NAME, multiple=True, help="Serve only this queue. May be repeated."
 )
 @click.option("--fair", is_flag=True, help="Let namespaces take turns within each priority.")
+@click.option("--no-schedules", is_flag=True, help="Run jobs, and leave schedules to others.")
 @click.option("--burst", is_flag=True, help="Exit once no job is running or able to start.")
 @click.option(
     "--stop-timeout",
@@ -64,6 +65,7 @@ def worker(
     coroutines: int | None,
     queues: tuple[str, ...],
     fair: bool,
+    no_schedules: bool,
     burst: bool,
     stop_timeout: float,
     log_format: str,
@@ -124,6 +126,7 @@ def worker(
         coroutines=coroutines,
         queues=queues or None,
         fair=fair,
+        schedules=not no_schedules,
         stop_timeout=stop_timeout,
         burst=burst,
     )

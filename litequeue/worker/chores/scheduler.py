@@ -22,12 +22,20 @@ _Key = tuple[str, str]
 
 
 class Scheduler:
-    """Keeps the schedules in a heap by their next slot, so that waiting for it costs nothing."""
+    """Keeps the schedules in a heap by their next slot, so that waiting for it costs nothing.
+
+    Unless it `fires`, it only stores those that the code declares, so that `status` can list them.
+    """
 
     def __init__(
-        self, db: Database, registry: Registry, dispatcher: Dispatcher, patience: float | None
+        self,
+        db: Database,
+        registry: Registry,
+        dispatcher: Dispatcher,
+        patience: float | None,
+        fires: bool,
     ) -> None:
-        self._db, self._registry = db, registry
+        self._db, self._registry, self._fires = db, registry, fires
         self._dispatcher, self._patience = dispatcher, patience
         self._stored: dict[_Key, Stored] = {}
         self._heap: list[tuple[int, _Key]] = []
@@ -55,6 +63,8 @@ class Scheduler:
         return self._dispatcher.view.upcoming.schedules_revision
 
     def _outdated(self) -> bool:
+        if not self._fires:
+            return False
         return self._latest_revision > self._revision or self._tasks != len(self._registry.handlers)
 
     def _clock_was_set_back(self, now: int) -> bool:
