@@ -19,10 +19,10 @@ def test_the_queue_the_back_end_the_dashboard_and_the_commands(project):
 
 def test_a_projects_tests_keep_away_from_the_real_queue(project, database, dialect):
     parallel = ["--parallel", "2"] if dialect == "postgres" else []
-    assert "Ran 16 tests" in project.manage("test", "shop.in_a_test_run", "--noinput", *parallel)
+    assert "Ran 17 tests" in project.manage("test", "shop.in_a_test_run", "--noinput", *parallel)
     if dialect == "sqlite":
         files = ["shop/in_a_test_run.py", "shop/in_pytest_functions.py"]
-        assert "19 passed" in project.python(*PYTEST, *files)
+        assert "20 passed" in project.python(*PYTEST, *files)
         assert not Path(database).exists()
     with LiteQueue(database) as real:
         assert real.stats().total_enqueued == 0

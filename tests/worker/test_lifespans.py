@@ -108,3 +108,48 @@ def test_a_bare_generator_is_refused(lq):
 
     with pytest.raises(TypeError, match="@asynccontextmanager"):
         lq.lifespan(client)
+
+
+@pytest.mark.only("sqlite")
+def test_a_child_process_has_its_own_and_its_jobs_wait_while_one_raises_there(app):
+    app.write("""
+    import asyncio, contextlib
+    lq, loops = LiteQueue(DATABASE), []
+    first = os.environ.setdefault("FIRST_PID", str(os.getpid()))
+    where = "parent" if first == str(os.getpid()) else "child"
+
+    @lq.lifespan
+    @contextlib.asynccontextmanager
+    async def client():
+        note(where, "enter")
+        loops.append(asyncio.get_running_loop())
+        yield
+        await asyncio.sleep(1.2 * (where == "child" and (HERE / "gpu").exists()))
+        note(where, "leave")
+
+    @lq.lifespan
+    @contextlib.contextmanager
+    def model():
+        if where == "child" and not (HERE / "gpu").exists():
+            raise OSError("No GPU.")
+        yield
+
+    @lq.task(process=True, retries=0)
+    async def infer() -> bool:
+        note(where, "job")
+        return loops == [asyncio.get_running_loop()]
+    """)
+    app.run(f"""
+        jobs = [infer.enqueue(), infer.enqueue()]
+        lq.start(processes=1)
+        while not (error := lq.health().last_error):
+            time.sleep(0.02)
+        assert "the lifespan 'model' raised OSError: No GPU." in error, error
+        (HERE / "gpu").touch()
+        assert all(job.result({WAIT}) for job in jobs)
+        assert lq.stop()
+    """)
+    assert [" ".join(line) for line in app.ledger()] == [
+        *("parent enter", "child enter", "child leave"),
+        *("child enter", "child job", "child job", "child leave", "parent leave"),
+    ]

@@ -36,7 +36,7 @@ class Loader:
 
     def load(self, order: messages.Load) -> tuple[Handler, Executor]:
         hooks = order.hooks
-        origins = order.origin, *hooks.arounds, *hooks.on_enqueue
+        origins = order.origin, *hooks.arounds, *hooks.on_enqueue, *hooks.lifespans
         with in_child.importing():
             for set_up in self._hello.set_ups:
                 pickle.loads(set_up)(order.task, self._database)
@@ -44,6 +44,10 @@ class Loader:
             registry, bind = self._find_queue(order)
             arounds = self._find_hooks(hooks.arounds, registry.around_origins, registry.arounds)
             on_enqueue = self._find_enqueue_hooks(hooks.on_enqueue, registry)
+            lifespans = self._find_hooks(
+                hooks.lifespans, registry.lifespan_origins, registry.lifespans
+            )
+        registry.lifespans, registry.lifespan_origins = lifespans, hooks.lifespans
         registry.arounds, registry.around_origins = arounds, hooks.arounds
         registry.enqueue_hooks, registry.enqueue_hook_origins = on_enqueue, hooks.on_enqueue
         registry.around_send = hooks.around_send

@@ -39,10 +39,16 @@ class Hooks(Struct, frozen=True):
     arounds: tuple[Origin, ...]
     on_enqueue: tuple[Origin, ...]
     around_send: AroundSend | None
+    lifespans: tuple[Origin, ...]
 
     @classmethod
     def of(cls, registry: Registry) -> "Hooks":
-        return cls(registry.around_origins, registry.enqueue_hook_origins, registry.around_send)
+        return cls(
+            registry.around_origins,
+            registry.enqueue_hook_origins,
+            registry.around_send,
+            registry.lifespan_origins,
+        )
 
 
 class Load(Struct):

@@ -27,10 +27,13 @@ from litequeue.worker.context import current_attempt
 from litequeue.worker.registry import Handler
 from litequeue.worker.running import outcomes
 from litequeue.worker.running.executor import Executor
+from litequeue.worker.running.lifespans import LifespanFailed
 from litequeue.worker.running.stop_signal import stop_signal
 
 #: Seconds between signalling a job and killing its process.
 KILL_AFTER = 2.0
+# Seconds that an idle child process gets to leave its lifespans.
+_LEAVING = 10.0
 #: Seconds between looks at the child process, its memory, and whether its job was interrupted.
 POLL_INTERVAL = 0.02
 _SHORTAGES = errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE
@@ -89,6 +92,8 @@ class ChildProcess:
                     return
                 if error.type == DatabaseUnavailable.__name__:
                     raise NotNow(f"A child process could not open the database: {error.message}")
+                if error.type == LifespanFailed.__name__:
+                    raise NotNow(f"In a child process: {error.message}")
                 raise CannotLoad(f"{start}: {error.type}: {error.message}", error.traceback)
             if ending and stop_signal.explains_failure():
                 break
@@ -136,7 +141,8 @@ class ChildProcess:
         if not self.gone:
             with suppress(OSError):
                 self.process.socket.shutdown(socket.SHUT_WR)
-            give_up_at = clock.awake() + KILL_AFTER / 2
+            has_lifespans = any(hooks.lifespans for hooks in self._loaded.values())
+            give_up_at = clock.awake() + (_LEAVING if has_lifespans else KILL_AFTER / 2)
             while not self._socket.ended and clock.awake() < give_up_at:
                 child_log.take_without_job(self._socket.receive(POLL_INTERVAL))
             self.process.ending(wait=max(give_up_at - clock.awake(), 0))

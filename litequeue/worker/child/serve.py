@@ -15,6 +15,7 @@ import msgspec
 
 from litequeue.model import text
 from litequeue.model.jobs import Claim, Ending
+from litequeue.model.values import ErrorInfo
 from litequeue.system import clock
 from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.child import child_context, messages
@@ -25,6 +26,7 @@ from litequeue.worker.chore import start_thread
 from litequeue.worker.dispatch.outbox import THROTTLE
 from litequeue.worker.registry import Handler
 from litequeue.worker.running.executor import Executor
+from litequeue.worker.running.lifespans import LifespanFailed, Lifespans
 
 #: Imports a task, and gives its handler and what runs it.
 LoadTask = Callable[[messages.Load], tuple[Handler, Executor]]
@@ -36,6 +38,7 @@ class Server:
         self._orders: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._handlers: dict[str, Handler] = {}
         self._executors: dict[str, Executor] = {}
+        self._lifespans: dict[Executor, Lifespans] = {}
         # The jobs that have come and not ended, by number.
         self._attempts: dict[int, LiveAttempt] = {}
         self._log, self._pid = ToParent(self._send), os.getpid()
@@ -52,6 +55,11 @@ class Server:
                 self._load(load, order)
             elif isinstance(order, messages.RunJobs):
                 self._run(order)
+        self._leave_lifespans()
+
+    def _leave_lifespans(self) -> None:
+        while self._lifespans:
+            self._lifespans.popitem()[1].leave()
 
     def _send(self, message: object) -> None:
         if os.getpid() == self._pid:  # A job's fork may have inherited the lock while held.
@@ -107,8 +115,18 @@ class Server:
             error = text.describe(failure)
         self._log.take_over(order.log_levels)  # The import may have set up logging.
         child_context.divert_spans(order.span_processors, self._send)
+        error = error or self._enter_lifespans(self._executors[order.task])
+        if error:
+            self._leave_lifespans()  # The parent kills this process next.
         self._surroundings = Surroundings()
         self._send(messages.Loaded(error))
+
+    def _enter_lifespans(self, executor: Executor) -> ErrorInfo | None:
+        try:
+            self._lifespans.setdefault(executor, Lifespans(executor)).enter()
+        except LifespanFailed as failure:
+            return text.describe(failure)
+        return None
 
     def _run(self, order: messages.RunJobs) -> None:
         numbers = range(order.first, order.first + len(order.jobs))

@@ -1,5 +1,6 @@
 """A project's own tests, for Django's runner and for pytest-django."""
 
+from asgiref.sync import sync_to_async
 from django.db import transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase
 
@@ -57,6 +58,11 @@ class Plain(RollsBack, TestCase):
         result.refresh()
         assert [*(job.result() for job in jobs), result.return_value] == [1, 1, 1]
         assert Order.objects.count() == 1
+
+    async def test_so_they_do_in_an_async_test(self):
+        job = await tasks.own_count_async.aenqueue()
+        assert await sync_to_async(lq.run_due)() == 1
+        assert (await job.aresult(0), await Order.objects.acount()) == (1, 1)
 
     def test_on_commit_sees_only_its_own_callbacks(self):
         with self.captureOnCommitCallbacks(execute=True) as callbacks:
