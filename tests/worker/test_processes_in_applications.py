@@ -249,3 +249,25 @@ def test_the_records_of_a_process_that_a_job_forks_reach_standard_error(app):
             fork.start(), fork.join()
     """)
     assert "Oh" in app.run("os.dup2(1, 2); lq.start(); work.enqueue().result(30)").splitlines()
+
+
+@unix_only
+def test_a_program_that_embeds_python_can_name_the_interpreter_as_for_multiprocessing(app):
+    write(
+        app,
+        """
+        @lq.task(process=True)
+        def launcher() -> str:
+            return os.environ["LAUNCHER"]
+    """,
+    )
+    script = app.folder / "launch"
+    script.write_text(f'#!/bin/sh\nLAUNCHER=ours exec "{sys.executable}" "$@"\n')
+    script.chmod(0o755)
+    app.run("""
+        import multiprocessing
+        sys.executable = "/bin/false"
+        multiprocessing.set_executable(HERE / "launch")
+        lq.start()
+        assert launcher.enqueue().result(20) == "ours"
+    """)

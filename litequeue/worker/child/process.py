@@ -4,6 +4,7 @@ import faulthandler
 import io
 import os
 import pickle
+import re
 import signal
 import socket
 import subprocess
@@ -12,6 +13,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import spec_from_file_location
 from types import CodeType
 from typing import Any
 
@@ -168,14 +171,51 @@ else:
 _BOOTSTRAP = """
 import pickle, sys
 try:
-    sys.path[:], sys.argv[:], entry, ends = pickle.load(sys.stdin.buffer)
+    sys.path[:], sys.argv[:], entry, ends, by_file = pickle.load(sys.stdin.buffer)
 except EOFError:
     sys.exit(1)
 from litequeue.worker.child.process import enter
-enter(entry, ends)
+enter(entry, ends, by_file)
 """
 #: In a frozen program's child process, the code of its script, which is in no file.
 frozen_script: CodeType | None = None
+
+
+def _find_python() -> str:
+    """In a program that embeds Python, such as uWSGI, `sys.executable` is that program."""
+    spawn = sys.modules.get("multiprocessing.spawn")
+    # Until `multiprocessing.set_executable`, it is whatever `sys.executable` once was.
+    chosen = os.fsdecode((spawn and spawn.get_executable()) or sys.executable)
+    for path in (chosen, sys.executable):
+        if re.search("python|pypy", os.path.basename(path), re.IGNORECASE):
+            return path
+    if chosen != sys.executable:
+        return chosen
+    name = "python{}.{}".format(*sys.version_info)
+    for prefix in (sys.prefix, sys.base_exec_prefix):
+        for place in (f"bin/{name}", "Scripts/python.exe", "python.exe"):
+            if os.path.isfile(path := os.path.join(prefix, place)):
+                return path
+    return sys.executable
+
+
+def _loaded_by_file() -> dict[str, str]:
+    """The files that uWSGI's --wsgi-file has loaded, by the module names that it made up."""
+    modules = sys.modules.copy().items()
+    made_up = {name: each.__file__ for name, each in modules if name.startswith("uwsgi_file_")}
+    return {name: os.path.abspath(file) for name, file in made_up.items() if file}
+
+
+class _FileFinder:
+    """Lets a child process import the modules of `_loaded_by_file`."""
+
+    def __init__(self, files: dict[str, str]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if file := self._files.get(name):
+            return spec_from_file_location(name, file, loader=SourceFileLoader(name, file))
+        return None
 
 
 def _command() -> tuple[list[str], dict[str, str]]:
@@ -189,7 +229,9 @@ def _command() -> tuple[list[str], dict[str, str]]:
                 "PyInstaller, where litequeue is installed, or leave process=True out"
             )
         return [python, flag], environment
-    if sys.platform == "win32" and (base := getattr(sys, "_base_executable", python)) != python:
+    if (found := _find_python()) != python:
+        python = found
+    elif sys.platform == "win32" and (base := getattr(sys, "_base_executable", python)) != python:
         # A virtualenv's python.exe only launches the real one, whose pid we would not know.
         python, environment["__PYVENV_LAUNCHER__"] = base, python
     flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
@@ -243,7 +285,8 @@ class SpawnedPython:
             )
         assert self._process.stdin
         with suppress(OSError), self._process.stdin as pipe:  # If it has died, `ending` tells.
-            pickle.dump(([*map(os.fspath, sys.path)], sys.argv, entry, ends), pipe)
+            path = [*map(os.fspath, sys.path)]
+            pickle.dump((path, sys.argv, entry, ends, _loaded_by_file()), pipe)
 
     @property
     def pid(self) -> int:
@@ -320,10 +363,12 @@ def enter_frozen(script: CodeType) -> None:
     exec(_BOOTSTRAP, {})
 
 
-def enter(entry: str, ends: Any) -> None:
+def enter(entry: str, ends: Any, by_file: dict[str, str]) -> None:
     """The child process's first call."""
     import pkgutil
 
+    if by_file:
+        sys.meta_path.append(_FileFinder(by_file))
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     if isinstance(sys.stdout, io.TextIOWrapper):
