@@ -125,18 +125,21 @@ def test_a_process_job_runs_although_sys_executable_is_uwsgi(app, loading):
 def test_stopping_uwsgi_interrupts_a_running_job_and_is_no_crash(app):
     app.write("""
         lq = LiteQueue(DATABASE)
-        application = lambda environ, start_response: []
 
         @lq.task
         def long():
             note("began")
             wait_for("never")
 
-        long.enqueue()
+        def application(environ, start_response):
+            start_response("200 OK", [])
+            return [str(long.enqueue().id).encode()]
+
         lq.start()
     """)
-    with serving(app, "--module app --master"):
+    with serving(app, "--module app --master --processes 1") as ask:
+        job = ask()
         until(lambda: app.ledger("began"))
         os.kill(int((app.folder / "pid").read_text()), signal.SIGINT)
         until(lambda: not worker_pids(app))
-    assert outcomes(app.lq.job(1))[0] == "interrupted"
+    assert outcomes(app.lq.job(job)) == ["interrupted"]
