@@ -101,3 +101,11 @@ def test_a_password_can_come_from_the_back_end_and_can_change(project, database,
     finally:
         postgres.execute(f"DROP DATABASE {name}_own WITH (FORCE)")
         postgres.execute(f"DROP ROLE {name}")
+
+
+@pytest.mark.only("postgres")
+def test_the_queue_can_have_a_schema_of_its_own(project, database, postgres):
+    postgres.execute("CREATE SCHEMA jobs", database)
+    project.configure(f"LITEQUEUE = {{'database': '{database}&options=-csearch_path%3Djobs'}}")
+    run(project, KEEP_ONE_OF_TWO)
+    assert postgres.execute("SELECT count(*) FROM jobs.litequeue_jobs", database) == [(1,)]
