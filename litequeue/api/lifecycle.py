@@ -120,7 +120,7 @@ class Lifecycle:
         """`start` for an `async with` block, with async jobs on the caller's own event loop.
 
         The block's end stops the worker without blocking that loop. Jobs that still run after
-        `stop_timeout` are interrupted. Raises `InvalidValue` if a worker is started already.
+        `stop_timeout` are interrupted. Raises a `ValueError` if a worker is started already.
         """
         from litequeue.worker.running.event_loop import HostLoop
 
