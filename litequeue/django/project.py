@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,8 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.model.errors import LiteQueueError
 from litequeue.store import opening
+from litequeue.store.engine.borrowed import has_begun
+from litequeue.store.engine.database import Database
 from litequeue.store.opening import Location
 from litequeue.worker.reporting.log import log
 
@@ -47,14 +49,56 @@ def queue_arguments() -> dict[str, Any]:
 
 
 def alias_of(database: object) -> str | None:
-    """The name in `DATABASES` of the queue's database, if it is one of Django's."""
+    """The name in `DATABASES` of the queue's database, as far as the settings show.
+
+    A server can have many addresses, so failing all else, a database of the same name will do.
+    What an enqueue joins does not rest on that guess: see `OpenTransactions`.
+    """
     if database is None:
         return str(DEFAULT_DB_ALIAS)
-    for alias in connections:
-        with suppress(ImproperlyConfigured, LiteQueueError):
-            if opening.is_same(database, _in_settings(alias)):
-                return str(alias)
+    for matches in (opening.is_same, opening.is_namesake):
+        for alias in connections:
+            with suppress(ImproperlyConfigured, LiteQueueError):
+                if matches(database, _in_settings(alias)):
+                    return str(alias)
     return None
+
+
+class OpenTransactions:
+    """Finds the connection of Django's that an enqueue in this thread must join, if any."""
+
+    def __init__(self, db: Database, alias: str | None, *, is_named: bool) -> None:
+        """`is_named` if `LITEQUEUE` names the database, perhaps by another route than Django's."""
+        self._db, self._alias = db, alias
+        self._aliases = [] if alias is None else [alias]
+        # Those known to lead to the queue. Any other is asked each time: a failover may change it.
+        self._proven = set(self._aliases)
+        if is_named and db.concurrent:
+            for other in connections:
+                with suppress(ImproperlyConfigured):  # Its driver may not be installed here.
+                    if other != alias and connections[other].vendor == "postgresql":
+                        self._aliases.append(other)
+            self._proven.clear()
+
+    def find(self) -> object:
+        for alias in self._aliases:
+            connection = connections[alias]
+            # Until Django has connected, `autocommit` is False whatever the settings say.
+            is_manual = connection.connection is not None and not connection.autocommit
+            if (connection.in_atomic_block or is_manual) and self._is_ours(alias, connection):
+                return connection
+        return None
+
+    def _is_ours(self, alias: str, connection: Any) -> bool:
+        if alias in self._proven:
+            return True
+        answer = self._db.is_reached_by(connection) if has_begun(connection) else None
+        if answer is None:  # Its transaction has failed, or our question would begin one.
+            with closing(connection.copy()) as spare:
+                answer = self._db.is_reached_by(spare)
+        if answer:
+            self._proven.add(alias)
+        return alias == self._alias if answer is None else answer
 
 
 def location_of(alias: str) -> Location:
@@ -113,7 +157,8 @@ def _postgres_url(given: Mapping[str, Any], for_driver: Mapping[str, Any]) -> "U
     }
     if role := given["OPTIONS"].get("assume_role"):
         escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
-        parameters["options"] = f"{parameters.get('options', '')} -c role={escaped}".strip()
+        options = parameters.get("options", os.getenv("PGOPTIONS", ""))  # Ours would hide those.
+        parameters["options"] = f"{options} -c role={escaped}".strip()
     return opening.postgres_url(parameters)
 
 

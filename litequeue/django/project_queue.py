@@ -44,7 +44,7 @@ class ProjectState(SharedState):
     ) -> None:
         super().__init__(registry)
         self._database, self._durable, self._stop_worker = database, durable, stop
-        #: Which of Django's databases holds the real queue, if any does.
+        #: Which of Django's databases holds the real queue, if any seems to.
         self.alias = project.alias_of(database)
         self.real: Database | None = None
         #: Imports one of Django's tasks by its name. The back end sets it, as it is imported.
@@ -94,17 +94,12 @@ class ProjectState(SharedState):
 
     def adopt(self, db: Database) -> None:
         """Binds the real queue's database."""
-        db.open_transaction = None if self.alias is None else self._open_transaction
+        is_named = self._database is not None
+        db.open_transaction = project.OpenTransactions(db, self.alias, is_named=is_named).find
         self.open_db = self.real = db
 
     async def off_the_loop(self, write: Callable[[], T]) -> T:
         return await sync_to_async(write)()  # Where the ORM's async calls go too.
-
-    def _open_transaction(self) -> object:
-        connection = connections[self.alias or ""]
-        # Until Django has connected, `autocommit` is False whatever the settings say.
-        is_manual = connection.connection is not None and not connection.autocommit
-        return connection if connection.in_atomic_block or is_manual else None
 
 
 class ProjectQueue(LiteQueue):

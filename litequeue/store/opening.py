@@ -7,6 +7,7 @@ imported late.
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Union
 from urllib.parse import unquote
@@ -234,7 +235,19 @@ def postgres_url(parameters: Mapping[str, str]) -> "URL":
 
 def is_same(one: object, other: object) -> bool:
     """Whether they are one file, or one database of one server, as far as their names show."""
-    return _identity(one) == _identity(other)
+    first, second = _identity(one), _identity(other)
+    if isinstance(first, Path) and isinstance(second, Path):
+        with suppress(OSError):  # Two real paths can differ in case, or in their mount.
+            return first.samefile(second)
+    return first == second
+
+
+def is_namesake(one: object, other: object) -> bool:
+    """Whether they are PostgreSQL databases of one name, at whatever addresses."""
+    first, second = locate(one), locate(other)
+    if isinstance(first, Path) or isinstance(second, Path):
+        return False
+    return first.database == second.database
 
 
 def _identity(location: object) -> object:
