@@ -1,12 +1,17 @@
-"""Turns decorated functions into tasks, and checks their options."""
+"""Turns decorated functions into tasks, checks their options, and replaces those declared again."""
 
 import inspect
+import itertools
 import threading
+import weakref
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
+import msgspec
+
 from litequeue.api.handles import SharedState
-from litequeue.api.task import Task, own_task
+from litequeue.api.task import Definition, Task, own_task
 from litequeue.model import checks, retries
 from litequeue.model.checks import Duration
 from litequeue.model.codec import signature
@@ -14,8 +19,9 @@ from litequeue.model.codec.calls import Codec
 from litequeue.model.errors import InvalidArguments, InvalidType, InvalidValue
 from litequeue.model.limits import Limits, Rate
 from litequeue.model.options import OnDead, Options, check_timeout
-from litequeue.model.origin import Origin
+from litequeue.model.origin import Origin, TopLevelDef
 from litequeue.model.retries import BackoffRule
+from litequeue.system.forks import on_fork
 from litequeue.worker.registry import Handler, InProcess
 
 
@@ -42,17 +48,50 @@ class TaskOptions(TypedDict, total=False):
 _USED_IN_CHILD = ("injected", "retry_on")
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class _Declared:
+    task: Task[..., Any]
+    given: Mapping[str, Any]
+    source: TopLevelDef | None
+    #: Orders all the declarations of this process.
+    number: int
+    #: Whether it was taken from another `LiteQueue`, so that this one may yet declare it itself.
+    is_borrowed: bool = False
+
+    def replaces(self, other: "_Declared") -> bool:
+        if other.is_borrowed and other.task._handler.function == self.task._handler.function:
+            return self.number > other.number and not self.is_borrowed
+        is_later = self.number > other.number
+        return bool(is_later and self.source and other.source and self.source.repeats(other.source))
+
+
+# One lock for all, as a redefinition reaches into the declarations of other `LiteQueue` objects.
+_lock = threading.RLock()
+_numbers = itertools.count()
+_instances: "weakref.WeakSet[Declarations]" = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+on_fork(after_in_child=_after_fork)
+
+
 class Declarations:
     """The tasks of one `LiteQueue`."""
 
     def __init__(self, shared: SharedState, defaults: TaskOptions) -> None:
         self._shared, self._defaults = shared, defaults
-        self._lock = threading.Lock()
-        # By name, with its options. There are several if its file was loaded several times.
-        self._tasks: dict[str, list[tuple[Task[..., Any], Mapping[str, Any]]]] = {}
+        # By name. There are several if its file was loaded under several names.
+        self._tasks: dict[str, list[_Declared]] = {}
         # By the function's identity, as not every callable can be hashed.
         self._first: dict[int, Task[..., Any]] = {}
         self.check("LiteQueue", defaults)
+        shared.declarations = self
+        with _lock:
+            _instances.add(self)
 
     def check(self, call: str, given: Mapping[str, Any]) -> None:
         """Raises for a bad option at once, before there is a function to decorate."""
@@ -69,42 +108,98 @@ class Declarations:
         function = signature.check_function(
             function, checks.names("injected", given.get("injected", ()))
         )
-        with self._lock:
+        with _lock:
             if not given and id(function) in self._first:
                 return self._first[id(function)]
             name = given.get("name") or signature.default_name(function)
-            copies = self._tasks.get(name, [])
-            for task, options in copies:
-                if task._handler.function == function and options == given:
-                    return task
-            task = self._build(function, name, {**defaults, **given})
-            self._register(task, given, [copy._handler.function for copy, _ in copies])
+            for each in self._tasks.get(name, []):
+                same = each.task._handler.function == function and each.given == given
+                if same and not each.is_borrowed:
+                    return each.task
+            definition = self._build(function, name, {**defaults, **given})
+            task: Task[..., Any] = Task(self._shared, definition)
+            source = TopLevelDef.of(signature.source_of(function))
+            self._register(_Declared(task, given, source, next(_numbers)))
+            self.share(name)
             return task
 
-    def _register(
-        self, task: Task[..., Any], given: Mapping[str, Any], earlier: list[Callable[..., Any]]
-    ) -> None:
-        handlers, handler = self._shared.registry.handlers, task._handler
-        names = (handler.name, *given.get("aliases", ()))
+    def _register(self, new: _Declared) -> None:
+        handlers, handler = self._shared.registry.handlers, new.task._handler
+        earlier = self._tasks.get(handler.name, [])
+        old = next(filter(new.replaces, earlier), None)
+        copies = [each for each in earlier if each is not old]
         # A script that is also imported defines everything twice. Each copy enqueues by its own
         # hints, as its classes are its own. Jobs call the script's, whose globals it has set up.
-        is_copy = earlier and all(signature.is_loaded_twice(handler.function, f) for f in earlier)
+        is_copy = copies and all(
+            signature.is_loaded_twice(handler.function, each.task._handler.function)
+            for each in copies
+        )
+        names = (handler.name, *new.task._options.aliases)
         for name in names:
-            if name in handlers and not is_copy:
-                same = handlers[name].function == handler.function
+            taken = handlers.get(name)
+            if taken and not is_copy and not (old and taken.name == handler.name):
+                same = taken.function == handler.function
                 raise InvalidValue(
                     f"The task name {name!r} is already taken by "
                     f"{'this function with other options' if same else 'another function'}. "
                     "Give one of them its own name=."
                 )
+        if old:
+            self._first.pop(id(old.task._handler.function), None)
+            new.task._take_over(old.task)
         if not is_copy or signature.is_in_script(handler.function):
             handlers.update(dict.fromkeys(names, handler))
-        self._tasks.setdefault(handler.name, []).append((task, given))
-        self._first.setdefault(id(handler.function), task)
+            if old:
+                self._retire(handler)
+        self._tasks[handler.name] = [*copies, new]
+        if not new.is_borrowed:
+            self._first.setdefault(id(handler.function), new.task)
+
+    def _retire(self, new: Handler) -> None:
+        """Removes what is left of the code that `new` replaces, and tells the workers."""
+        registry = self._shared.registry
+        # Its old aliases too, as a worker may be claiming a job under one.
+        names = [name for name, each in registry.handlers.items() if each.name == new.name]
+        registry.handlers.update(dict.fromkeys(names, new))
+        # The stored schedule stays, so one that is declared next goes on from its position.
+        registry.schedules.pop((self._shared.namespace(None), new.name), None)
+        registry.revision += 1
+
+    def share(self, name: str | None = None) -> None:
+        """Gives all on this database the latest code of this task, or else of every task."""
+        with _lock:
+            for other in list(_instances):
+                ours, theirs = self._shared.open_db, other._shared.open_db
+                if other is not self and ours and theirs and ours.location == theirs.location:
+                    for each in list(self._tasks) if name is None else [name]:
+                        other._follow(self, each)
+                        self._follow(other, each)
+
+    def _follow(self, other: "Declarations", name: str) -> None:
+        """Takes `other`'s task, with its options and schedule, if it is a redefinition of ours."""
+        shared, namespace = self._shared, self._shared.namespace(None)
+        # Another namespace has schedules of its own, which say nothing about ours.
+        owner = other if other._shared.namespace(None) == namespace else self
+        schedule = owner._shared.registry.schedules.get((namespace, name))
+        for new in other._tasks.get(name, []):
+            borrowed = replace(new, is_borrowed=True)
+            if any(map(borrowed.replaces, self._tasks.get(name, []))):
+                function = new.task._handler.function
+                codec = self._codec(function, name, new.given)
+                options = msgspec.structs.replace(new.task._options, namespace=namespace)
+                definition = Definition(replace(new.task._handler, codec=codec), options)
+                self._register(replace(borrowed, task=Task(shared, definition)))
+            # A schedule is declared a moment after its task.
+            if schedule and any(each.number == new.number for each in self._tasks.get(name, [])):
+                shared.registry.schedules.setdefault((namespace, name), schedule)
+
+    def _codec(self, function: Callable[..., Any], name: str, given: Mapping[str, Any]) -> Codec:
+        shared, injected = self._shared, checks.names("injected", given.get("injected", ()))
+        return Codec(function, name, shared.registry.max_payload, injected, shared.job_handle)
 
     def _build(
         self, function: Callable[..., Any], name: str, given: Mapping[str, Any]
-    ) -> Task[..., Any]:
+    ) -> Definition:
         given = {**self._defaults, **given}
         name = checks.name("name", name if given.get("name") is None else given["name"])
         names = (name, *checks.names("aliases", given.get("aliases", ())))
@@ -114,13 +209,10 @@ class Declarations:
             None if concurrency is None else checks.integer("concurrency", concurrency, 1),
             None if rate is None else Rate.parse(rate),
         )
-        injected = checks.names("injected", given.get("injected", ()))
         handler = Handler(
             name,
             function,
-            Codec(
-                function, name, self._shared.registry.max_payload, injected, self._shared.job_handle
-            ),
+            self._codec(function, name, given),
             checks.integer("retries", given["retries"], 0),
             checks.hook("backoff", given["backoff"]),
             check_timeout("timeout", given["timeout"]),
@@ -136,7 +228,7 @@ class Declarations:
         stored: dict[str, Any] = {
             key: given[key] for key in ("queue", "priority", "expires") if key in given
         }
-        return Task(self._shared, handler, options.using(stored))
+        return Definition(handler, options.using(stored))
 
     def _on_dead(self, given: object) -> OnDead:
         task = repeatable(self._shared, "on_dead", given)

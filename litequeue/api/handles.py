@@ -29,6 +29,7 @@ from litequeue.model.errors import (
 from litequeue.model.filters import Filter
 from litequeue.model.jobs import Stage
 from litequeue.model.options import Scope
+from litequeue.model.text import excerpt
 from litequeue.model.values import DEFAULT, ErrorGroup, ErrorInfo, JobInfo, LogLine, State, Stats
 from litequeue.system.threads import in_thread
 from litequeue.worker.context import current_attempt
@@ -52,6 +53,10 @@ class SharedState:
         self.registry = registry
         registry.job_handle = self.job_handle
         self.open_db: Database | None = None
+        #: For `eager`: is called after each enqueue and send, with its `connection` or None.
+        self.on_new_work: Callable[[object], None] | None = None
+        #: Keeps its `Declarations` alive for a worker whose `LiteQueue` is no longer referred to.
+        self.declarations: object = None
         #: Opens the database that a child process's import named, if that is ever used.
         self.connect_later: Callable[[], Database] | None = None
         #: Whether the caller is on the event loop on which `serving` runs the async jobs.
@@ -185,7 +190,7 @@ class Job(JobHandle, Generic[R]):
         stored, and a `TimeoutError` after `timeout`. A handler that calls it gives up its place
         among the `threads` meanwhile.
         """
-        naps = self._naps(checks.wait_limit("timeout", timeout))
+        naps = self._naps(limit := checks.wait_limit("timeout", timeout))
         if (brief := self._read(self._succeeded)) is None:
             if timeout != 0 and self._shared.is_on_host():
                 raise InvalidValue(
@@ -194,7 +199,9 @@ class Job(JobHandle, Generic[R]):
                 )
             with self._awaited() as run_it:
                 while brief is None:
-                    time.sleep(next(naps))
+                    if (nap := next(naps, None)) is None:
+                        raise _result_timeout(self.info(), limit)
+                    time.sleep(nap)
                     if run_it:
                         run_it()
                     brief = self._read(self._succeeded)
@@ -204,11 +211,13 @@ class Job(JobHandle, Generic[R]):
         """`result`, without blocking the event loop."""
         import asyncio
 
-        naps = self._naps(checks.wait_limit("timeout", timeout))
+        naps = self._naps(limit := checks.wait_limit("timeout", timeout))
         if (brief := await in_thread(self._read, self._succeeded)) is None:
             with self._awaited() as run_it:
                 while brief is None:
-                    await asyncio.sleep(next(naps))
+                    if (nap := next(naps, None)) is None:
+                        raise _result_timeout(await in_thread(self.info), limit)
+                    await asyncio.sleep(nap)
                     if run_it:
                         await self._shared.off_the_loop(run_it)
                     brief = await in_thread(self._read, self._succeeded)
@@ -219,7 +228,10 @@ class Job(JobHandle, Generic[R]):
         return attempt.awaiting(self._location, self.id) if attempt else nullcontext()
 
     def _naps(self, timeout: float | None) -> Iterator[float]:
-        """Pauses that grow with the wait so far, so that polling adds about a tenth to it."""
+        """Pauses that grow with the wait so far, so that polling adds about a tenth to it.
+
+        They run out at the `timeout`.
+        """
         began = clock.awake()
         limit = float("inf") if timeout is None else timeout
         while (waited := clock.awake() - began) < limit:
@@ -227,10 +239,6 @@ class Job(JobHandle, Generic[R]):
             if (attempt := current_attempt.get()) and attempt.told_to_stop:
                 attempt.raise_interrupted()
             yield min(0.001 + waited / 10, 0.1, limit - waited)
-        raise ResultTimeout(
-            f"Job {self.id} did not finish within {limit:g} s. Wait longer, or check that a "
-            "worker with its task is running."
-        )
 
     def _succeeded(self, tx: "Transaction") -> "Brief | None":
         brief = deferred.listing.brief(tx, self.id)
@@ -278,7 +286,12 @@ class Job(JobHandle, Generic[R]):
             else:
                 deferred.messages.send(db, self.id, name, text, on)
 
-        return lambda on: self._write(partial(store, on))
+        def send(on: object) -> None:
+            self._write(partial(store, on))
+            if shared.on_new_work:
+                shared.on_new_work(on)
+
+        return send
 
     def cancel(self) -> bool:
         """Returns False if the job has already finished.
@@ -304,6 +317,23 @@ class Job(JobHandle, Generic[R]):
     def delete(self) -> None:
         """Deletes the job, and cancels its descendants and dependents. A held job is refused."""
         self._write(lambda db: deferred.repair.delete_job(db, self.id))
+
+
+def _result_timeout(job: JobInfo, limit: float | None) -> ResultTimeout:
+    state = f"It is {job.state}"
+    if (wait := job.waiting_for) is not None:
+        name = "" if wait.name is None else f" {wait.name!r}"
+        state += f" (waiting for: {wait.kind}{name})"
+    if error := job.error or (job.history[-1].error if job.history else None):
+        advice = (
+            f"Its last error was {error.type}: {excerpt(error.message, 500)}\n"
+            "The job's info() has the traceback."
+        )
+    elif job.state is State.READY and wait is None:
+        advice = "Wait longer, or check that a worker with its task is running."
+    else:
+        advice = "Wait longer, or look at the job's info()."
+    return ResultTimeout(f"Job {job.id} did not finish within {limit:g} s. {state}. {advice}")
 
 
 # Tells a filter that was left out from one that was given as None.

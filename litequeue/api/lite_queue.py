@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from litequeue.api import deferred, schedules
@@ -96,6 +96,11 @@ class LiteQueue(Lifecycle):
     def _make_shared(self, registry: Registry) -> SharedState:
         return SharedState(registry)
 
+    def _open(self, database: object, *, create: bool) -> Self:
+        super()._open(database, create=create)
+        self._declarations.share()
+        return self
+
     def __repr__(self) -> str:
         db = self._shared.open_db
         return f"<LiteQueue {db.location if db else '(closed)'}>"
@@ -150,6 +155,7 @@ class LiteQueue(Lifecycle):
         def decorate(function: Callable[..., Any], /) -> Any:
             task = self._declarations.declare(function, options, {"retries": 0})
             schedules.declare(self._shared, task, when, policies)
+            self._declarations.share(task._name)
             return task
 
         return decorate

@@ -107,7 +107,10 @@ class Schedules:
 
     def run_now(self, name: str, *, namespace: str | None = None) -> Job[Any]:
         """Enqueues an extra run. Unless runs may overlap, it waits for an unfinished one."""
-        return self._shared.job_handle(self._act(deferred.schedules.run_now, name, namespace))
+        job = self._shared.job_handle(self._act(deferred.schedules.run_now, name, namespace))
+        if self._shared.on_new_work:
+            self._shared.on_new_work(None)
+        return job
 
     def _act(
         self, action: "Callable[[Transaction, str, str], T]", name: str, namespace: str | None

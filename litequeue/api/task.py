@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial, update_wrapper
 from itertools import groupby
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 T = TypeVar("T")
 P = ParamSpec("P")
+AnyTask = TypeVar("AnyTask", bound="Task[..., Any]")
 
 
 class JobOptions(TypedDict, total=False):
@@ -61,21 +63,57 @@ class JobOptions(TypedDict, total=False):
     connection: object
 
 
+@dataclass(slots=True)
+class Definition:
+    """What a decorator declared. All its `Task` objects share it, and so follow a redefinition."""
+
+    handler: Handler
+    options: Options
+
+
+# The options of a job that its task's decorator gives.
+_DECLARED = frozenset({"queue", "priority", "expires", "on_dead", "aliases"})
+
+
 class Task(Generic[P, R]):
     """Made by `@lq.task`. Calling it calls the function, here and now."""
 
-    #: Whether `using` gave it a namespace, which a spawn then keeps.
-    _names_namespace = False
+    #: The names of the options that `using` gave it.
+    _given: frozenset[str] = frozenset()
+    _connection: object = None
+    #: False if its caller has more to do first, and then calls `on_new_work` itself.
+    _announces_work = True
     #: Called inside the transaction that stores its job, which may be tried more than once.
     _when_stored: "AfterEnqueue | None" = None
 
-    def __init__(
-        self, shared: SharedState, handler: Handler, options: Options, connection: object = None
-    ) -> None:
-        self._shared, self._handler = shared, handler
-        self._options, self._connection = options, connection
-        self._encode = handler.codec.encode_arguments
-        update_wrapper(self, handler.function, updated=())
+    def __init__(self, shared: SharedState, definition: Definition) -> None:
+        self._shared, self._definition = shared, definition
+        # Its own options, and the definition's from which they were made.
+        self._own_options = self._made_from = definition.options
+        update_wrapper(self, definition.handler.function, updated=())
+
+    @property
+    def _handler(self) -> Handler:
+        return self._definition.handler
+
+    @property
+    def _options(self) -> Options:
+        if (declared := self._definition.options) is self._made_from:
+            return self._own_options
+        newer = {name: getattr(declared, name) for name in _DECLARED - self._given}
+        return msgspec.structs.replace(self._own_options, **newer)
+
+    @_options.setter
+    def _options(self, options: Options) -> None:
+        self._own_options, self._made_from = options, self._definition.options
+
+    def _take_over(self, old: "Task[..., Any]") -> None:
+        """Has `old`, and every task that was made from it, follow this one's code and options."""
+        old._definition.handler, old._definition.options = self._handler, self._options
+        self._definition = old._definition
+
+    def _encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, str | None]:
+        return self._definition.handler.codec.encode_arguments(args, kwargs)
 
     @property
     def _name(self) -> str:
@@ -133,10 +171,8 @@ class Task(Generic[P, R]):
                 f"limit_key has no effect, as task {self._name!r} has no limit. Give the task "
                 "concurrency or rate_limit."
             )
-        task = object.__new__(type(self))
-        vars(task).update(vars(self), _options=self._options.using(given), _connection=connection)
-        if "namespace" in given:
-            task._names_namespace = True
+        task = _with_options(self, self._options.using(given))
+        task._connection, task._given = connection, self._given.union(given)
         return task
 
     def _ids_of(self, after: object) -> list[int]:
@@ -206,11 +242,15 @@ class Task(Generic[P, R]):
         shared, options = self._shared, self._options
         db, registry = shared.db, shared.registry
         # A short way for the commonest enqueue, with the same effect as the general one below.
-        hooked = registry.around_send or current_attempt.get() or self._when_stored
+        hooked = (
+            registry.around_send or current_attempt.get() or shared.on_new_work or self._when_stored
+        )
         if options.plain and note is None and connection is None and not hooked:
             return Job(shared, db.location, deferred.inserts.submit_one(db, options, arguments))
         new = [self._new_jobs([arguments], note)]
         [job_id] = _enqueue(registry, db, new, connection, self._when_stored)
+        if shared.on_new_work and self._announces_work:
+            shared.on_new_work(connection)
         return Job(shared, db.location, job_id, options.unique_for is not None)
 
     def _job_for_schedule(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:
@@ -264,7 +304,7 @@ class Spawner:
             options = msgspec.structs.replace(
                 own,
                 parent=parent.id,
-                namespace=own.namespace if task._names_namespace else parent.lane.namespace,
+                namespace=own.namespace if "namespace" in task._given else parent.lane.namespace,
                 meta=merge_meta(parent.meta, own.meta),
             )
             new.append(msgspec.structs.replace(jobs, options=options))
@@ -276,9 +316,10 @@ class Spawner:
         return [Job(shared, location, job_id) for job_id in ids]
 
 
-def _with_options(task: Task[P, R], options: Options) -> Task[P, R]:
+def _with_options(task: AnyTask, options: Options) -> AnyTask:
     copy = object.__new__(type(task))
-    vars(copy).update(vars(task), _options=options)
+    vars(copy).update(vars(task))
+    copy._options = options
     return copy
 
 
@@ -361,6 +402,8 @@ class Batch:
             db = self._shared.db
             self._location = db.location
             self._ids = _enqueue(self._shared.registry, db, new, self._connection) if new else []
+            if new and self._shared.on_new_work:
+                self._shared.on_new_work(self._connection)
 
     @property
     def jobs(self) -> list[Job[Any]]:

@@ -46,7 +46,7 @@ def _current_test() -> tuple[int, int, str]:
 
 
 class TestDatabase:
-    def __init__(self, alias: str | None) -> None:
+    def __init__(self, alias: str | None, kind: type[Scratch] = Scratch) -> None:
         """`alias` names the database of Django's that would hold the real queue."""
         count_tests()
         self._alias, self._test = alias, _current_test()
@@ -54,7 +54,7 @@ class TestDatabase:
         # Unlike `atexit`, this also runs in the workers of `--parallel`, and only in its maker.
         self._remove = Finalize(None, shutil.rmtree, (folder, True), exitpriority=0)
         self._rollbacks: dict[Any, _Rollbacks] = {}
-        self.db = Scratch(Path(folder).resolve() / "jobs.db", self._prepare_for_rollback)
+        self.db = kind(Path(folder).resolve() / "jobs.db", self._prepare_for_rollback)
         opening.connect(self.db, create=True)
         self.db.open_transaction = self._open_transaction
 
@@ -105,6 +105,8 @@ class _Rollbacks:
             "rollback": lambda: self._undo(_TRANSACTION),
             "commit": self._before.clear,
         }
+        # Those of a test's own queue, if this is the queue of a round of `crashes`.
+        self._outer = {name: each for name, each in vars(connection).items() if name in self._hooks}
         for name, hook in self._hooks.items():
             setattr(connection, name, self._followed_by(getattr(connection, name), hook))
 
@@ -127,3 +129,4 @@ class _Rollbacks:
     def detach(self) -> None:
         for name in self._hooks:
             vars(self._connection).pop(name, None)
+        vars(self._connection).update(self._outer)

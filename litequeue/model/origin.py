@@ -6,7 +6,7 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from litequeue.model.errors import InvalidValue
@@ -54,6 +54,36 @@ class Origin:
             f"{self} cannot have process=True: a child process finds a task by importing it, and "
             f"{cause}. Define it with `def` at the top level of a module or script."
         )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class TopLevelDef:
+    """One execution of a `def` that is outside any function."""
+
+    function: FunctionType
+    #: The code of the module or the cell that was running, if it still was at the declaration.
+    run_by: CodeType | None
+
+    @classmethod
+    def of(cls, function: object) -> "TopLevelDef | None":
+        """Call it while the application's declaration is on the stack."""
+        function = getattr(function, "__func__", function)
+        if not isinstance(function, FunctionType) or "<" in function.__code__.co_qualname:
+            return None
+        frame: FrameType | None = sys._getframe(1)
+        while frame and not (
+            frame.f_code.co_name == "<module>" and frame.f_globals is function.__globals__
+        ):
+            frame = frame.f_back
+        return cls(function, frame.f_code if frame else None)
+
+    def repeats(self, other: "TopLevelDef") -> bool:
+        """Whether both are one `def`, run twice. Two in one run of a module are a clash."""
+        ours, theirs = self.function, other.function
+        names = {(each.__module__, each.__code__.co_qualname) for each in (ours, theirs)}
+        one_run = self.run_by is not None and self.run_by is other.run_by
+        clash = one_run and ours.__globals__ is theirs.__globals__
+        return len(names) == 1 and ours is not theirs and not clash
 
 
 def look_up(module: str, qualname: str) -> Any:

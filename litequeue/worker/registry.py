@@ -7,6 +7,8 @@ from typing import Any
 
 from litequeue.model.codec.calls import Codec
 from litequeue.model.codec.hooks import MakeHandle
+from litequeue.model.jobs import Claim
+from litequeue.model.journal import Entry
 from litequeue.model.limits import Limits
 from litequeue.model.options import NewJobs
 from litequeue.model.origin import Origin
@@ -52,7 +54,7 @@ class Handler:
 
 @dataclass(slots=True)
 class Registry:
-    """Workers read this without a lock, so its dicts only ever grow, and its tuples are swapped."""
+    """Workers read this without a lock, so no handler is ever removed, and tuples are swapped."""
 
     namespace: str | None
     stall_timeout: int | None
@@ -63,6 +65,8 @@ class Registry:
     handlers: dict[str, Handler] = field(default_factory=dict)
     #: By namespace and name.
     schedules: dict[tuple[str, str], Schedule] = field(default_factory=dict)
+    #: Goes up after a task that was declared again has replaced a handler or dropped a schedule.
+    revision: int = 0
     arounds: tuple[Around, ...] = ()
     around_origins: tuple[Origin, ...] = ()
     lifespans: tuple[Lifespan, ...] = ()
@@ -71,6 +75,8 @@ class Registry:
     enqueue_hook_origins: tuple[Origin, ...] = ()
     #: A function at the top level of a module, so that a child process can be sent it.
     around_send: AroundSend | None = None
+    #: For `crashes`: is given each entry of a journal and the function that commits it.
+    around_commit: Callable[[Claim, Entry, Callable[[], Any]], Any] | None = None
     subscribers: tuple[Subscriber, ...] = ()
     #: True if handlers only wait on other programs, in sessions of their own. Those cannot have
     #: crashed the worker, and a signal to its process group does not reach them.

@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import pickle
 import threading
@@ -286,3 +287,22 @@ def test_a_traceback_begins_at_the_handler(lq):
     job = broken.enqueue()
     lq.run_due(raise_errors=False)
     assert job.info().error.traceback.splitlines()[1].endswith("in broken")
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_result_that_times_out_gives_the_state_and_the_last_error(lq, awaited):
+    @lq.task(backoff=lambda failures: 3600)
+    def typo():
+        raise NameError("name 'pirnt' is not defined")
+
+    def message():
+        with pytest.raises(TimeoutError) as caught:
+            asyncio.run(job.aresult(timeout=0)) if awaited else job.result(timeout=0)
+        return str(caught.value)
+
+    job = typo.enqueue()
+    assert "It is ready. Wait longer, or check that a worker" in message()
+    lq.run_due(raise_errors=False)
+    assert "It is scheduled (waiting for: retry)" in message()
+    assert "NameError: name 'pirnt' is not defined" in message()
+    assert "worker" not in message()

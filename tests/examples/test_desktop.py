@@ -1,3 +1,4 @@
+import importlib
 import lzma
 import os
 import random
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from litequeue import LiteQueue
+from litequeue.testing import crashes
 from tests.machine import program
 from tests.support import state_in
 
@@ -92,3 +94,17 @@ def test_it_quits_in_the_middle_of_a_file_and_resumes_there(tmp_path, source, us
 def test_cancel_ends_a_job_that_is_deep_in_its_work_and_leaves_no_file(tmp_path, source, use_app):
     assert use_app("cancelled", source) == [0, 1, 2]
     assert list(tmp_path.glob("data.bin.*")) == []
+
+
+def test_a_crash_at_any_point_leaves_one_whole_archive(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    desktop = importlib.import_module("desktop")
+    monkeypatch.setattr(desktop, "PIECE", 4)
+    for n, crash in enumerate(crashes(desktop.lq)):
+        (folder := tmp_path / str(n)).mkdir()
+        (folder / "text").write_bytes(b"three parts")
+        job = desktop.compress.enqueue(folder / "text")
+        crash.run_due()
+        assert job.info().state == "succeeded", crash
+        assert sorted(each.name for each in folder.iterdir()) == ["text", "text.xz"], crash
+        assert lzma.decompress((folder / "text.xz").read_bytes()) == b"three parts", crash

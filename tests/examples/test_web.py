@@ -4,7 +4,9 @@ import sys
 from pathlib import Path
 
 VISIT = """
-from web import create_app, lq
+import os, shutil
+from litequeue.testing import crashes
+from web import create_app, lq, welcome
 
 client = create_app().test_client()
 first = client.post("/signup", data={"email": "reader@example.org"})
@@ -14,6 +16,13 @@ assert client.get("/jobs/").status_code == 401
 page = client.post("/jobs/login", data={"token": "x" * 16}, follow_redirects=True)
 print(first.status_code, second.status_code, lq.stats().total_enqueued, page.status_code)
 print(page.text)
+
+lq.stop()
+for crash in crashes(lq):
+    shutil.rmtree("outbox")
+    welcome.enqueue(first.json["user"])
+    crash.run_due()
+    assert os.listdir("outbox") == ["1.eml"], crash
 """
 
 

@@ -112,6 +112,7 @@ class Backend(BaseTaskBackend):
         # The result gets the time that is stored, so that it equals the one from `get_result`.
         times: list[int] = []
         ours._when_stored = lambda tx, ids: times.append(tx.now)
+        ours._announces_work = False  # Under `eager`, it must not start before the signal below.
         job = ours.enqueue(listed, named)
         enqueued_at = clock.to_datetime(times[-1]) if times else None
         if enqueued_at is None:  # An earlier run of this workflow has enqueued it.
@@ -119,6 +120,8 @@ class Backend(BaseTaskBackend):
                 enqueued_at = job.info().enqueued_at
         result = framework.new_result(task, job.id, listed, named, enqueued_at)
         signals.task_enqueued.send(type(self), task_result=result)
+        if state.on_new_work:
+            state.on_new_work(None)
         return result
 
     def get_result(self, result_id: str) -> Any:

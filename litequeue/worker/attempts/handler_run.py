@@ -74,7 +74,7 @@ class HandlerRun:
     def __init__(self, db: Database, registry: Registry, claim: Claim) -> None:
         self.db, self.registry, self.claim = db, registry, claim
         #: The wait at which it stopped, or why it cannot go on. The first of these stands.
-        self.end: Suspension | BrokenWorkflow | LiteQueueError | None = None
+        self.end: Suspension | BaseException | None = None
         #: Guards the fields below, and is never held during a read or a write.
         self.lock = threading.Lock()
         self.errors = StepErrors()
@@ -204,29 +204,32 @@ class HandlerRun:
 
     # Writing to it.
 
-    def write(self, work: Work[T]) -> T:
+    def write(self, work: Work[T], entry: Entry | None = None) -> T:
+        """`entry` is the one that `work` saves, if any."""
+        if entry and (around := self.registry.around_commit):
+            return around(self.claim, entry, lambda: self.write(work))  # type: ignore[no-any-return]
         try:
             return self.db.write(work, Access.APPEND)
         except (DatabaseUnavailable, ClaimLost) as error:
             self.end_by(error)
 
-    def write_step(self, work: Work[T]) -> T:
+    def write_step(self, work: Work[T], entry: Entry) -> T:
         """`write`, for a new step or spawn. That shows the job not to be stuck at a crash."""
         if not self._counts[1]:
-            return self.write(work)
+            return self.write(work, entry)
         with self._writing:
-            done = self._write_with_counts(work, self.claim.failures, 0)
+            done = self._write_with_counts(work, entry, self.claim.failures, 0)
             self._counts = self._counts[0], 0
             return done
 
-    def write_new_wait(self, work: Work[T]) -> T:
+    def write_new_wait(self, work: Work[T], entry: Entry) -> T:
         """`write`, for a wait that no earlier run has reached."""
         with self._writing:
-            done = self._write_with_counts(work, 0, 0)
+            done = self._write_with_counts(work, entry, 0, 0)
             self._counts = 0, 0
             return done
 
-    def _write_with_counts(self, work: Work[T], failures: int, crashes: int) -> T:
+    def _write_with_counts(self, work: Work[T], entry: Entry, failures: int, crashes: int) -> T:
         claim = self.claim
 
         def both(tx: Transaction) -> T:
@@ -234,7 +237,7 @@ class HandlerRun:
                 journal.set_counts(tx, claim, failures, crashes)
             return work(tx)
 
-        done = self.write(both)
+        done = self.write(both, entry)
         claim.failures, claim.crashes = failures, crashes
         return done
 
@@ -242,7 +245,7 @@ class HandlerRun:
         """Its function has been called, so if this commit fails, the outcome takes the entry."""
         claim = self.claim
         try:
-            self.write_step(lambda tx: journal.save(tx, claim, entry))
+            self.write_step(lambda tx: journal.save(tx, claim, entry), entry)
         except DatabaseUnavailable:
             self.unsaved[entry.key] = entry
             raise
@@ -263,7 +266,7 @@ class HandlerRun:
                 for each in entries:
                     journal.save(tx, self.claim, each)
 
-            self.write(save_all)
+            self.write(save_all, entries[0] if entries else None)
             for each in entries:
                 del self.unsaved[each.key]  # Only now, so that other threads wait for it too.
 
@@ -309,7 +312,7 @@ class HandlerRun:
                 self._began_at = self.last_checkpoint() if any(self._counts) else None
                 self._has_checkpointed = True
             counts = self._counts if value == self._began_at else (0, 0)
-            self._write_with_counts(lambda tx: journal.save(tx, self.claim, entry), *counts)
+            self._write_with_counts(lambda tx: journal.save(tx, self.claim, entry), entry, *counts)
             self.entries[_CHECKPOINT] = entry
 
     def for_outcome(self) -> tuple[Unsaved, ...]:

@@ -101,11 +101,15 @@ class ProcessPool(PoolOfThreads[list[LiveAttempt]]):
             raise LiteQueueError(message)  # For the log and `health()`.
 
     def _serve(self) -> None:
-        child = None
+        child, revision = None, 0
         try:
             while (batch := self._queue.get(timeout=IDLE)) is not None:
                 if not batch[0].quick and self._done:
                     self._wake()
+                imported_at, revision = revision, self._registry.revision
+                if child and imported_at != revision:  # A module has been reloaded since.
+                    child.close()
+                    child = None
                 child = self._run(child, batch)
                 if batch[-1].seconds:
                     self._batch_ended_at = clock.awake()

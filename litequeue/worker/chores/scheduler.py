@@ -4,7 +4,7 @@ import heapq
 
 from litequeue.model import clock
 from litequeue.model.schedules import schedule
-from litequeue.model.schedules.schedule import Plan, When
+from litequeue.model.schedules.schedule import Plan, Schedule, When
 from litequeue.model.text import count, printable
 from litequeue.store import schedules
 from litequeue.store.engine.database import Database
@@ -39,8 +39,11 @@ class Scheduler:
         self._dispatcher, self._patience = dispatcher, patience
         self._stored: dict[_Key, Stored] = {}
         self._heap: list[tuple[int, _Key]] = []
-        # How many of the schedules that the code declares have been stored.
-        self._declared = 0
+        # The schedules that the code declared at this revision of the registry, and those of them
+        # that are still to be stored.
+        self._declared: dict[_Key, Schedule] = {}
+        self._registry_revision = 0
+        self._unstored: list[Schedule] = []
         # The revision, and the number of tasks, at the last load. With another number of tasks
         # other schedules may be ours, so all are read again. None asks for that too.
         self._revision = 0
@@ -49,7 +52,7 @@ class Scheduler:
         self._latest_position = 0
 
     def next_at(self) -> float:
-        if self._outdated() or self._declared < len(self._registry.schedules):
+        if self._outdated() or self._unstored or self._code_has_changed():
             return NOW
         if not self._stored:
             return NEVER
@@ -62,6 +65,10 @@ class Scheduler:
     def _latest_revision(self) -> int:
         return self._dispatcher.view.upcoming.schedules_revision
 
+    def _code_has_changed(self) -> bool:
+        replaced = self._registry.revision != self._registry_revision
+        return replaced or len(self._registry.schedules) != len(self._declared)
+
     def _outdated(self) -> bool:
         if not self._fires:
             return False
@@ -72,9 +79,11 @@ class Scheduler:
 
     def run(self) -> None:
         """Does one chunk of work."""
-        if self._declared < len(self._registry.schedules):
+        if self._code_has_changed():
+            self._read_registry()
+        if self._unstored:
             self._declare()
-            if self._declared < len(self._registry.schedules):
+            if self._unstored:
                 return
         if self._outdated():
             self._load()
@@ -84,11 +93,18 @@ class Scheduler:
         if self._heap and self._heap[0][0] <= now:
             self._fire_due(now)
 
+    def _read_registry(self) -> None:
+        self._registry_revision = self._registry.revision  # First, so that no change is missed.
+        before, self._declared = self._declared, self._registry.schedules.copy()
+        self._unstored += [
+            each for key, each in self._declared.items() if before.get(key) is not each
+        ]
+        self._tasks = None
+
     def _declare(self) -> None:
-        declared = list(self._registry.schedules.values())
-        chunk = declared[self._declared : self._declared + _CHUNK]
+        chunk = self._unstored[:_CHUNK]
         self._db.write(lambda tx: schedules.save(tx, *chunk), patience=self._patience)
-        self._declared += len(chunk)
+        del self._unstored[:_CHUNK]
         self._tasks = None
 
     def _load(self) -> None:

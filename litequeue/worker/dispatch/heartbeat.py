@@ -50,6 +50,7 @@ class Heartbeat:
         self.registered = False
         self._reported = Report()
         self._next_beat = NOW
+        self._revision = 0
 
     def register_again(self) -> None:
         self.registered = False
@@ -58,7 +59,8 @@ class Heartbeat:
         registry, profile = self._registry, self.profile
         # A schedule is declared a moment after its task.
         declared = len(registry.schedules) != len(profile.schedules)
-        return declared or len(registry.handlers) != len(profile.tasks)
+        replaced = registry.revision != self._revision
+        return declared or replaced or len(registry.handlers) != len(profile.tasks)
 
     def _with_new_tasks(self, profile: Profile) -> Profile:
         handlers, pools = self._registry.handlers.copy(), self._in_flight.pools
@@ -101,7 +103,7 @@ class Heartbeat:
         return self._next_beat if busy else NEVER
 
     def run(self) -> None:
-        profile, report = self.profile, self._report()
+        profile, report, revision = self.profile, self._report(), self._registry.revision
         if self._has_new_tasks():
             profile = self._with_new_tasks(profile)
 
@@ -112,4 +114,5 @@ class Heartbeat:
 
         self._db.write(beat, Access.SHARED, self._patience)
         self.profile, self._reported, self.registered = profile, report, True
+        self._revision = revision
         self._next_beat = clock.awake() + self._interval

@@ -400,7 +400,7 @@ class Spawn(Step):
     def _commit(self, items: list[str], new: Sequence[NewJobs]) -> list[int]:
         run, entry = self.run, self._entry("done", None)
         inserts.make_lanes(run.db, new)
-        ids = run.write_step(lambda tx: enqueue.spawn(tx, run.claim, entry, new, items))
+        ids = run.write_step(lambda tx: enqueue.spawn(tx, run.claim, entry, new, items), entry)
         self._keep_for_this_run(entry)
         return ids
 

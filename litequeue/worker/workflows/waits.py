@@ -79,9 +79,9 @@ class _Record:
                 on_first_reach(tx)
 
         if self.is_new:
-            self._run.write_new_wait(write)
+            self._run.write_new_wait(write, entry)
         elif entry != self._entry:
-            self._run.write(write)
+            self._run.write(write, entry)
         self._entry = entry
 
     def stop(self, **details: Any) -> Suspension:
