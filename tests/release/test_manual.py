@@ -39,7 +39,7 @@ def test_a_page_runs_from_top_to_bottom_and_again_on_its_database(page, tmp_path
 
 
 def test_the_tests_on_the_testing_page_pass(tmp_path):
-    assert "4 passed" in run("docs/testing.md", tmp_path, "-m", "pytest", "-q")
+    assert "7 passed" in run("docs/testing.md", tmp_path, "-m", "pytest", "-q")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
