@@ -9,6 +9,7 @@ work is done in child processes: it uses every core, never slows the window, and
 import lzma
 import os
 import queue
+import signal
 import sys
 import tkinter
 from pathlib import Path
@@ -106,6 +107,7 @@ class Window(tkinter.Tk):
 def start(files: list[str]) -> Window:
     lq.open(user_state_path("litequeue-compressor") / "jobs.db")
     window = Window()
+    signal.signal(signal.SIGTERM, lambda *_: window.after(0, window.quit))  # As at a logout.
     for name in files:
         window.add(Path(name))
     lq.start()

@@ -4,14 +4,16 @@ import os
 import re
 import subprocess
 
+import pytest
+
 from litequeue import LiteQueue
 from tests.cold import Python
 from tests.release.test_manual import ROOT
 from tests.support import WAIT
 
-# Presses the button if told to, and closes the window once the bar has reached a value.
+# Presses the button if told to, and closes the window or sends SIGTERM at a value of the bar.
 DRIVER = """
-import pathlib, sys, threading
+import pathlib, signal, sys, threading
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QApplication
 import recipe
@@ -21,7 +23,9 @@ make_window = recipe.Window
 
 def moved(value):
     print(value, threading.current_thread() is threading.main_thread())
-    if value >= close_at:
+    if value >= close_at and sys.argv[3] == "sigterm":
+        signal.raise_signal(signal.SIGTERM)
+    elif value >= close_at:
         QApplication.closeAllWindows()
 
 def watched_window():
@@ -37,7 +41,8 @@ recipe.main()
 """
 
 
-def test_it_shows_progress_in_the_main_thread_quits_in_mid_job_and_resumes(tmp_path):
+@pytest.mark.parametrize("ending", ["close", "sigterm"])
+def test_it_shows_progress_in_the_main_thread_quits_in_mid_job_and_resumes(tmp_path, ending):
     page = (ROOT / "docs/desktop.md").read_text("utf-8")
     [recipe] = re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     (tmp_path / "recipe.py").write_text(recipe)
@@ -45,7 +50,7 @@ def test_it_shows_progress_in_the_main_thread_quits_in_mid_job_and_resumes(tmp_p
     def run(*words):
         environment = os.environ | {"QT_QPA_PLATFORM": "offscreen"}
         with Python(
-            "-c", DRIVER, *words, cwd=tmp_path, env=environment, stdout=subprocess.PIPE
+            "-c", DRIVER, *words, ending, cwd=tmp_path, env=environment, stdout=subprocess.PIPE
         ) as process:
             try:
                 lines = [
