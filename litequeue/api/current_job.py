@@ -8,7 +8,7 @@ import inspect
 import os
 import sys
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
@@ -131,6 +131,38 @@ class CurrentJob:
         if self._live:
             message = message and text.storable(message, 1000)
             self._live.report(Progress(_plain(done), total and _plain(total), message))
+
+    def run_command(
+        self,
+        args: Sequence[str | os.PathLike[str]],
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        input: str | bytes | None = None,
+        on_line: Callable[[str], object] | None = None,
+    ) -> str:
+        """Runs a program, logs its output with the job, and returns the last 64 KiB of that.
+
+        Raises `CalledProcessError` unless it exits with 0. If the job is interrupted, this ends the
+        program and all in its session, and raises `Interrupted`. They end with the worker too.
+        """
+        from litequeue.worker.running.commands import CommandRun
+
+        return CommandRun(self._live, args, cwd, env, input, on_line).call()
+
+    async def arun_command(
+        self,
+        args: Sequence[str | os.PathLike[str]],
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        input: str | bytes | None = None,
+        on_line: Callable[[str], object] | None = None,
+    ) -> str:
+        """`run_command` for an async handler. Cancelling it ends the program too."""
+        from litequeue.worker.running.commands import CommandRun
+
+        return await CommandRun(self._live, args, cwd, env, input, on_line).acall()
 
     # Steps and checkpoints.
 

@@ -12,9 +12,10 @@ from email.header import Header
 from email.message import EmailMessage
 from email.utils import formatdate
 
-from litequeue.crontab.command import SH, own_name
+from litequeue.crontab.command import own_name
 from litequeue.model.crontabs import Command
 from litequeue.model.text import excerpt, printable
+from litequeue.system.sessions import SH
 from litequeue.worker.reporting.log import log
 
 #: Where `sendmail` is looked for after the runner's `PATH`.

@@ -1,15 +1,14 @@
 """One attempt at a command: whom it runs as, its shell from start to end, and its output."""
 
-import codecs
 import ctypes
 import logging
 import os
 import pwd
 import resource
-import select
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -17,23 +16,16 @@ from typing import Any
 
 from litequeue import JobLogHandler
 from litequeue.api.current_job import current_job
-from litequeue.crontab import processes, trust
+from litequeue.crontab import trust
 from litequeue.crontab.parse import Entry
-from litequeue.crontab.processes import PidFile
 from litequeue.crontab.runs import TAIL_BYTES
 from litequeue.model.crontabs import Command
 from litequeue.model.errors import CommandFailed, InvalidValue
 from litequeue.model.text import printable
+from litequeue.system.sessions import SH, Lines, PidFile, Program, sleep_through
 from litequeue.worker.reporting.log import log
 
-SH = "/bin/sh"
-# The shell waits for a first line of input, which is sent once its pid is on record. If the
-# runner dies before that, the input ends and the command never begins.
-_WAIT_THEN_RUN = 'ulimit -Sn "$2"; read -r litequeue_gate && exec "$0" -c "$1"'
-# Seconds between looks at the shell and the job. A timeout keeps the output only if we are prompt.
-_POLL_INTERVAL = 0.05
-# One read of this size empties a pipe.
-_PIPE_BYTES = 1 << 20
+_WITH_OPEN_FILES = 'ulimit -Sn "$2"; exec "$0" -c "$1"'
 # The limit that the runner was started with. Commands get it back, as some break on a higher one.
 _OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 # macOS refuses a higher limit than this, whatever the hard one is.
@@ -53,32 +45,21 @@ def run_command(command: Command, pid_file: PidFile, output: "Output") -> str:
     """Returns the end of the output. Raises `CommandFailed` unless the shell exits with 0."""
     options = surroundings(command.user, command.env)
     open_files = "unlimited" if _OPEN_FILES == resource.RLIM_INFINITY else str(_OPEN_FILES)
-    with pid_file.lock() as lock:
-        shell = subprocess.Popen(
-            [SH, "-c", _WAIT_THEN_RUN, options["env"]["SHELL"] or SH, command.text, open_files],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            bufsize=0,
-            start_new_session=True,
-            pass_fds=[lock],
-            **options,
-        )
-    with shell:
-        pipes = _Pipes(shell, f"\n{command.stdin or ''}".encode(), output)
-        try:
-            pid_file.write(shell.pid)
-            while shell.poll() is None and not current_job().interrupted:
-                pipes.pump()
-        finally:
-            # The shell is not reaped until afterwards, so its number cannot go to another group.
-            if cut_short := shell.returncode is None:
-                processes.end_groups([shell.pid])
-        pipes.let_go()
+    args = [SH, "-c", _WITH_OPEN_FILES, options["env"]["SHELL"] or SH, command.text, open_files]
+    stdin = (command.stdin or "").encode()
+    # As under cron, it outlives a killed runner. The next one gives it time to clean up.
+    shell = Program(args, stdin, output.add, pid_file, dies_with_us=False, **options)
+    try:
+        for seconds in shell.naps_while_running():
+            if current_job().interrupted:
+                break
+            time.sleep(seconds)
+    finally:
+        sleep_through(shell.naps_to_end())
     text = output.finish()
-    if cut_short:
+    if shell.cut_short:
         raise _failed("was ended by the runner", text)
-    if (status := shell.returncode) > 0:
+    if (status := shell.status) > 0:
         raise _failed(f"exited with status {status}", text, status)
     if status < 0:
         raise _failed(f"was killed by signal {-status} ({signal.strsignal(-status)})", text)
@@ -89,70 +70,10 @@ def _failed(ending: str, output: str, exit_status: int | None = None) -> Command
     return CommandFailed(f"The command {ending}.\n{output}".removesuffix("\n"), exit_status)
 
 
-class _Pipes:
-    """Feeds a shell and reads from it in one thread, which neither can block."""
-
-    def __init__(self, shell: "subprocess.Popen[bytes]", stdin: bytes, output: "Output") -> None:
-        assert shell.stdin and shell.stdout
-        self._shell, self._stdin, self._stdout = shell, shell.stdin, shell.stdout
-        self._unsent, self._output = stdin, output
-        for pipe in (self._stdin, self._stdout):
-            os.set_blocking(pipe.fileno(), False)
-
-    def pump(self) -> None:
-        """Moves what it can, and waits a moment at most."""
-        if self._stdin.closed and self._stdout.closed:
-            with suppress(subprocess.TimeoutExpired):
-                self._shell.wait(_POLL_INTERVAL)
-            return
-        poll = select.poll()
-        for pipe, event in ((self._stdin, select.POLLOUT), (self._stdout, select.POLLIN)):
-            if not pipe.closed:
-                poll.register(pipe, event)
-        if poll.poll(_POLL_INTERVAL * 1000):
-            self._write()
-            self._read()
-
-    def _write(self) -> None:
-        if not self._stdin.closed:
-            try:
-                self._unsent = self._unsent[self._stdin.write(self._unsent) or 0 :]
-            except BrokenPipeError:
-                self._unsent = b""
-            if not self._unsent:
-                self._stdin.close()
-
-    def _read(self) -> None:
-        if not self._stdout.closed:
-            if data := self._stdout.read(_PIPE_BYTES):
-                self._output.add(data)
-            elif data is not None:
-                self._stdout.close()
-
-    def let_go(self) -> None:
-        """Takes the last of the shell's output, and leaves any background process a reader."""
-        self._read()
-        self._read()  # Finds the end, unless such a process still has the pipe.
-        if not self._stdout.closed:
-            # Closing it would kill that process at its next write. This reader ends with it,
-            # outlives the runner, and is no child process of ours to wait for.
-            os.set_blocking(self._stdout.fileno(), True)
-            subprocess.run(
-                [SH, "-c", "exec 3<&0; command -p cat <&3 &"],
-                stdin=self._stdout,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                start_new_session=True,
-            )
-
-
 # The output.
 
 #: Past this many bytes of one attempt, logging stops, so that a flood cannot fill the disk.
 MOST_LOGGED = 10 << 20
-#: A line of more characters is logged in pieces.
-LONGEST_LINE = 4096
 #: Bytes of output in one mail.
 MOST_MAILED = 1 << 20
 _LINES_PER_WAIT = 100
@@ -170,25 +91,17 @@ class Output:
         self._label = printable(f"job {current_job().id} {name}")
         self._fields = {"job_id": current_job().id, "entry": name}
         self._head, self._head_size = bytearray(), MOST_MAILED if mailed else 0
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._tail = bytearray()
-        self._line = ""
+        self._lines = Lines(TAIL_BYTES)
         self._size = self._lines_logged = 0
         self._log_answers = True
 
     def add(self, data: bytes) -> None:
         self._head += data[: self._head_size - len(self._head)]
-        self._tail += data
-        del self._tail[:-TAIL_BYTES]
+        self._lines.keep(data)
         if self._size < MOST_LOGGED:
-            *lines, rest = (self._line + self._decoder.decode(data)).split("\n")
-            # A long line that has not ended is logged now, but for its last piece.
-            cut = max(len(rest) - 1, 0) // LONGEST_LINE * LONGEST_LINE
-            for line in [*lines, rest[:cut]] if cut else lines:
-                self._log(line)
-            self._line = rest[cut:]
+            self._log(self._lines.split(data))
             if self._size + len(data) >= MOST_LOGGED:
-                self._log_last_line()
+                self._log(self._lines.last())
                 note = f"wrote {MOST_LOGGED >> 20} MiB; the rest is not logged."
                 log.warning("%s %s", self._label, note, extra=self._fields)
                 _add_to_job_log("WARNING", f"The command {note}")
@@ -196,26 +109,20 @@ class Output:
 
     def finish(self) -> str:
         """Logs a last line that has no end, and returns the text to store."""
-        self._log_last_line()
-        return self._tail.decode(errors="replace")
+        self._log(self._lines.last())
+        return self._lines.tail.decode(errors="replace")
 
     def for_mail(self) -> str:
         """Empty without `mailed`. Past `MOST_MAILED`, a note stands for the middle."""
         if self._size <= MOST_MAILED or not self._head:
             return self._head.decode(errors="replace")
         note = f"\n[{self._size - MOST_MAILED:,} bytes are left out here.]\n".encode()
-        return (self._head[:-TAIL_BYTES] + note + self._tail).decode(errors="replace")
+        return (self._head[:-TAIL_BYTES] + note + self._lines.tail).decode(errors="replace")
 
-    def _log_last_line(self) -> None:
-        if rest := self._line + self._decoder.decode(b"", final=True):
-            self._log(rest)
-        self._line = ""
-
-    def _log(self, line: str) -> None:
-        for start in range(0, len(line) or 1, LONGEST_LINE):
-            piece = line[start : start + LONGEST_LINE]
-            _add_to_job_log("INFO", piece)
-            log.info("%s | %s", self._label, printable(piece, keep="\t"), extra=self._fields)
+    def _log(self, lines: list[str]) -> None:
+        for line in lines:
+            _add_to_job_log("INFO", line)
+            log.info("%s | %s", self._label, printable(line, keep="\t"), extra=self._fields)
             self._wait_for_the_log()
 
     def _wait_for_the_log(self) -> None:

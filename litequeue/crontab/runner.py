@@ -7,7 +7,7 @@ import time
 from queue import Empty, SimpleQueue
 
 from litequeue.api.inspector import Inspector
-from litequeue.crontab import alerts, command, places, processes
+from litequeue.crontab import alerts, command, places
 from litequeue.crontab.schedules import CrontabSchedules
 from litequeue.crontab.sources import Reading, Sources
 from litequeue.crontab.tasks import CrontabTasks
@@ -15,6 +15,7 @@ from litequeue.model import checks
 from litequeue.model.errors import Closed, InvalidValue, LiteQueueError
 from litequeue.model.schedules.schedule import Schedule
 from litequeue.model.text import count, excerpt, printable
+from litequeue.system import sessions
 from litequeue.worker.reporting.log import log
 
 #: Seconds between looks for an edit. One counts once two looks in a row have seen the same.
@@ -48,8 +49,8 @@ def run_crontabs(sources: Sources, *, database: str | None, retention: float, wa
             # Threads start only when needed, so with the most that may be, no entry waits for one.
             lq.run(threads=checks.MOST_THREADS)
         finally:
-            # `run` has only signalled the jobs that it gave up on. Stay to see their groups end.
-            lq.stop(interrupt=True, timeout=processes.GRACE + 2)
+            # `run` has only signalled the jobs that it gave up on. Stay to see their sessions end.
+            lq.stop(interrupt=True, timeout=sessions.GRACE + 2)
 
 
 class Crontabs:

@@ -12,11 +12,10 @@ from litequeue.api.current_job import current_job
 from litequeue.api.inspector import Inspector
 from litequeue.api.schedules import check_policies, define
 from litequeue.api.task import Task
-from litequeue.crontab import alerts, places, processes
+from litequeue.crontab import alerts, places
 from litequeue.crontab.alerts import hook_of, report_of
 from litequeue.crontab.command import Output, run_command
 from litequeue.crontab.parse import Entry
-from litequeue.crontab.processes import PidFiles
 from litequeue.crontab.runs import SUCCESS, failure
 from litequeue.crontab.schedules import CrontabSchedules
 from litequeue.model import clock
@@ -28,6 +27,7 @@ from litequeue.model.schedules.cron import REBOOT
 from litequeue.model.schedules.schedule import Schedule, When
 from litequeue.model.text import printable, storable
 from litequeue.model.values import JobInfo
+from litequeue.system import sessions
 from litequeue.worker.reporting.log import log
 
 QUEUE = "crontab"
@@ -52,7 +52,7 @@ class CrontabTasks:
         self._lq = lq = inspector.lq
         self._file, self._schedules, self._mailer = file, schedules, mailer
         self._label = places.label(file)
-        self.pid_files = PidFiles(places.pid_folder(file, inspector.location))
+        self.pid_files = sessions.PidFiles(places.pid_folder(file, inspector.location), _warn_of)
         self._at_boot: list[tuple[Entry, Command]] = []
         self.name = name = f"crontab.{self._label}"
         on_dead = lq.task(self._on_dead, name=f"{name}.on_dead", queue=QUEUE)
@@ -70,7 +70,7 @@ class CrontabTasks:
 
     def enqueue_at_boot(self) -> None:
         """Enqueues the `@reboot` entries, unless that has been done in this boot."""
-        boot = processes.boot()
+        boot = sessions.boot()
         with suppress(DuplicateJob), self._lq.batch() as batch:
             for position, (entry, command) in enumerate(self._at_boot):
                 delay = SystemRandom().uniform(0, entry.jitter / clock.SECOND)
@@ -105,13 +105,13 @@ class CrontabTasks:
     def _still_wanted(self, command: Command) -> bool:
         if command.boot is not None:
             at_boot = [entry.name for entry, _ in self._at_boot]
-            return command.boot == processes.boot() and command.name in at_boot
+            return command.boot == sessions.boot() and command.name in at_boot
         # The database decides, as another runner may have read a newer file than this one has.
         return self._schedules.has(self.name, command)
 
     def _run(self, command: Command) -> str:
         job = current_job()
-        if command.boot not in (None, processes.boot()):
+        if command.boot not in (None, sessions.boot()):
             self._inspector.leave_if_newer("It is the @reboot run of another machine or container.")
         self._prepare(command)
         if not self._still_wanted(command):
@@ -180,6 +180,10 @@ class CrontabTasks:
             )
         with self.pid_files.create(command.name, current_job().id) as pid_file:
             return run_command(command, pid_file, output)
+
+
+def _warn_of(session: int) -> None:
+    log.warning("Ending session %d, which an earlier runner left behind.", session)
 
 
 def _cut_short(job: JobInfo) -> int:

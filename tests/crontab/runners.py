@@ -7,7 +7,7 @@ import textwrap
 from datetime import UTC, datetime
 
 from litequeue import LiteQueue
-from litequeue.crontab.processes import identity
+from litequeue.system.sessions import identity
 from tests import warm
 from tests.support import WAIT, until
 
@@ -26,11 +26,12 @@ cat > mail.$$ && mv mail.$$ $$.eml
 _LAUNCHER = """
 import os, time
 from litequeue.model import clock
-from litequeue.crontab import alerts, processes, runner
+from litequeue.crontab import alerts, runner
+from litequeue.system import sessions
 from litequeue.cli import main
 
 clock.now = lambda: time.time_ns() // 1000 + int(os.readlink({clock!r}))
-processes.GRACE = 0.3
+sessions.GRACE = 0.3
 runner.WATCH_INTERVAL = 0.05
 alerts.USUAL_FOLDER = {sbin!r}
 {patch}

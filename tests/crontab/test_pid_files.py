@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from litequeue.crontab import processes
-from litequeue.crontab.processes import PidFiles, identity
 from litequeue.model.crontabs import digest
+from litequeue.system import sessions
+from litequeue.system.sessions import PidFiles, identity
 from tests.crontab.runners import HOLD
 from tests.support import WAIT, until
 
@@ -23,16 +23,15 @@ WATCHFUL = (
 @pytest.mark.parametrize(
     "instant",
     [
-        "processes.PidFile.write = die",
-        "command._Pipes.pump = die",
-        "pump = command._Pipes.pump; command._Pipes.pump = lambda self: (pump(self), die())",
+        "sessions.PidFile.write = die",
+        "sessions.Program.pump = die",
+        "pump = sessions.Program.pump; sessions.Program.pump = lambda self: (pump(self), die())",
     ],
     ids=["before the record", "before the gate opens", "as the gate opens"],
 )
 def test_a_kill_while_a_command_starts_leaves_one_copy(cron, instant):
     cron.write(f"@reboot {WATCHFUL}\n")
-    patch = "from litequeue.crontab import command\n"
-    patch += f"die = lambda *_: os.kill(os.getpid(), 9)\n{instant}"
+    patch = f"die = lambda *_: os.kill(os.getpid(), 9)\n{instant}"
     assert cron.spawn(patch=patch).wait(WAIT) == -signal.SIGKILL
     copies = 2 if "pump(self)" in instant else 1
     if copies == 2:
@@ -43,7 +42,7 @@ def test_a_kill_while_a_command_starts_leaves_one_copy(cron, instant):
     cron.release()
     assert [each.outcome for each in cron.ended(1).history] == ["crashed"]
     assert (len(cron.lines("pids")), cron.lines("twice")) == (copies, [])
-    assert ("Ending process group" in runner.log()) == (copies == 2)
+    assert ("Ending session" in runner.log()) == (copies == 2)
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
@@ -92,7 +91,7 @@ def test_a_process_that_only_has_the_same_pid_is_left_alone(
 ):
     with monkeypatch.context() as patch:
         if recorded == "another boot":
-            patch.setattr(processes, "boot", lambda: "an earlier boot")
+            patch.setattr(sessions, "boot", lambda: "an earlier boot")
         known = identity(sleeper.pid if recorded == "another boot" else os.getpid())
     (tmp_path / "entry.1.1.dead").write_text(f"{sleeper.pid} {known}")
     PidFiles(tmp_path).end_leftovers()
@@ -103,7 +102,7 @@ def test_a_process_that_only_has_the_same_pid_is_left_alone(
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
 def test_a_process_is_named_by_the_kernels_ticks_as_earlier_runners_named_it(sleeper):
     stat = Path(f"/proc/{sleeper.pid}/stat").read_text().rpartition(")")[2].split()
-    assert processes.identity(sleeper.pid) == digest(processes.boot(), str(sleeper.pid), stat[19])
+    assert sessions.identity(sleeper.pid) == digest(sessions.boot(), str(sleeper.pid), stat[19])
 
 
 def test_a_live_runners_command_is_ended_only_for_its_own_job(tmp_path, sleeper):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from litequeue.crontab.processes import identity
+from litequeue.system.sessions import identity
 from tests.crontab.runners import HOLD, NEVER, named
 from tests.support import WAIT, until
 
@@ -142,6 +142,14 @@ def test_a_timeout_and_a_cancel_end_the_whole_group_even_if_it_ignores_sigterm(c
     assert "The attempt ran past its timeout of 1 s." in cron.lines("told")
 
 
+@pytest.mark.linux("It needs `timeout`.")
+def test_a_timeout_ends_a_process_that_has_made_a_group_of_its_own(cron):
+    cron.write("LITEQUEUE_TIMEOUT=1\n" + named("slow", f"timeout 600 sh -c '{HOLD}' && touch ran"))
+    cron.start()
+    assert cron.run("slow").history[0].outcome == "timed_out"
+    until(lambda: not identity(cron.pid()))
+
+
 def test_a_run_that_cannot_start_in_time_expires(cron):
     cron.write("LITEQUEUE_EXPIRES=5m\n@hourly touch ran\n")
     cron.start()
@@ -221,7 +229,7 @@ def test_reboot_runs_once_a_boot_and_an_unfinished_run_of_the_last_boot_is_dropp
     cron.crash(runner)
     cron.release()
     for _ in range(2):
-        runner = cron.start(patch="processes.boot = lambda: 'the next boot'")
+        runner = cron.start(patch="sessions.boot = lambda: 'the next boot'")
         cron.ended(1), cron.ended(3), cron.ended(4)
         cron.stop(runner)
     assert [job.state for job in cron.lq.jobs()] == [*["succeeded"] * 3, "cancelled"]
@@ -234,7 +242,7 @@ def test_a_runner_leaves_the_reboot_runs_of_a_newer_container_to_that_one(cron):
     cron.ended(1)
     late_worker = """
         from litequeue.crontab.runner import Crontabs
-        processes.boot = lambda: "another container"
+        sessions.boot = lambda: "another container"
         def begin(self, begin=Crontabs.begin):
             begin(self)
             while not os.path.exists("go"):

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from litequeue.crontab.command import LONGEST_LINE, Command, Output, run_command
-from litequeue.crontab.processes import PidFiles
+from litequeue.crontab.command import Command, Output, run_command
 from litequeue.model.errors import CommandFailed
+from litequeue.system.sessions import LONGEST_LINE, PidFiles
 from litequeue.worker.reporting.log import log
 
 

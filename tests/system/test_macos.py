@@ -9,8 +9,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from litequeue.crontab import processes as commands
-from litequeue.system import machine, processes
+from litequeue.system import machine, processes, sessions
 from litequeue.worker.child.process import ProcessTree
 from tests.support import until
 from tests.worker.helpers import db_of
@@ -21,10 +20,10 @@ pytestmark = pytest.mark.unix("They stand in for another Unix.")
 @pytest.fixture
 def macos(monkeypatch, tmp_path):
     monkeypatch.setattr(processes, "sys", SimpleNamespace(platform="darwin"))
-    monkeypatch.setattr(commands, "_BOOT_ID", tmp_path / "no proc")
-    commands.boot.cache_clear()
+    monkeypatch.setattr(sessions, "_BOOT_ID", tmp_path / "no proc")
+    sessions.boot.cache_clear()
     yield
-    commands.boot.cache_clear()
+    sessions.boot.cache_clear()
 
 
 @pytest.fixture
@@ -45,16 +44,16 @@ def test_without_affinities_every_core_counts(monkeypatch):
 
 
 def test_without_proc_a_process_has_a_name_of_its_own_until_it_is_a_zombie(macos, sleeper):
-    assert commands.identity(sleeper.pid) not in (None, commands.identity(os.getpid()))
+    assert sessions.identity(sleeper.pid) not in (None, sessions.identity(os.getpid()))
     sleeper.kill()
-    until(lambda: commands.identity(sleeper.pid) is None)
+    until(lambda: sessions.identity(sleeper.pid) is None)
 
 
 def test_without_proc_a_boot_is_known_by_the_start_of_its_first_process(macos, monkeypatch):
-    this_boot = commands.boot()
-    commands.boot.cache_clear()
+    this_boot = sessions.boot()
+    sessions.boot.cache_clear()
     monkeypatch.setattr(processes, "started", lambda pid: "later")
-    assert commands.boot() != this_boot
+    assert sessions.boot() != this_boot
 
 
 def test_a_runner_that_saw_the_clock_set_agrees_with_a_new_one_on_a_start(
@@ -77,7 +76,7 @@ def test_a_runner_that_saw_the_clock_set_agrees_with_a_new_one_on_a_start(
 def test_a_group_of_zombies_has_ended_though_signals_to_it_are_refused(sleeper, monkeypatch):
     sleeper.kill()
     monkeypatch.setattr(os, "killpg", refuse)
-    commands.end_groups([sleeper.pid])
+    sessions.sleep_through(sessions._naps_until_gone([sleeper.pid]))
     assert psutil.Process(sleeper.pid).status() == "zombie"
 
 

@@ -179,6 +179,11 @@ class LiveAttempt(Struct, eq=False):
         line = Line(now, claim.attempt, _storable_level(level), text.storable(message, LINE_LENGTH))
         self.worker.log_buffer.add(claim.id, line)
 
+    def log_output(self, lines: list[str]) -> None:
+        """Adds what a program has printed to the job's log."""
+        for line in lines:
+            self.log("INFO", line)
+
     def awaiting(
         self, location: str, job: int
     ) -> AbstractContextManager[Callable[[], object] | None]:
@@ -234,6 +239,8 @@ class WorkerState:
     #: The attempts with progress that has not been collected yet.
     progressed: set[LiveAttempt] = field(default_factory=set)
     log_buffer: LogBuffer = field(default_factory=LogBuffer)
+    #: In a child process, where no one writes `log_buffer`: has the parent call `log_output`.
+    forward_output: Callable[[list[str]], object] | None = None
     blocked: BlockedHandlers = field(default_factory=BlockedHandlers)
     warned_of_sleep: set[Handler] = field(default_factory=set)
     event_loop_thread: threading.Thread | None = None

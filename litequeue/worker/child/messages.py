@@ -138,6 +138,11 @@ class SpanEnded(Struct):
     fields: bytes
 
 
+class Printed(Struct):
+    #: From a program of `run_command`, for the job's log.
+    lines: list[str]
+
+
 class Ended(Struct):
     number: int
     #: Without its claim. None if the job was not started.
@@ -147,7 +152,7 @@ class Ended(Struct):
 
 
 #: What a child process says while it runs jobs.
-Update = Began | Progressed | Blocked | Logged | SpanEnded | Ended
+Update = Began | Progressed | Blocked | Logged | Printed | SpanEnded | Ended
 #: `Ended` for a plain success, which is most: its number, start, end, result and seconds.
 Succeeded = tuple[int, int, int, str | None, float]
 

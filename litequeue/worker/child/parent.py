@@ -231,6 +231,8 @@ class Batch:
         attempt = self._waiting[0]
         if isinstance(message, messages.Logged):
             Context().run(self._log_for, attempt, message)
+        elif isinstance(message, messages.Printed):
+            attempt.log_output(message.lines)
         elif message.number != self._number:
             return
         elif isinstance(message, messages.Blocked):

@@ -109,7 +109,9 @@ class Server:
         self._log.take_over(order.log_levels)
         try:
             self._handlers[order.task], self._executors[order.task] = load(order)
-            self._executors[order.task].worker.blocked.on_change = self._report_blocked
+            worker = self._executors[order.task].worker
+            worker.blocked.on_change = self._report_blocked
+            worker.forward_output = lambda lines: self._send(messages.Printed(lines))
             error = None
         except BaseException as failure:
             error = text.describe(failure)

@@ -28,7 +28,7 @@ from litequeue.worker.chore import NEVER, NOW, NoThread
 from litequeue.worker.context import current_attempt
 from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.log import log
-from litequeue.worker.running import outcomes
+from litequeue.worker.running import commands, outcomes
 from litequeue.worker.running.outcomes import CannotRun, NeedsNewerCode
 from litequeue.worker.running.stop_signal import stop_signal
 
@@ -110,6 +110,9 @@ class Executor:
 
     def execute(self, attempt: LiveAttempt) -> None:
         """Sets `attempt.outcome`, unless it is not to start. Call it in a context of its own."""
+        if attempt.claim.attempt > 1:
+            for seconds in commands.naps_to_end_leftovers(attempt.claim):
+                time.sleep(seconds)
         if (began := self._begin(attempt)) is None:
             return
         try:
@@ -134,6 +137,8 @@ class Executor:
 
     async def execute_async(self, attempt: LiveAttempt) -> None:
         """`execute`, in a task of the attempt's own on the event loop."""
+        if attempt.claim.attempt > 1:
+            await _nap_through(commands.naps_to_end_leftovers(attempt.claim))
         if self._begin(attempt) is None:
             return
         try:
@@ -145,7 +150,7 @@ class Executor:
                     value = await within(wrappers, partial(call, attempt), attempt)
             finally:
                 if attempt.run is not None:
-                    await _let_steps_end(attempt)
+                    await _nap_through(_naps_until_steps_end(attempt))
             attempt.outcome = outcomes.of_value(attempt, value, self._db.now())
         except BaseException as error:
             self._record_error(attempt, error, await stop_signal.aexplains_failure())
@@ -247,10 +252,10 @@ def _naps_until_steps_end(attempt: LiveAttempt) -> Iterator[float]:
         yield seconds
 
 
-async def _let_steps_end(attempt: LiveAttempt) -> None:
+async def _nap_through(naps: Iterator[float]) -> None:
     import asyncio
 
-    for seconds in _naps_until_steps_end(attempt):
+    for seconds in naps:
         await asyncio.sleep(seconds)
 
 
