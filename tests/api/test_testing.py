@@ -126,6 +126,27 @@ def test_a_step_is_repeated_only_by_a_death_before_its_commit(is_async):
         lq.stats()
 
 
+def test_a_death_in_a_task_group_and_a_suspend_on_a_frozen_clock(lq, frozen):
+    effects = []
+
+    @lq.task
+    async def both():
+        async with asyncio.TaskGroup() as group:
+            for name in "ab":
+                group.create_task(current_job().astep(name, lambda: None))
+        await current_job().asuspend("night", 3600)
+        await current_job().astep("last", effects.append, "last")
+
+    def finish(crash, job):
+        assert effects == []
+        frozen.tick(3600)
+        crash.run_due()
+
+    found = rounds(lq, both.enqueue, effects, finish)
+    assert len(found) == 14
+    assert [seen for _, seen in found].count("last last") == 1
+
+
 def test_a_handled_error_is_a_point_too():
     lq, effects = LiteQueue(), []
 
