@@ -15,6 +15,7 @@ import litequeue
 import litequeue.dashboard
 import litequeue.django
 import litequeue.otel
+import litequeue.testing
 from litequeue.api.current_job import CurrentJob
 from litequeue.api.declare import TaskOptions
 from litequeue.api.handles import Queue, Selection
@@ -23,9 +24,10 @@ from litequeue.api.task import Batch, JobOptions
 from litequeue.cli import main
 from litequeue.model.filters import Filters
 from litequeue.model.values import WorkerInfo
+from litequeue.testing import Crash
 
 # Users never import these, but calls return them.
-RETURNED = [Batch, CurrentJob, Queue, Schedules, Selection, WorkerInfo]
+RETURNED = [Batch, Crash, CurrentJob, Queue, Schedules, Selection, WorkerInfo]
 
 
 def _signature(function):
@@ -52,7 +54,7 @@ def _members(cls):
 
 
 def lines():
-    for module in (litequeue, litequeue.dashboard, litequeue.otel):
+    for module in (litequeue, litequeue.dashboard, litequeue.otel, litequeue.testing):
         for name in sorted(module.__all__):
             value = getattr(module, name)
             if inspect.isclass(value):
