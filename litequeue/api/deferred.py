@@ -37,8 +37,8 @@ MODULES = {
     "worker": "litequeue.worker.worker",
 }
 
-# What only async jobs need, and so is imported where it is used.
-_FOR_JOBS = "litequeue.worker.running.event_loop", "concurrent.futures.thread"
+# What only async jobs or cron schedules need, and so is imported where it is used.
+_FOR_JOBS = "litequeue.worker.running.event_loop", "concurrent.futures.thread", "cronsim"
 
 
 def import_all() -> None:

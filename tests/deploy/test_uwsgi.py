@@ -67,7 +67,8 @@ def serving(app, options):
         )
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     try:
-        with httpx.Client(base_url=url, timeout=WAIT, trust_env=False) as client:
+        once = {"Connection": "close"}  # uWSGI closes each connection, and does not say so.
+        with httpx.Client(base_url=url, headers=once, timeout=WAIT, trust_env=False) as client:
             yield lambda query="": int(client.get(f"/?{query}").raise_for_status().text)
     finally:
         print(log.read_text())

@@ -66,6 +66,41 @@ def test_a_first_job_that_finds_no_free_descriptor_waits_and_is_reported(app, ta
     )
 
 
+@pytest.mark.unix("It lowers the limit on descriptors.")
+def test_a_schedule_whose_time_zone_cannot_be_read_for_now_fires_later(app):
+    app.write(APP)
+    app.run("""
+        import freezegun
+        with freezegun.freeze_time("2020-01-01"):
+            lq.schedules.add("daily", plain, "0 3 * * *", tz="Asia/Tokyo")
+    """)
+    app.run(
+        """
+        import resource
+        from litequeue.model import zones
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+
+        class ScarceZones(zones.ZoneInfo):
+            def __new__(cls, name):
+                zones.ZoneInfo = cls.__base__
+                resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+                try:
+                    return zones.ZoneInfo.no_cache(name)
+                finally:
+                    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+        zones.ZoneInfo = ScarceZones
+        lq.start()
+        give_up_at = time.monotonic() + 20
+        while not lq.stats().succeeded:
+            assert time.monotonic() < give_up_at
+            time.sleep(0.02)
+        assert zones.ZoneInfo is not ScarceZones
+        """,
+        cold=True,
+    )
+
+
 def fail_once(monkeypatch, owner, name):
     """Returns a list of the calls so far."""
     real, calls = getattr(owner, name), []

@@ -3,12 +3,14 @@
 import heapq
 
 from litequeue.model import clock
+from litequeue.model.errors import LiteQueueError
 from litequeue.model.schedules import schedule
 from litequeue.model.schedules.schedule import Plan, Schedule, When
 from litequeue.model.text import count, printable
 from litequeue.store import schedules
 from litequeue.store.engine.database import Database
 from litequeue.store.schedules import Fired, Stored
+from litequeue.system import machine
 from litequeue.worker.chore import NEVER, NOW, awake_time
 from litequeue.worker.dispatch.dispatcher import Dispatcher
 from litequeue.worker.registry import Registry
@@ -172,6 +174,11 @@ class Scheduler:
                 when, anchor=stored.anchor, last=stored.position, now=now, missed=stored.missed
             )
         except Exception as error:
+            if machine.lacks_descriptors(error):  # For its time zone's file.
+                self._tasks = None  # So that all are loaded again, as some are off the heap now.
+                raise LiteQueueError(
+                    f"Schedule {stored.name!r} cannot fire yet: Too many open files."
+                ) from error
             log.error(
                 "Schedule %r cannot fire until it is added again: %s",
                 stored.name,

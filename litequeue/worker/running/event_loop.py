@@ -103,6 +103,9 @@ class OwnLoop(EventLoop):
     """A loop for the worker alone, in a thread of its own."""
 
     def __init__(self) -> None:
+        # A loop takes three descriptors. One that lacks any prints a traceback as it is collected.
+        with open(os.devnull, "rb"), open(os.devnull, "rb"), open(os.devnull, "rb"):
+            pass
         self.loop = loop = asyncio.new_event_loop()
         # freezegun stops the loop's own clock, and `asyncio.sleep` would then never return.
         loop.time = clock.awake  # type: ignore[method-assign]
