@@ -10,11 +10,27 @@ from urllib.parse import quote
 
 from litequeue.system.imports import late_import
 
+if sys.platform == "win32":
+    import msvcrt
+    from subprocess import STD_ERROR_HANDLE, STD_INPUT_HANDLE, STD_OUTPUT_HANDLE
+
+    from litequeue.system import windows_calls
+
 #: Whether a file can be deleted or renamed while a process has it open.
 OPEN_FILES_CAN_VANISH = sys.platform != "win32"
 
 #: A device and an inode. No other file gets them while this one is open.
 Identity = tuple[int, int]
+
+
+def redirect(source: int, stream: int) -> None:
+    """`os.dup2` onto a standard stream: 0, 1 or 2."""
+    os.dup2(source, stream)
+    if sys.platform == "win32":
+        # That closed the stream's handle, but under pythonw Windows is not told of the new one.
+        # `subprocess` would ask for the old one, and fail with WinError 6.
+        which = (STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, STD_ERROR_HANDLE)[stream]
+        windows_calls.SetStdHandle(which, msvcrt.get_osfhandle(stream))
 
 
 def identity(file: int | str | os.PathLike[str]) -> Identity | None:

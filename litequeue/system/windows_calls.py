@@ -29,5 +29,6 @@ if sys.platform == "win32":
     CreateEvent = _declare("CreateEventW", _HANDLE, _POINTER, _BOOL, _BOOL, _TEXT)
     OpenEvent = _declare("OpenEventW", _HANDLE, _DWORD, _BOOL, _TEXT)
     SetEvent = _declare("SetEvent", _BOOL, _HANDLE)
+    SetStdHandle = _declare("SetStdHandle", _BOOL, _DWORD, _HANDLE)
     LockFile = _declare("LockFileEx", _BOOL, _HANDLE, _DWORD, _DWORD, _DWORD, _DWORD, _POINTER)
     UnlockFile = _declare("UnlockFile", _BOOL, _HANDLE, _DWORD, _DWORD, _DWORD, _DWORD)

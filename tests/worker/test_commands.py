@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -195,3 +196,23 @@ def test_a_folder_that_others_can_write_to_is_refused(tmp_path, monkeypatch):
     folder.chmod(0o777)
     with pytest.raises(ValueError, match="others can write"):
         run_command(["true"])
+
+
+@pytest.mark.windows("Only Windows has pythonw.")
+def test_under_pythonw_a_process_job_can_start_programs(app):
+    app.write(f"""
+        import subprocess
+
+        lq = LiteQueue(DATABASE, retries=0)
+
+        @lq.task(process=True)
+        def work():
+            args = {python("import sys; print(len(sys.stdin.read()))")}
+            return subprocess.check_output(args, text=True), current_job().run_command(args)
+    """)
+    # The second job finds the streams as the child process has restored them after the first.
+    code = "from app import *; work.enqueue(); work.enqueue(); lq.start(processes=1)\n"
+    code += "lq.wait_idle(60); lq.close()"
+    pythonw = Path(sys.executable).with_name("pythonw.exe")
+    subprocess.run([pythonw, "-c", code], cwd=app.folder, check=True, timeout=90)
+    assert [(job.error, job.result) for job in app.lq.jobs()] == [(None, ["0\n", "0\n"])] * 2

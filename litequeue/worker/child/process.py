@@ -20,7 +20,7 @@ from typing import Any
 
 import psutil
 
-from litequeue.system import clock, forks, processes
+from litequeue.system import clock, files, forks, processes
 from litequeue.system.forks import on_fork
 
 # A `ProcessTree` keeps a child process and all that it starts together, so that they can be killed,
@@ -294,7 +294,7 @@ def enter(entry: str, ends: Any, by_file: dict[str, str]) -> None:
     if by_file:
         sys.meta_path.append(_FileFinder(by_file))
     with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
+        files.redirect(nothing.fileno(), 0)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # A kill would lose what is in the buffer.
     if sys.platform == "win32":

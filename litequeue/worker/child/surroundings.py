@@ -11,6 +11,7 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
+from litequeue.system import files
 from litequeue.worker.child.child_log import loggers
 
 _LOGGER_SETTINGS = ("level", "disabled", "propagate", "handlers", "filters")
@@ -105,7 +106,7 @@ class _Streams:
 
     def restore(self) -> None:
         for copy, number in self._copies:
-            os.dup2(copy, number)
+            files.redirect(copy, number)
         for name, stream in self._streams.items():
             # First, since a wrapper that the job put here closes the stream as it is dropped.
             setattr(sys, name, stream)
