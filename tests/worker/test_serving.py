@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import signal
 import sys
 from contextvars import ContextVar
 
@@ -94,6 +95,24 @@ def test_a_job_that_is_cut_short_unwinds_and_spends_no_retry(lq, run, coroutines
     job = endless.enqueue()
     run(main())
     assert (seen, job.info().state) == (["unwound", "left"], "ready")
+
+
+@pytest.mark.only("sqlite")
+def test_a_ctrl_c_that_strikes_a_job_reaches_the_application(lq, run, coroutines):
+    @lq.task(retries=0)
+    async def busy():
+        if current_job().attempt == 1:
+            signal.default_int_handler(signal.SIGINT, None)
+
+    async def main():
+        async with lq.serving(coroutines=coroutines):
+            await job.aresult(WAIT)
+
+    job = busy.enqueue()
+    with pytest.raises(KeyboardInterrupt):
+        run(main())
+    lq.run_due()
+    assert job.info().state == "succeeded"
 
 
 @pytest.mark.only("sqlite")

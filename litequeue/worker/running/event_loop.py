@@ -348,7 +348,19 @@ class Cancelling:
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._attempt.on_signal = self._task = None
-        if isinstance(error, asyncio.CancelledError) and self._event_loop.is_shutting_down:
+        is_ctrl_c = (
+            isinstance(error, KeyboardInterrupt)
+            and self._event_loop.thread is threading.main_thread()
+        )
+        is_leaving = self._event_loop.is_shutting_down
+        if is_ctrl_c or (is_leaving and isinstance(error, asyncio.CancelledError)):
             self._attempt.signal("stop")  # It is no fault of the job's.
+        if is_ctrl_c and not is_leaving:
+            self._loop.call_soon(_pass_ctrl_c_on)
         if self._timer:
             self._timer.cancel()
+
+
+def _pass_ctrl_c_on() -> None:
+    """It was meant for the application, and struck a job only because that had the loop."""
+    raise KeyboardInterrupt
