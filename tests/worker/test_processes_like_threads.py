@@ -99,6 +99,36 @@ def test_filters_and_formatters_read_the_jobs_context_variables_and_each_runs_on
     assert seen_by(top, main) == [lines, lines]
 
 
+def test_a_record_does_no_harm_through_the_context_variables_that_it_carries(seen_by):
+    top = """
+        import tracemalloc
+
+        table, scratch = contextvars.ContextVar("table"), contextvars.ContextVar("scratch")
+
+        class Scratch:
+            def __del__(self):
+                open("deleted", "w").close()
+
+        @task
+        def work():
+            table.set([str(n) * 10_000 for n in range(1000)]), scratch.set(Scratch())
+            tracemalloc.start()
+            log.warning("first")
+            tracemalloc.reset_peak()
+            log.warning("second")
+            work.kept = scratch.get()
+            return tracemalloc.get_traced_memory()[1] < 5_000_000
+    """
+    main = """
+        log.addHandler(logging.NullHandler())
+        is_frugal = work.enqueue().result(30)
+        lq.wait_idle(30)
+        seen = is_frugal, os.path.exists("deleted")
+    """
+
+    assert seen_by(top, main) == [True, False]
+
+
 def test_a_handlers_filter_can_redact_a_records_arguments(seen_by):
     top = """
         @task
@@ -170,6 +200,30 @@ def test_a_jobs_spans_are_exported_once_and_its_records_are_in_its_span(seen_by)
     assert process["parent_id"] == send["context"]["span_id"]
 
 
+def test_a_lifespan_can_set_up_logging_and_each_line_comes_once(seen_by):
+    top = """
+        import contextlib
+
+        @lq.lifespan
+        @contextlib.contextmanager
+        def logs():
+            logging.basicConfig(handlers=[logging.FileHandler("log"), JobLogHandler()], force=True)
+            log.addHandler(logging.FileHandler("own"))
+            yield
+
+        @task
+        def work():
+            log.warning("paid")
+    """
+    main = """
+        (job := work.enqueue()).result(30)
+        lq.stop()
+        seen = len(job.logs()), *(open(name).read().count("paid") for name in ("log", "own"))
+    """
+
+    assert seen_by(top, main) == [1, 1, 1]
+
+
 def test_a_scripts_functions_and_classes_pickle_for_files_and_for_pools(seen_by):
     top = """
         import multiprocessing, re
@@ -236,6 +290,54 @@ def test_the_spans_of_earlier_jobs_outlive_a_child_that_times_out_or_crashes(app
     spans = map(json.loads, (app.folder / "spans").read_text().splitlines())
     ran = [each["attributes"] for each in spans if each["name"] == "process default"]
     assert [each["messaging.message.id"] for each in ran] == ["1", "2", "4"]
+
+
+@sqlite_only
+def test_spans_outlive_a_child_whose_lifespan_has_set_up_the_tracing(app):
+    provide = "trace.set_tracer_provider(provider)"
+    jobs = f"""
+        import contextlib
+
+        @lq.lifespan
+        @contextlib.contextmanager
+        def tracing():
+            {provide}
+            yield
+
+        @lq.task(process=True)
+        def crash():
+            os._exit(1)
+    """
+    write(app, TRACING.replace(provide, "") + textwrap.dedent(jobs))
+    app.run("""
+        pid.enqueue(), crash.enqueue()
+        lq.start(processes=1), lq.wait_idle(30), provider.force_flush()
+    """)
+
+    assert (app.folder / "spans").read_text().count('"process default"') == 1
+
+
+@sqlite_only
+def test_a_record_does_not_have_the_parent_import_what_only_the_job_does(app):
+    (app.folder / "heavy.py").write_text(
+        "from contextvars import ContextVar\nclass Device: ...\ndevice = ContextVar('device')\n"
+    )
+    write(
+        app,
+        """
+        @lq.task(process=True)
+        def work():
+            import heavy, logging
+
+            heavy.device.set(heavy.Device())
+            logging.getLogger("shop").warning("begun")
+    """,
+    )
+    app.run("""
+        lq.start(processes=1)
+        work.enqueue().result(30)
+        assert "heavy" not in sys.modules
+    """)
 
 
 CHANGES = [

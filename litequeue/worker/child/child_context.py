@@ -7,6 +7,7 @@ OpenTelemetry is optional, so it is used only where the application has imported
 """
 
 import functools
+import io
 import os
 import pickle
 import sys
@@ -25,6 +26,23 @@ _LARGEST_VALUE = 1 << 16
 _capturing = ContextVar("litequeue_capturing", default=False)
 
 
+class _SmallFile(io.BytesIO):
+    """Gives up early, or every record would cost a whole copy of a large value."""
+
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > _LARGEST_VALUE:
+            raise pickle.PicklingError("The value is too large.")
+        return super().write(data)
+
+
+class _ValuePickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        # The parent's copy would delete a file that the job still uses, or close one of its own.
+        if hasattr(type(value), "__del__"):
+            raise pickle.PicklingError("The value has a finalizer.")
+        return NotImplemented
+
+
 def capture_variables() -> list[Variable]:
     """In a child process. The application's variables that are set, if their values pickle."""
     if _capturing.get():
@@ -33,10 +51,10 @@ def capture_variables() -> list[Variable]:
     for variable, value in copy_context().items():
         if not variable.name.startswith("litequeue"):
             with suppress(Exception):
-                if len(pickled := pickle.dumps(value)) <= _LARGEST_VALUE:
-                    places = _places(variable.name)
-                    own = [each for each in places if origin.look_up(*each) is variable]
-                    found.append(Variable(variable.name, own, pickled))
+                _ValuePickler(pickled := _SmallFile(), pickle.HIGHEST_PROTOCOL).dump(value)
+                places = _places(variable.name)
+                own = [each for each in places if origin.look_up(*each) is variable]
+                found.append(Variable(variable.name, own, pickled.getvalue()))
     _capturing.reset(token)
     return found
 
@@ -47,6 +65,8 @@ def set_variables(variables: list[Variable]) -> None:
         with suppress(Exception):
             found = (origin.look_up(*place) for place in each.places)
             variable = next((one for one in found if isinstance(one, ContextVar)), None)
+            if each.places and variable is None:
+                continue  # Only the job has imported its module, and to unpickle it would too.
             # structlog makes its variables as they are needed, and reads them by their names.
             (variable or ContextVar(each.name)).set(pickle.loads(each.value))
 

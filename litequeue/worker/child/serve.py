@@ -115,13 +115,18 @@ class Server:
             error = None
         except BaseException as failure:
             error = text.describe(failure)
-        self._log.take_over(order.log_levels)  # The import may have set up logging.
-        child_context.divert_spans(order.span_processors, self._send)
+        self._report_to_parent(order)
         error = error or self._enter_lifespans(self._executors[order.task])
+        self._report_to_parent(order)
         if error:
             self._leave_lifespans()  # The parent kills this process next.
         self._surroundings = Surroundings()
         self._send(messages.Loaded(error))
+
+    def _report_to_parent(self, order: messages.Load) -> None:
+        """Call it after an import or a lifespan, as either may set up logging or tracing."""
+        self._log.take_over(order.log_levels)
+        child_context.divert_spans(order.span_processors, self._send)
 
     def _enter_lifespans(self, executor: Executor) -> ErrorInfo | None:
         try:
