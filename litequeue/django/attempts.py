@@ -13,6 +13,7 @@ from litequeue.django import project
 from litequeue.model.values import JobInfo
 from litequeue.system.forks import on_fork
 from litequeue.worker.running.executor import OnlyForCoroutines
+from litequeue.worker.workflows.transactions import is_callers
 
 #: The running job, as it was claimed.
 claimed_job: ContextVar[JobInfo] = ContextVar("claimed_job")
@@ -22,8 +23,8 @@ on_fork(after_in_child=lambda: globals().update(_resizing=threading.Lock()))
 
 
 def _in_transaction() -> list[Any]:
-    """This thread's connections inside `atomic`. Only a caller of `run_due` has any."""
-    return [each for each in connections.all(initialized_only=True) if each.in_atomic_block]
+    """This thread's connections inside a transaction. Only a caller of `run_due` has any."""
+    return [each for each in connections.all(initialized_only=True) if is_callers(each)]
 
 
 @contextmanager
@@ -34,7 +35,7 @@ def with_fresh_connections(job: JobInfo) -> Iterator[None]:
         return
     callers = []
     for connection in connections.all(initialized_only=True):
-        if connection.in_atomic_block:
+        if is_callers(connection):
             callers.append(connection)
         elif connection.connection is not None:
             connection.queries_log.clear()

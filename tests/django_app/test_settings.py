@@ -61,6 +61,28 @@ assert lq.stop()
 assert connection.pool.max_size == 4
 """
 
+RUN_DUE_BEFORE_THE_COMMIT = """
+from django.db import transaction
+from shop.models import Order
+from shop.tasks import lq
+
+def plain():
+    return Order.objects.count()
+
+async def other():
+    return await Order.objects.acount()
+
+plain, other = lq.task(plain), lq.task(other)
+earlier = plain.enqueue(), other.enqueue()
+transaction.set_autocommit(False)
+Order.objects.create()
+job = plain.enqueue()
+assert lq.run_due() == 2
+transaction.commit()
+assert (Order.objects.count(), job.info().state) == (1, "ready")
+assert [each.result(0) for each in earlier] == [1, 1]
+"""
+
 
 def run(project, source):
     (project.folder / "script.py").write_text(f"import django\ndjango.setup()\n{source}")
@@ -71,6 +93,12 @@ def run(project, source):
 def test_more_jobs_than_djangos_pool_has_connections_all_get_one(project):
     project.configure("DATABASES['default']['OPTIONS'] = {'pool': True}")
     run(project, ALL_AT_ONCE)
+
+
+@pytest.mark.only("postgres")
+def test_run_due_leaves_its_callers_manual_transaction_open(project):
+    project.manage("migrate", "--run-syncdb")
+    run(project, RUN_DUE_BEFORE_THE_COMMIT)
 
 
 @pytest.mark.only("sqlite")

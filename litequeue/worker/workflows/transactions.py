@@ -23,6 +23,14 @@ def note_callers() -> None:
     _callers.set(_depths())
 
 
+def is_callers(connection: Any) -> bool:
+    """Whether the caller of `run_due` has a transaction on it. Ask before the handler runs."""
+    if connection.in_atomic_block:
+        return True
+    is_manual = connection.connection is not None and not connection.autocommit
+    return is_manual and _callers.get() is not None
+
+
 def open_alias() -> str | None:
     """The alias of a database on which the handler has a transaction open in this thread."""
     callers = _callers.get() or {}
