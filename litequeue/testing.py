@@ -76,11 +76,14 @@ class _EagerBlock:
         # handler waits for, so it leaves its job to whoever is running them.
         waits = _eager_block.get() is self
         while self.is_open and (self._is_behind or waits) and self._running.acquire(waits):
+            # A subscriber or a lifespan that enqueues must not wait for the run that it is in.
+            mark = _eager_block.set(None)
             try:
                 is_behind, self._is_behind, waits = self._is_behind, False, False
                 if is_behind:
                     self._lq.run_due(schedules=False)
             finally:
+                _eager_block.reset(mark)
                 self._running.release()
 
 
@@ -151,12 +154,13 @@ def _temporary_database(shared: SharedState) -> Iterator[_MortalDatabase]:
             stack.callback(db.close)
             opening.connect(db, create=True)
         assert isinstance(db, _MortalDatabase)
-        own = shared.open_db, shared.registry.database
+        own = shared.open_db, shared.registry.database, shared.on_new_work
         shared.open_db, shared.registry.database = db, (db.location, False)
+        shared.on_new_work = None  # `eager` would run the jobs where no death can reach them.
         try:
             yield db
         finally:
-            shared.open_db, shared.registry.database = own
+            shared.open_db, shared.registry.database, shared.on_new_work = own
 
 
 class Crash:

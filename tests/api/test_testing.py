@@ -77,6 +77,23 @@ def test_what_a_handler_or_its_thread_enqueues_runs_after_it(lq, echo, ran):
         assert ran[-1] == "a server's thread"
 
 
+def test_what_a_subscriber_enqueues_runs_before_the_eager_enqueue_returns(lq, echo, ran):
+    @lq.subscribe
+    def follow_up(event):
+        if event.kind == "succeeded" and event.job.result == "first":
+            echo.enqueue("second")
+
+    def enqueue():
+        with eager(lq):
+            echo.enqueue("first")
+            ran.append("returned")
+
+    thread = threading.Thread(target=enqueue, daemon=True)  # So that a deadlock fails the test.
+    thread.start()
+    thread.join(10)
+    assert ran == ["first", "second", "returned"]
+
+
 def test_a_transactions_job_runs_by_the_next_enqueue_or_the_blocks_end(lq, database, echo, ran):
     url = database.replace("postgresql:", "postgresql+psycopg:")
     engine = create_engine(url if "://" in url else f"sqlite:///{url}")
@@ -264,3 +281,10 @@ def test_a_loop_that_could_prove_nothing_is_refused(lq):
     lq.start()
     with pytest.raises(ValueError, match="lq is started"):
         list(crashes(lq))
+
+
+def test_crashes_finds_the_same_points_inside_an_eager_block(lq, echo, ran):
+    expected = rounds(lq, lambda: echo.enqueue("ran"), ran)
+    with eager(lq):
+        assert rounds(lq, lambda: echo.enqueue("ran"), ran) == expected
+        assert echo.enqueue("eager again").info().state == "succeeded"
