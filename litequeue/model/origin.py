@@ -82,7 +82,11 @@ class TopLevelDef:
         ours, theirs = self.function, other.function
         names = {(each.__module__, each.__code__.co_qualname) for each in (ours, theirs)}
         one_run = self.run_by is not None and self.run_by is other.run_by
-        clash = one_run and ours.__globals__ is theirs.__globals__
+        if ours.__globals__ is theirs.__globals__:  # Each cell of a notebook has its own file name.
+            clash = one_run
+        else:  # A loader of plugins may give one module name to several files.
+            files = {os.path.realpath(each.__code__.co_filename) for each in (ours, theirs)}
+            clash = len(files) > 1
         return len(names) == 1 and ours is not theirs and not clash
 
 

@@ -1,6 +1,7 @@
 """A reload or a notebook's cell declares a function again."""
 
 import importlib
+import runpy
 import sys
 from contextlib import contextmanager
 
@@ -124,6 +125,18 @@ def test_two_different_functions_with_one_name_are_refused(load, source):
     load("@lq.task\ndef f(): pass")
     with pytest.raises(ValueError, match="already taken"):
         load(source)
+
+
+def test_two_files_that_are_loaded_under_one_name_do_not_replace_each_other(lq, make_lq, tmp_path):
+    def load_plugin(name, lq):
+        (file := tmp_path / f"{name}.py").write_text(f"@lq.task\ndef run(): return {name!r}")
+        return runpy.run_path(str(file), {"lq": lq}, "plugin")["run"]
+
+    first, second = load_plugin("a", lq), load_plugin("b", make_lq())
+    assert (first(), second()) == ("a", "b")
+    with pytest.raises(ValueError, match="already taken"):
+        load_plugin("c", lq)
+    assert load_plugin("a", lq)() == "a"
 
 
 @contextmanager
