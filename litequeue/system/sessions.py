@@ -174,7 +174,7 @@ class Program:
             else:
                 with closing(self._stdin):
                     if self.cut_short:
-                        yield from _naps_until_gone([self._process.pid], grace)
+                        yield from self._naps_to_end_session(grace)
             self._process.wait()
             try:
                 self._read()
@@ -182,6 +182,17 @@ class Program:
             finally:
                 if not self._stdout.closed:
                     self._leave_a_reader()
+
+    def _naps_to_end_session(self, grace: float | None) -> Iterator[float]:
+        """It reads meanwhile, or a full pipe would keep the program from cleaning up."""
+        naps = _naps_until_gone([self._process.pid], grace)
+        try:
+            for seconds in naps:
+                yield 0.0 if self._read() else seconds
+        except Exception:  # If `on_output` fails, the session must still end first.
+            yield from naps
+            self._process.wait()
+            raise
 
     def pump(self) -> bool:
         """Moves what input and output it can without blocking. Returns whether there was any."""

@@ -95,6 +95,24 @@ def test_a_cancel_ends_the_whole_session_before_the_job(app, place):
 
 
 @in_each_place
+@pytest.mark.unix("On Windows, it is killed without a warning.")
+def test_a_program_can_print_more_than_a_pipe_holds_as_it_cleans_up(app, place):
+    code = """
+import signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+try:
+    print("begun", flush=True)
+    time.sleep(600)
+finally:
+    print("x" * 200_000, "cleaned", sep="\\n")
+"""
+    _, _, job = start(app, place, code)
+    job.cancel()
+    reaches(job, "cancelled")
+    assert app.ledger("line")[-1] == ["line", "cleaned"]
+
+
+@in_each_place
 def test_a_timeout_ends_it_before_the_retry(app, place):
     _, _, job = start(app, place, timeout=2 if sys.platform == "win32" else 1)
     assert (result_of(job), outcomes(job)) == ([], ["timed_out"])
