@@ -112,6 +112,35 @@ finally:
     assert app.ledger("line")[-1] == ["line", "cleaned"]
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_a_program_cleans_up_after_a_cancel_but_not_after_a_stop(lq, is_async, cancelled):
+    lines = []
+    work = python("import time; print('begun', flush=True); time.sleep(600)")
+    clean_up = python("print('cleaned')")
+
+    def plain():
+        try:
+            current_job().run_command(work, on_line=lines.append)
+        finally:
+            current_job().step("undo", current_job().run_command, clean_up, on_line=lines.append)
+
+    async def coroutine():
+        try:
+            await current_job().arun_command(work, on_line=lines.append)
+        finally:
+            await current_job().arun_command(clean_up, on_line=lines.append)
+
+    job = lq.task(coroutine if is_async else plain).enqueue()
+    lq.start()
+    until(lambda: lines)
+    if cancelled:
+        job.cancel()
+        reaches(job, "cancelled")
+    assert lq.stop(interrupt=True)
+    assert lines == (["begun", "cleaned"] if cancelled else ["begun"])
+
+
 @in_each_place
 def test_a_timeout_ends_it_before_the_retry(app, place):
     _, _, job = start(app, place, timeout=2 if sys.platform == "win32" else 1)

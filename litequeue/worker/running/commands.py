@@ -14,11 +14,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from litequeue.model import checks
-from litequeue.model.errors import InvalidValue
+from litequeue.model.errors import Interrupted, InvalidValue
 from litequeue.model.jobs import Claim
 from litequeue.system import sessions
 from litequeue.system.sessions import Lines, PidFiles, Program
+from litequeue.system.threads import is_cancel
 from litequeue.worker.attempts.attempt import LiveAttempt
+from litequeue.worker.workflows.step import errors_in_flight
 
 #: Bytes at the end of the output that are returned.
 TAIL_BYTES = 64 << 10
@@ -55,6 +57,7 @@ class CommandRun:
         self._stdin = stdin.encode() if isinstance(stdin, str) else stdin or b""
         self._on_line = None if on_line is None else checks.hook("on_line", on_line)
         self._lines = Lines(TAIL_BYTES)
+        self._cleans_up = attempt is not None and _is_cleaning_up(attempt)
 
     def call(self) -> str:
         with ExitStack() as stack:
@@ -113,7 +116,7 @@ class CommandRun:
     def _naps(self, program: Program) -> Iterator[float]:
         for seconds in program.naps_while_running():
             yield seconds
-            if self._attempt and self._attempt.interrupted:
+            if self._attempt and self._attempt.interrupted and not self._cleans_up:
                 return
 
     def _naps_to_end(self, program: Program) -> Iterator[float]:
@@ -121,7 +124,7 @@ class CommandRun:
         return program.naps_to_end(_GRACE_IN_CHILD if in_child else None)
 
     def _raise_if_interrupted(self) -> None:
-        if self._attempt and self._attempt.interrupted:
+        if self._attempt and self._attempt.interrupted and not self._cleans_up:
             self._attempt.raise_interrupted()
 
     def _add(self, data: bytes) -> None:
@@ -152,6 +155,14 @@ class CommandRun:
                 error.add_note(f"Its output ended with:\n{output[-2000:].rstrip()}")
             raise error
         return output
+
+
+def _is_cleaning_up(attempt: LiveAttempt) -> bool:
+    """Whether the caller is in an `except` or a `finally` for the job's last interruption."""
+    if not attempt.interrupted or attempt.runs_again:
+        return False
+    errors = errors_in_flight(attempt)
+    return any(isinstance(each, Interrupted) or is_cancel(each) for each in errors)
 
 
 def naps_to_end_leftovers(claim: Claim) -> Iterator[float]:
