@@ -6,7 +6,7 @@ from threading import Event
 
 import pytest
 
-from litequeue import DatabaseUnavailable, DuplicateJob
+from litequeue import DatabaseUnavailable, DuplicateJob, Interrupted
 from litequeue.store.engine import database as patience
 from litequeue.store.engine.transaction import Access
 from tests.support import WAIT, until
@@ -56,6 +56,20 @@ def test_concurrent_enqueuers_share_one_commit_and_each_gets_its_own_job(lq, db,
     jobs = [future.result() for future in futures]
     assert [job.info().arguments["n"] for job in jobs] == list(range(16))
     assert [job.id for job in jobs] == sorted(job.id for job in jobs)
+
+
+def test_the_spawn_of_a_cancelled_job_interrupts_no_other_caller(lq, db):
+    work = lq.task(lambda: None, name="work")
+
+    def cancelled_spawn(tx):
+        raise Interrupted("Job 1 was cancelled.")
+
+    with behind_a_slow_write(db) as line_up:
+        enqueue, spawn = line_up(work.enqueue), line_up(db.write, cancelled_spawn, Access.APPEND)
+
+    assert isinstance(spawn.exception(), Interrupted)
+    assert enqueue.exception() is None
+    assert [job.id for job in lq.jobs()] == [enqueue.result().id]
 
 
 @pytest.mark.parametrize("place", [0, 2, 4])

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from litequeue.model import clock
+from litequeue.model.errors import Interrupted
 from litequeue.store.engine.database import Work
 from litequeue.store.engine.transaction import Transaction
 
@@ -93,8 +94,8 @@ class GroupCommit:
 
         try:
             self._transact(run_group)
-        except Exception as error:
-            if len(group) < 2 or self._transient(error):
+        except (Exception, Interrupted) as error:  # The latter from the spawn of a cancelled job.
+            if len(group) < 2 or (isinstance(error, Exception) and self._transient(error)):
                 raise
             # One of them is at fault. Each now goes singly, and the error finds its owner.
             for request in group:
