@@ -23,8 +23,6 @@ def every_job_finishes(seen):
     for job, row in seen.rows.items():
         if row.task in plan.DOOMED or row.task == "poison":
             well = row.stage == DEAD
-        elif row.task == "latecomer":
-            well = row.stage in (SUCCEEDED, DEAD)  # A kill can leave it only its last attempt.
         elif row.task in plan.SCHEDULES and row.pruned_at:
             well = row.stage in (SUCCEEDED, DEAD)  # A dead one can go before it is revived.
         else:

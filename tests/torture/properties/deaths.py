@@ -23,7 +23,7 @@ def a_job_dies_only_of_its_retries_or_of_a_crash_while_alone(seen):
             last_runs += [run for run in seen.runs.get(job, ()) if run.attempt == attempt]
         else:
             failures = outcomes["failed"] + outcomes["timed_out"]
-            fair = task in (*plan.DOOMED, "latecomer") and failures == plan.DOOMED_RETRIES + 1
+            fair = task in plan.DOOMED and failures == plan.DOOMED_RETRIES + 1
         if not fair:
             yield f"{task} job {job} died of {dict(outcomes)}"
     yield from _company(seen, last_runs)

@@ -15,7 +15,8 @@ class Interruptions:
         app.declare("overdue", self._linger, **overdue)
         app.declare("overdue_async", self._linger_async, **overdue)
         app.declare("stuck", _look_too_late, **overdue)
-        app.declare("latecomer", lambda job, ticket: time.sleep(0.6), **overdue)
+        # With retries to spare, so that it succeeds however many of its returns a kill takes away.
+        app.declare("latecomer", lambda job, ticket: time.sleep(0.6), timeout=TIMEOUT)
         app.declare("quitter", self._quit)
         app.declare("quitter_async", self._quit_async)
         app.declare("victim", _victim, priority=Priority.HIGH)
