@@ -265,12 +265,18 @@ def test_running_coroutines_do_not_count_as_busy_threads(lq, database):
 
 def test_a_stopping_workers_free_threads_explain_nothing_away(make_lq, database):
     leaving, staying, release = make_lq(), make_lq(), threading.Event()
-    hold = leaving.task(lambda: release.wait(60), name="hold")
+    began = threading.Event()
+
+    @leaving.task(name="hold")
+    def hold():
+        began.set()
+        release.wait(60)
+
     staying.task(lambda: release.wait(60), name="hold")
-    first = hold.enqueue()
+    hold.enqueue()
     leaving.start(threads=4)
     try:
-        until(lambda: first.info().state == "running")
+        assert began.wait(WAIT)
         assert not leaving.stop(timeout=0)
         second, third = hold.enqueue(), hold.enqueue()
         until(lambda: "that has this task is stopping" in ok("show", database, third.id))

@@ -134,29 +134,41 @@ def test_run_due_raises_the_awaited_jobs_error_unless_told_not_to(lq):
 
 def test_a_stopping_worker_starts_what_its_handlers_await_and_nothing_else(lq, double):
     middle = blocks_on(lq, double.using(delay=0.05), "middle")
+    began = threading.Event()
 
     @lq.task(name="outer")
     def outer():
+        began.set()
         until(lambda: not lq.health().running)
         return middle.enqueue(2).result(WAIT)
 
     job, other = outer.enqueue(), double.enqueue(3)
     lq.start(threads=1)
-    until(lambda: job.info().state == "running")
+    assert began.wait(WAIT)
     assert lq.stop(timeout=WAIT)
     assert (job.result(0), other.info().state) == (4, "ready")
 
 
 def test_a_stopping_worker_starts_awaited_jobs_that_stand_in_line_for_their_limit_key(lq):
+    # A job is "running" from its claim on, and a stop hands back one whose handler has not begun.
+    inner_began, outer_began = threading.Event(), threading.Event()
+
     @lq.task(name="inner", concurrency=1)
     def inner(number):
+        inner_began.set()
         until(lambda: not lq.health().running)
         return number
 
-    first, second = (inner.using(limit_key="host").enqueue(number) for number in (1, 2))
-    job = lq.task(lambda: second.result(WAIT), name="outer").enqueue()
+    @lq.task(name="outer")
+    def outer():
+        outer_began.set()
+        return second.result(WAIT)
+
+    _, second = (inner.using(limit_key="host").enqueue(number) for number in (1, 2))
+    job = outer.enqueue()
     lq.start(threads=3)
-    until(lambda: first.info().state == job.info().state == "running")
+    assert inner_began.wait(WAIT)
+    assert outer_began.wait(WAIT)
     assert lq.stop(timeout=WAIT)
     assert job.result(0) == 2
 
