@@ -396,7 +396,9 @@ def test_a_forked_child_does_not_keep_its_dead_parents_lock(app):
 
 def test_the_lock_has_a_silent_session_and_outlasts_the_one_that_listens(lq, postgres, database):
     # Or TCP would not probe it, and a lost host would keep its jobs for a quarter of an hour.
-    holders = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND classid > 1e9::int::oid"
+    holders = (  # Workers' keys begin with these bits. The write lock, held in each turn, does not.
+        f"SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND classid::bigint >> 21 = {0x26C}"
+    )
     listeners = "SELECT pid FROM pg_stat_activity WHERE query LIKE '%LISTEN' || ' litequeue%'"
     lq.start()
     [holder], [listener] = postgres.execute(holders, database), postgres.execute(listeners)
