@@ -1,5 +1,6 @@
 """`python -m benchmarks`: runs measures, and updates the results."""
 
+import logging
 import tempfile
 import time
 import traceback
@@ -10,17 +11,11 @@ import click
 
 from benchmarks import (
     chart,
-    django_backends,
-    features,
-    growth,
-    headlines,
-    investigating,
     latency,
     machine,
+    neighbour,
     postgres,
     report,
-    runners,
-    size,
     throughput,
     upgrade,
     viewing,
@@ -29,44 +24,23 @@ from benchmarks import (
 from benchmarks.harness import ROOT, Run
 
 RESULTS = ROOT / "benchmarks" / "results"
-# Each yields figures, and its docstring is the title of its table.
+# In the page's order. Each yields figures, and its docstring is the title of its table.
 MEASURES = {
-    "sync": machine.sync,
+    "wake-ups": neighbour.wake_ups,
+    "syncs": neighbour.syncs,
+    "result": neighbour.result,
+    "threads": neighbour.threads,
+    "memory": neighbour.memory,
+    "steps": workflows.steps,
+    "wake": latency.wake,
     "drain": throughput.drain,
     "enqueue": throughput.enqueue,
-    "batch": throughput.batch,
-    "features": features.features,
-    "loads": throughput.loads,
-    "scaling": throughput.scaling,
-    "children": runners.children,
-    "cpu-bound": runners.cpu_bound,
-    "coroutines": runners.coroutines,
-    "steps": workflows.steps,
-    "fan-out": workflows.fan_out,
-    "waiting": workflows.waiting,
-    "fairness": workflows.fairness,
-    "wake": latency.wake,
-    "contention": latency.contention,
-    "crowd": latency.crowd,
-    "idle": latency.idle,
-    "schedules": latency.schedules,
-    "controls": size.controls,
-    "backlog-1m": size.backlog_1m,
-    "backlog-10m": size.backlog_10m,
-    "growth": growth.growth,
-    "upgrade": upgrade.upgrade,
-    "listings": viewing.listings,
-    "search": investigating.search,
-    "context": investigating.context,
-    "metrics": investigating.metrics,
-    "pages": viewing.pages,
-    "watched": viewing.watched,
-    "startup": latency.startup,
-    "django": django_backends.compare,
+    "features": throughput.features,
     "postgres": postgres.drain,
-    "postgres-scaling": postgres.scaling,
+    "pages": viewing.pages,
+    "upgrade": upgrade.upgrade,
+    "disk": machine.sync,
 }
-DEFAULT = [name for name in MEASURES if name != "backlog-10m"]
 
 
 @click.command(epilog=f"NAMES: {', '.join(MEASURES)}.")
@@ -80,12 +54,13 @@ DEFAULT = [name for name in MEASURES if name != "backlog-10m"]
     help="Folder for the JSON and the chart. The default also rewrites docs/benchmarks.md.",
 )
 def main(names: tuple[str, ...], rounds: int, scale: float, out: Path) -> None:
-    """Runs the named measures, or all but backlog-10m. Other results stay as they are."""
+    """Runs the named measures, or all. Other results stay as they are."""
+    logging.disable()  # Some measures run jobs that fail on purpose.
     scratch = ROOT / "build"
     scratch.mkdir(exist_ok=True)
     out.mkdir(parents=True, exist_ok=True)
     where, fresh, failed = machine.describe(scratch), {}, []
-    for name in names or DEFAULT:
+    for name in names or MEASURES:
         measure, began = MEASURES[name], time.monotonic()
         try:
             with tempfile.TemporaryDirectory(prefix="bench-", dir=scratch) as folder:
@@ -111,8 +86,7 @@ def _store(out: Path, name: str, result: report.Result) -> None:
     if svg := chart.draw(figure for result in results.values() for figure in result.figures):
         (out / "chart.svg").write_text(svg)
     if out == RESULTS.resolve():
-        report.rewrite(RESULTS / "README.md", results)
-        report.replace_results(ROOT / "docs" / "benchmarks.md", headlines.table(results))
+        report.rewrite(ROOT / "docs" / "benchmarks.md", results)
 
 
 if __name__ == "__main__":

@@ -5,98 +5,30 @@ from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
-from benchmarks.harness import Run, require, until
+from benchmarks.harness import Run, require
 from benchmarks.ledger import Ledger
 from benchmarks.ours import Ours
-from litequeue import Abort, LiteQueue, Priority, State, current_job
-from litequeue.model.jobs import Stage
+from litequeue import Abort, LiteQueue, Priority, State
 
 MONTH = timedelta(days=30)
 _TIMES = ("due_at", "enqueued_at", "started_at", "finished_at")
-_STEP = 10_000  # Microseconds between jobs, so that ten million stay within the retention.
+_STEP = 10_000  # Microseconds between jobs, so that a million stay within the retention.
 
 
-class Controlled(Ours):
-    """An application that declares tasks with limits and the like, beside the plain one."""
-
-    def open(self) -> None:
-        super().open()
-        task = self.lq.task
-
-        @task(name="holder", concurrency=1, priority=Priority.HIGH)
-        def holder(n: int) -> None:
-            current_job().sleep(MONTH)
-
-        @task(name="limited", concurrency=2, rate_limit="1000/s", timeout=60, expires=MONTH * 2)
-        def limited(n: int) -> None:
-            current_job().progress(1, 2)
-            current_job().step("first", _nothing)
-
-        @task(name="doomed", on_dead=limited)
-        def doomed(n: int) -> None:
-            raise Abort("A planned failure.")
-
-        @self.lq.every(MONTH, name="monthly", tz="UTC")
-        def monthly() -> None: ...
-
-        self.holder, self.limited, self.doomed = holder, limited, doomed
-
-    def use_everything(self) -> None:
-        limited = self.limited
-        for n in range(20):
-            first = limited.using(key=f"key-{n}", limit_key=f"user-{n % 3}").enqueue(n)
-            limited.using(unique_for=MONTH, after=first).enqueue(n)
-        self.doomed.enqueue(0)
-        later = limited.using(key="later", delay=MONTH, on_duplicate="replace").enqueue(0)
-        limited.using(after=later).enqueue(0)
-        self.lq.start()
-        self.settle()
-        stats = self.lq.stats()
-        require((stats.succeeded, stats.dead) == (41, 1), f"The controls left {stats}.")
-
-
-def _nothing() -> None: ...
-
-
-def build(run: Run, kind: str, count: int) -> Path:
-    """A file with `count` jobs that are waiting, paused, delayed, finished or parked."""
-    path = run.new_file()
-    with closing((Controlled if kind == "parked" else Ours)(path, False, Ledger(0))) as queue:
-        if kind == "parked":
-            queue.holder.using(limit_key="full").enqueue(0)
-        else:
-            options = {"paused": {"queue": "paused"}, "delayed": {"delay": MONTH}}
-            queue.task.using(**options.get(kind, {})).enqueue(-1)
-        if kind == "paused":
-            queue.lq.queue("paused").pause()
-        if kind == "finished":
-            queue.lq.run_due()
-    multiply(path, count)
-    state = {"delayed": "scheduled", "finished": "succeeded"}.get(kind, "ready")
-    with LiteQueue(path) as lq:
-        require(getattr(lq.stats(), state) == count, f"The {kind} backlog has {lq.stats()}.")
-    if kind == "parked":
-        with closing(Controlled(path, False, Ledger(0))) as queue:
-            queue.lq.start()
-            until(lambda: _parked(path) == count - 1, "the jobs to be parked", pause=0.2)
-    return path
-
-
-def _parked(path: Path) -> int:
-    with closing(sqlite3.connect(path)) as db:
-        query = f"SELECT count(*) FROM litequeue_jobs WHERE stage = {Stage.PARKED:d}"
-        return db.execute(query).fetchall()[0][0]
+def _doomed(n: int) -> None:
+    raise Abort("A planned failure.")
 
 
 def build_mixed(run: Run, count: int) -> Path:
     """Jobs in every lasting state and ten queues, a week of activity, and one old, rare job."""
     path = run.new_file()
-    with closing(Controlled(path, False, Ledger(0))) as queue:
+    with closing(Ours(path, False, Ledger(0))) as queue:
         lq = queue.lq
-        lq.task(name="rare")(_nothing).using(queue="rare", key="needle").enqueue()
+        doomed = lq.task(_doomed, name="doomed")
+        lq.task(lambda: None, name="rare").using(queue="rare", key="needle").enqueue()
         names = ["default", *(f"queue-{n}" for n in range(1, 10))]
         for name in names:
-            queue.doomed.using(queue=name).enqueue(0)
+            doomed.using(queue=name).enqueue(0)
             for _ in range(4):
                 queue.task.using(queue=name).enqueue(0)
         lq.run_due(raise_errors=False)

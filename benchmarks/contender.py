@@ -5,11 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import alone, meet, require, together, until
+from benchmarks.harness import require, until
 from benchmarks.ledger import NO_OP, Ledger, Load, check_each_once
 
 Place = Path | str
@@ -20,7 +19,6 @@ class Contender(ABC):
 
     def __init__(self, place: Place, synced: bool, ledger: Ledger) -> None:
         self.place, self.synced, self.ledger = place, synced, ledger
-        self.text = ("x" * ledger.load.payload,) if ledger.load.payload else ()
         self.open()
 
     @abstractmethod
@@ -85,12 +83,9 @@ def fill(kind: Kind, place: Place, count: int, load: Load = NO_OP) -> None:
             queue.enqueue_many(range(first, min(first + 1000, count)))
 
 
-def drain_rate(
-    kind: Kind, place: Place, synced: bool, count: int, threads: int, load: Load = NO_OP
-) -> float:
-    """From the start of the first handler to the commit of the last outcome."""
-    fill(kind, place, count, load)
-    ledger = Ledger(count, load)
+def drain_time(kind: Kind, place: Place, synced: bool, threads: int, ledger: Ledger) -> float:
+    """Seconds from the start of the first handler to the commit of the last outcome."""
+    fill(kind, place, ledger.expected, ledger.load)
     with opened(kind, place, synced, ledger) as queue:
         queue.prepare(threads)
         queue.go()
@@ -98,58 +93,28 @@ def drain_rate(
         queue.settle()
         ended = time.perf_counter()
         require(not queue.unfinished(), f"{kind.name} left jobs unfinished.")
-    check_each_once(ledger.done, count)
-    return count / (ended - min(ledger.starts))
+    check_each_once(ledger.done, ledger.expected)
+    return ended - min(ledger.starts)
 
 
-def team_rate(kind: Kind, place: Place, count: int, threads: list[int], load: Load) -> float:
-    """A synced drain by a process for each entry of `threads`, to the end of the last handler."""
-    alone(partial(fill, kind, place, count, load))
-    shares = together(*(partial(_share, kind, place, count, each, load) for each in threads))
-    done, starts, ends = zip(*shares, strict=True)
-    check_each_once([n for share in done for n in share], count)
-    return count / (max(ends) - min(start for share in starts for start in share))
-
-
-def _share(
-    kind: Kind, place: Place, count: int, threads: int, load: Load
-) -> tuple[list[int], list[float], float]:
-    ledger = Ledger(count, load)
-    with opened(kind, place, True, ledger) as queue:
-        queue.prepare(threads)
-        meet()
-        queue.go()
-        until(lambda: not queue.unfinished(), "the drain", pause=0.25)
-        meet()
-    return ledger.done, ledger.starts, ledger.last_end
-
-
-def enqueue_rate(
-    kind: Kind, place: Place, synced: bool, count: int, threads: int = 1, batch: int = 1
+def drain_rate(
+    kind: Kind, place: Place, synced: bool, count: int, threads: int, load: Load = NO_OP
 ) -> float:
-    with opened(kind, place, synced, Ledger(count)) as queue:
-        return time_enqueues(queue, count, threads, batch)
+    return count / drain_time(kind, place, synced, threads, Ledger(count, load))
 
 
-def time_enqueues(
-    queue: Contender, count: int, threads: int = 1, batch: int = 1, base: int = 0
-) -> float:
-    end = base + count
-
+def enqueue_rate(kind: Kind, place: Place, synced: bool, count: int, threads: int = 1) -> float:
     def produce(thread: int) -> None:
-        if batch == 1:
-            for n in range(base + thread, end, threads):
-                queue.enqueue(n)
-        else:
-            for first in range(base + thread * batch, end, threads * batch):
-                queue.enqueue_many(range(first, min(first + batch, end)))
+        for n in range(thread, count, threads):
+            queue.enqueue(n)
 
-    queue.enqueue_many(range(end, end + batch))  # Connects and compiles.
-    before = queue.unfinished()
-    with ThreadPoolExecutor(threads) as pool:
-        seconds = timed(lambda: list(pool.map(produce, range(threads))))
-    stored = queue.unfinished() - before
-    require(stored == count, f"{queue.name} stored {stored} of {count} jobs.")
+    with opened(kind, place, synced, Ledger(count)) as queue:
+        queue.enqueue_many(range(count, count + 1))  # Connects and compiles.
+        before = queue.unfinished()
+        with ThreadPoolExecutor(threads) as pool:
+            seconds = timed(lambda: list(pool.map(produce, range(threads))))
+        stored = queue.unfinished() - before
+    require(stored == count, f"{kind.name} stored {stored} of {count} jobs.")
     return count / seconds
 
 

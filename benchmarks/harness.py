@@ -60,12 +60,9 @@ class Run:
         return samples
 
 
-def together(*calls: Callable[[], Any], bare: bool = False) -> list[Any]:
-    """Runs each call in a new process, where it can `meet` the others.
-
-    The processes are forked with the imports done. A `bare` one loads only what its call needs.
-    """
-    context = multiprocessing.get_context("spawn" if bare else "forkserver")
+def together(*calls: Callable[[], Any]) -> list[Any]:
+    """Runs each call in a new process, forked with the imports done, to `meet` the others."""
+    context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["benchmarks.ours", "benchmarks.peers"])
     barrier = context.Barrier(len(calls), timeout=SAMPLE_TIMEOUT)
     with ProcessPoolExecutor(len(calls), context, _prepare, (barrier,)) as pool:
@@ -78,8 +75,8 @@ def together(*calls: Callable[[], Any], bare: bool = False) -> list[Any]:
     return [future.result() for future in futures]
 
 
-def alone(call: Callable[[], T], *, bare: bool = False) -> T:
-    return together(call, bare=bare)[0]
+def alone(call: Callable[[], T]) -> T:
+    return together(call)[0]
 
 
 def meet() -> None:

@@ -11,10 +11,6 @@ from benchmarks.harness import SAMPLE_TIMEOUT, require
 @dataclass(frozen=True)
 class Load:
     seconds: float = 0
-    payload: int = 0
-    """Bytes of text in each job's arguments."""
-    fail_every: int = 0
-    """One job in this many fails once, and is retried at once."""
     queues: int = 1
 
 
@@ -26,28 +22,24 @@ class Ledger:
         self.load = load
         self.done: list[int] = []
         self.starts: list[float] = []
-        self._expected = expected
-        self._failed: set[int] = set()
+        #: The seconds that each job took, if the load has any.
+        self.lengths: list[float] = []
+        self.expected = expected
         self._full = threading.Event()
-        self.last_end = 0.0
 
-    def work(self, n: int, text: str = "") -> None:
-        load, start = self.load, time.perf_counter()
-        if load.seconds:
-            time.sleep(load.seconds)
-        if load.fail_every and n % load.fail_every == 0 and n not in self._failed:
-            self._failed.add(n)
-            raise RuntimeError("A planned failure.")
-        if len(text) == load.payload:
-            self.done.append(n)
+    def work(self, n: int) -> None:
+        start = time.perf_counter()
+        if self.load.seconds:
+            time.sleep(self.load.seconds)
+            self.lengths.append(time.perf_counter() - start)
+        self.done.append(n)
         self.starts.append(start)
-        self.last_end = time.perf_counter()
-        if len(self.starts) >= self._expected:
+        if len(self.starts) >= self.expected:
             self._full.set()
 
     def wait(self) -> None:
         full = self._full.wait(SAMPLE_TIMEOUT)
-        require(full, f"Only {len(self.starts)} of {self._expected} jobs ran.")
+        require(full, f"Only {len(self.starts)} of {self.expected} jobs ran.")
 
 
 def check_each_once(done: Collection[int], count: int) -> None:

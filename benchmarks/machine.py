@@ -14,7 +14,7 @@ from benchmarks.contender import timed
 from benchmarks.figures import Figure
 from benchmarks.harness import Run, require
 
-_PEERS = ("huey", "potatoq", "persist-queue", "APScheduler", "procrastinate", "pgqueuer")
+_PEERS = ("huey", "persist-queue", "APScheduler")
 
 
 def real_disk(folder: Path) -> str:

@@ -2,7 +2,7 @@
 
 from benchmarks.contender import Contender
 from benchmarks.harness import SAMPLE_TIMEOUT, require
-from litequeue import Backoff, LiteQueue
+from litequeue import LiteQueue
 
 
 class Ours(Contender):
@@ -12,22 +12,22 @@ class Ours(Contender):
         self.lq = LiteQueue(self.place, durability="full" if self.synced else "normal")
         work = self.ledger.work
 
-        @self.lq.task(name="work", backoff=Backoff(first=0))
-        def task(n: int, text: str = "") -> None:
-            work(n, text)
+        @self.lq.task(name="work")
+        def task(n: int) -> None:
+            work(n)
 
         self.task = task
         others = [task.using(queue=f"queue-{n}") for n in range(1, self.ledger.load.queues)]
         self._by_queue = [task, *others]
 
     def enqueue(self, n: int) -> None:
-        self.task.enqueue(n, *self.text)
+        self.task.enqueue(n)
 
     def enqueue_many(self, numbers: range) -> None:
         tasks = self._by_queue
         with self.lq.batch() as batch:
             for n in numbers:
-                batch.add(tasks[n % len(tasks)], n, *self.text)
+                batch.add(tasks[n % len(tasks)], n)
 
     def prepare(self, threads: int) -> None:
         self.lq.queue("default").pause()

@@ -25,14 +25,14 @@ class Huey(Contender):
         self._huey.storage.sql(self.synchronous())
         work = self.ledger.work
 
-        @self._huey.task(retries=1)
-        def task(n, text=""):
-            work(n, text)
+        @self._huey.task()
+        def task(n):
+            work(n)
 
         self._task = task
 
     def enqueue(self, n: int) -> None:
-        self._task(n, *self.text)
+        self._task(n)
 
     def prepare(self, threads: int) -> None:
         self._consumer = self._huey.create_consumer(workers=threads, periodic=False)
@@ -81,12 +81,12 @@ class PersistQueue(_Loops):
             connection.execute(self.synchronous())
 
     def enqueue(self, n: int) -> None:
-        self._queue.put((n, *self.text))
+        self._queue.put(n)
 
     def consume(self) -> None:
         with suppress(persistqueue.Empty):
             while True:
-                self.ledger.work(*self._queue.get(block=False))
+                self.ledger.work(self._queue.get(block=False))
 
     def unfinished(self) -> int:
         return self._queue._count()  # Its public size is a number kept in memory.
@@ -120,7 +120,7 @@ class APScheduler(Contender):
         self._connections.append(connection)
 
     def enqueue(self, n: int) -> None:
-        self._scheduler.add_job(_apscheduler_task, args=(n, *self.text))
+        self._scheduler.add_job(_apscheduler_task, args=[n])
 
     def prepare(self, threads: int) -> None:
         self._scheduler.remove_executor("default")
@@ -141,36 +141,33 @@ class APScheduler(Contender):
         self._engine.dispose()
 
 
-def _apscheduler_task(n, text=""):
-    APScheduler.work(n, text)
+def _apscheduler_task(n):
+    APScheduler.work(n)
 
 
 class Bare(_Loops):
     """The least that a queue could do: a table with one index, and a commit for each call."""
 
     name = "sqlite3"
-    _ADD = "INSERT INTO jobs (due, n, text) VALUES (?, ?, ?)"
-    _TAKE = (
-        "DELETE FROM jobs WHERE id = (SELECT id FROM jobs ORDER BY due LIMIT 1) RETURNING n, text"
-    )
+    _ADD = "INSERT INTO jobs (due, n) VALUES (?, ?)"
+    _TAKE = "DELETE FROM jobs WHERE id = (SELECT id FROM jobs ORDER BY due LIMIT 1) RETURNING n"
 
     def open(self) -> None:
         self._lock = threading.Lock()
-        self._text = "".join(self.text)
         self._db = sqlite3.connect(self.place, check_same_thread=False)
         self._db.executescript(
             f"PRAGMA journal_mode = WAL; {self.synchronous()};"
-            "CREATE TABLE IF NOT EXISTS jobs (id INTEGER PRIMARY KEY, due, n, text);"
+            "CREATE TABLE IF NOT EXISTS jobs (id INTEGER PRIMARY KEY, due, n);"
             "CREATE INDEX IF NOT EXISTS by_due ON jobs (due);"
         )
 
     def enqueue(self, n: int) -> None:
         with self._lock, self._db:
-            self._db.execute(self._ADD, (n, n, self._text))
+            self._db.execute(self._ADD, (n, n))
 
     def enqueue_many(self, numbers: range) -> None:
         with self._lock, self._db:
-            self._db.executemany(self._ADD, [(n, n, self._text) for n in numbers])
+            self._db.executemany(self._ADD, [(n, n) for n in numbers])
 
     def consume(self) -> None:
         while True:

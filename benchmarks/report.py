@@ -1,6 +1,5 @@
 """Keeps the results as JSON, and writes them as Markdown."""
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,11 +24,8 @@ def load(path: Path) -> dict[str, Result]:
 
 
 def save(path: Path, results: Mapping[str, Result]) -> None:
-    plain = msgspec.to_builtins(results)
-    for name, result in results.items():
-        for entry, figure in zip(plain[name]["figures"], result.figures, strict=True):
-            entry |= {"median": figure.median, "met": figure.met}
-    path.write_text(json.dumps(plain, indent=1) + "\n")
+    lines = [f'"{name}": {msgspec.json.encode(each).decode()}' for name, each in results.items()]
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def number(value: float) -> str:
@@ -71,12 +67,7 @@ def summary(results: Mapping[str, Result]) -> str:
 
 
 def rewrite(page: Path, results: Mapping[str, Result]) -> None:
-    """Gives the page a table for each measure."""
-    sections = [section(*each) for each in results.items()]
-    replace_results(page, "\n".join([summary(results), *sections]))
-
-
-def replace_results(page: Path, body: str) -> None:
-    """Replaces what stands between the page's two markers."""
+    """Gives the page a table for each measure, in place of what stands between its two markers."""
+    body = "\n".join([*(section(*each) for each in results.items()), summary(results)])
     between = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- /results -->)", re.DOTALL)
     page.write_text(between.sub(lambda _: f"\n{body}\n", page.read_text()))

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from benchmarks.figures import Figure
 from benchmarks.harness import Run, require
-from benchmarks.machine import real_disk
+from benchmarks.postgres import server
 from litequeue import LiteQueue
 from tests.faults.tables import connect
-from tests.postgres_server import PostgresServer
 from tests.release import samples
 
 _FIRST_ID = 1000
@@ -60,9 +59,8 @@ def _seconds(database: Path | str, count: int) -> float:
 
 def upgrade(run: Run) -> Iterator[Figure]:
     """Migrate a million jobs from format 2, a tenth of them workflows and their children"""
-    count, rounds = run.count(1_000_000), range(run.rounds)
-    yield Figure("SQLite", "s", [_seconds(run.new_file(), count) for _ in rounds], under=30)
-    with PostgresServer(fsync=True) as server:
-        real_disk(server.folder)
-        seconds = [_seconds(server.new_database(), count) for _ in rounds]
-    yield Figure("PostgreSQL", "s", seconds, under=30)
+    count = run.count(1_000_000)
+    # One sample of each, as it is long enough to be steady.
+    yield Figure("SQLite", "s", [_seconds(run.new_file(), count)], under=30)
+    with server() as postgres:
+        yield Figure("PostgreSQL", "s", [_seconds(postgres.new_database(), count)], under=30)

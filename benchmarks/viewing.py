@@ -1,15 +1,12 @@
-"""The command line and the dashboard, on a million jobs."""
+"""The dashboard, on a million jobs."""
 
-import io
 import os
 import secrets
 import socket
 import subprocess
 import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlencode
@@ -18,11 +15,9 @@ import httpx
 
 from benchmarks import backlogs
 from benchmarks.contender import timed
-from benchmarks.figures import RATE, Figure, ratio
-from benchmarks.harness import Run, alone, require, until
-from benchmarks.ours import Ours
-from benchmarks.size import work_shift
-from litequeue import State, cli
+from benchmarks.figures import Figure
+from benchmarks.harness import Run, require, until
+from litequeue import State
 from litequeue.dashboard.charts import SPANS
 
 _FILTERS = [
@@ -54,39 +49,6 @@ _INVESTIGATING = [
     "/jobs?failed_since=9d&failed_before=8d",
 ]
 _SEARCHES = ["/find?q=needle", "/errors?all=1"]
-_REFRESH = 1  # Seconds. An open page asks every two, so this errs against us.
-
-
-def _timings(
-    run: Run, calls: Mapping[str, Callable[[], object]], under: int = 100
-) -> Iterator[Figure]:
-    for warm_up in calls.values():
-        warm_up()
-    samples = run.interleave({name: partial(timed, call) for name, call in calls.items()})
-    for name, seconds in samples.items():
-        yield Figure(f"`{name}`", "ms", [each * 1000 for each in seconds], under=under)
-
-
-def listings(run: Run) -> Iterator[Figure]:
-    """Commands on a million jobs, without Python's start-up"""
-    path = backlogs.build_mixed(run, run.count(1_000_000))
-
-    def command(line: str) -> None:
-        name, *options = line.split()
-        with redirect_stdout(io.StringIO()) as output, redirect_stderr(output):
-            code = cli.main([name, str(path), *options], standalone_mode=False)
-        require(not code and output.getvalue(), f"`{line}` gave {code}: {output.getvalue()}")
-
-    flags = (" ".join(f"--{k.replace('_', '-')} {v}" for k, v in f.items()) for f in _FILTERS)
-    lines = [
-        "status",
-        "schedules",
-        f"show {_OLDEST_DEAD}",
-        "jobs",
-        "jobs --json",
-    ]
-    lines += [f"jobs {each}" for each in flags]
-    yield from _timings(run, {line: partial(command, line) for line in lines})
 
 
 @contextmanager
@@ -133,39 +95,17 @@ def pages(run: Run) -> Iterator[Figure]:
     urls += ["/jobs", f"/jobs/{_OLDEST_DEAD}"]
     urls += [f"/jobs?{urlencode(each)}".replace("before_id", "before") for each in _FILTERS]
     with dashboard(backlogs.build_mixed(run, run.count(1_000_000))) as fetch:
-        for under, group in ((100, urls), (200, _INVESTIGATING), (2000, _SEARCHES)):
-            yield from _timings(run, {url: partial(fetch, url) for url in group}, under)
-
-
-@contextmanager
-def _watching(fetch: Callable[[str], str]) -> Iterator[None]:
-    closed = threading.Event()
-
-    def refresh() -> None:
-        while not closed.wait(_REFRESH):
-            fetch("/")
-
-    with ThreadPoolExecutor(1) as pool:
-        tab = pool.submit(refresh)
-        try:
-            yield
-        finally:
-            closed.set()
-        tab.result()
-
-
-def watched(run: Run) -> Iterator[Figure]:
-    """A worker draining a million jobs, with the dashboard's overview open"""
-    count = run.count(80_000)
-    path = backlogs.build(run, "waiting", run.count(1_000_000) + 2 * run.rounds * (count + 1000))
-    with dashboard(path) as fetch:
-        fetch("/")
-
-        def rate(watching: bool) -> float:
-            with _watching(fetch) if watching else nullcontext():
-                return alone(partial(work_shift, Ours, path, count)).drain
-
-        rates = run.interleave({watching: partial(rate, watching) for watching in (False, True)})
-    pair = Figure("Watched", RATE, rates[True]), Figure("Unwatched", RATE, rates[False])
-    yield from pair
-    yield ratio("Watched / unwatched", *pair, at_least=0.9)
+        for name, under, group in (
+            ("Overviews and lists", 100, urls),
+            ("Errors, tasks and filters that no job fits", 200, _INVESTIGATING),
+            ("Searches", 2000, _SEARCHES),
+        ):
+            for url in group:
+                fetch(url)  # To warm up.
+            times = run.interleave({url: partial(timed, partial(fetch, url)) for url in group})
+            figures = [
+                Figure(name, "ms", [each * 1000 for each in seconds], under=under, note=note)
+                for url, seconds in times.items()
+                for note in [f"the slowest of {len(group)} is `{url}`"]
+            ]
+            yield max(figures, key=lambda figure: figure.median)

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import time
 from xml.etree import ElementTree
 
 import pytest
@@ -11,10 +10,11 @@ import pytest
 if sys.platform != "linux":
     pytest.skip("Needs Linux: The benchmarks read /proc.", allow_module_level=True)
 
-from benchmarks import backlogs, growth, report
-from benchmarks.contender import drain_rate, enqueue_rate
+from benchmarks import backlogs, report
+from benchmarks.contender import drain_rate, enqueue_rate, fill
 from benchmarks.figures import Figure
-from benchmarks.harness import ROOT, Invalid, Run
+from benchmarks.harness import ROOT, Invalid
+from benchmarks.ours import Ours
 from benchmarks.peers import Bare, Huey
 from litequeue import LiteQueue
 
@@ -30,9 +30,9 @@ def test_a_run_writes_a_table_and_a_chart_and_keeps_other_results(tmp_path):
     page = (ROOT / "docs/benchmarks.md").read_text()
     assert "| Enqueue, synced: litequeue / huey |" in bench(tmp_path, "enqueue")
     first = json.loads((tmp_path / "results.json").read_text())
-    bench(tmp_path, "batch")
+    bench(tmp_path, "disk")
     second = json.loads((tmp_path / "results.json").read_text())
-    assert list(second) == ["enqueue", "batch"]
+    assert list(second) == ["enqueue", "disk"]
     assert second["enqueue"] == first["enqueue"]
     words = set(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
     assert words >= {"litequeue", "huey", "persist-queue", "APScheduler", "sqlite3"}
@@ -69,7 +69,9 @@ def test_a_contender_that_syncs_less_than_the_others_is_refused(tmp_path):
 
 def test_a_multiplied_backlog_is_made_of_jobs_that_run(tmp_path):
     seen = []
-    with LiteQueue(backlogs.build(Run(1, 1, tmp_path), "waiting", 50)) as lq:
+    fill(Ours, path := tmp_path / "jobs.db", 1)
+    backlogs.multiply(path, 50)
+    with LiteQueue(path) as lq:
 
         @lq.task(name="work")
         def work(n: int):
@@ -90,15 +92,3 @@ def test_the_page_gets_each_verdict_between_its_markers(tmp_path):
     assert "Stale" not in text
     assert text.startswith("Above\n<!-- results -->\n")
     assert text.endswith("<!-- /results -->\nBelow\n")
-
-
-def test_the_watcher_of_the_lock_sees_a_long_hold(tmp_path):
-    hog = growth.Load("Hog for {} ms", hold_the_lock, 300)
-    figures = {each.name: each for each in growth.figures(Run(1, 1, tmp_path), hog)}
-    assert figures["Hog for 300 ms: longest hold"].median > 100
-
-
-def hold_the_lock(sample, milliseconds):
-    with sample.measured():
-        sample.lq._shared.db.write(lambda tx: time.sleep(milliseconds / 1000))
-    return sample.milliseconds

@@ -1,4 +1,4 @@
-"""Many workers and writers on one file. What they cost is measured by the `crowd` benchmark."""
+"""Many workers and writers on one file."""
 
 import logging
 import sqlite3
