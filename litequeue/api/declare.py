@@ -239,9 +239,7 @@ class Declarations:
         except InvalidArguments as error:
             raise InvalidType(f"on_dead must take the dead job's id, an int. {error}") from error
         if parameter is None:
-            raise InvalidType(
-                f"on_dead ({task._name}) must take the job's id in a named parameter."
-            )
+            raise InvalidType(f"on_dead ({task.name}) must take the job's id in a named parameter.")
         return OnDead(task._options, parameter)
 
 

@@ -97,8 +97,7 @@ class SharedState:
     def checked_filter(self, call: str, given: Mapping[str, Any]) -> Filter:
         """Checks the filters that `call` was given."""
         checks.known(call, given, filters.Filters.__annotations__)
-        scope = self.scope(given.get("namespace"), given.get("queue"), given.get("task"))
-        return filters.check(scope, given)
+        return filters.check(self.visible(given.get("namespace")), given)
 
     def scope(self, namespace: str | None, queue: str | None, task: str | None) -> Scope:
         return Scope(
@@ -445,11 +444,11 @@ class Selection:
         return act[action](self._shared.db, found, ids)
 
     def _search_for(self, action: Action) -> "Search":
-        filters.refuse_none(action, self._wanted.given_none)
+        filters.refuse_vague(action, self._wanted)
         return deferred.search.Search(self._shared.db, self._in(_ACTS_ON[action]))
 
     def _failing(self) -> Filter:
-        return self._wanted if len(self._wanted.states) == 1 else self._in(_FAILING)
+        return self._wanted if self._wanted.has_states else self._in(_FAILING)
 
     def _in(self, states: Iterable[State]) -> Filter:
         both = tuple(state for state in states if state in self._wanted.states)

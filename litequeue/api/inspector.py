@@ -26,6 +26,7 @@ from litequeue.model import checks, clock
 from litequeue.model.codec import details, messages
 from litequeue.model.crontabs import Command, ScheduleChanges, StoredEntry
 from litequeue.model.errors import InvalidValue
+from litequeue.model.filters import Page
 from litequeue.model.journal import Key, RetryBlock
 from litequeue.model.options import Lane, NewJob, Scope
 from litequeue.model.values import Activity, ErrorGroup, JobInfo, LogLine, ScheduleInfo, State
@@ -248,7 +249,7 @@ class Inspector:
 
     def newest(self, selection: Selection, limit: int) -> list[JobInfo]:
         """`lq.jobs` for a selection, which may be `narrowed`."""
-        return Search(self._db, selection._wanted).newest(limit)
+        return Search(self._db, selection._wanted).page(Page(limit=limit))
 
     def oldest_from(self, selection: Selection, first: int, limit: int) -> list[int]:
         """The ids of the oldest matches, from the id `first` on."""

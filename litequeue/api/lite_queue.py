@@ -17,11 +17,11 @@ from litequeue.api.task import Batch, Task
 from litequeue.model import checks, clock
 from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidType, InvalidValue
-from litequeue.model.filters import Filters, MoreFilters
+from litequeue.model.filters import Filters, MoreFilters, Order, Page, Queues, States, Tasks
 from litequeue.model.origin import Origin
 from litequeue.model.retries import Backoff, BackoffRule
 from litequeue.model.schedules.schedule import Missed, Overlap, When
-from litequeue.model.values import Activity, JobInfo, State, Stats
+from litequeue.model.values import Activity, JobInfo, Stats
 from litequeue.worker.registry import (
     Around,
     AroundSend,
@@ -155,7 +155,7 @@ class LiteQueue(Lifecycle):
         def decorate(function: Callable[..., Any], /) -> Any:
             task = self._declarations.declare(function, options, {"retries": 0})
             schedules.declare(self._shared, task, when, policies)
-            self._declarations.share(task._name)
+            self._declarations.share(task.name)
             return task
 
         return decorate
@@ -180,18 +180,22 @@ class LiteQueue(Lifecycle):
     def jobs(
         self,
         *,
-        state: State | str | None = None,
-        queue: str | None = None,
-        task: str | None = None,
+        state: States | None = None,
+        queue: Queues | None = None,
+        task: Tasks | None = None,
         namespace: str | None = None,
         key: str | None = None,
         since: datetime | None = None,
         before_id: int | None = None,
         limit: int = 100,
+        offset: int = 0,
+        order: Order = "newest",
         **more: Unpack[MoreFilters],
     ) -> list[JobInfo]:
-        """Jobs, newest first. `since` is on the time of enqueue; `before_id` turns the page.
+        """The jobs that match. `order="next"` gives running jobs, then others as they would start.
 
+        `state`, `queue` and `task` take one value or several, and each item of `meta` must be
+        equal. `since` is on the time of enqueue. `offset` or `before_id` turns the page.
         `search` is text in the key, arguments or `meta`, and `error` is text in the error's type
         or message. Both are matched literally, in any letter case.
         """
@@ -199,8 +203,8 @@ class LiteQueue(Lifecycle):
         wanted = self._shared.checked_filter(
             "jobs", {**given, "since": since, "before_id": before_id, **more}
         )
-        most = checks.integer("limit", limit, 1)
-        return deferred.search.Search(self._shared.db, wanted).newest(most)
+        page = Page.checked(order, offset, limit)
+        return deferred.search.Search(self._shared.db, wanted).page(page)
 
     def select(self, **filters: Unpack[Filters]) -> Selection:
         """All the jobs that match the filters of `jobs`, to count, group by error or act on.

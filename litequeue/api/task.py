@@ -26,6 +26,7 @@ from litequeue.api.handles import Job, SharedState
 from litequeue.model import checks
 from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidType, InvalidValue
+from litequeue.model.filters import TaskHandle
 from litequeue.model.jobs import Claim
 from litequeue.model.options import NewJob, NewJobs, OnDuplicate, Options, encode_meta, merge_meta
 from litequeue.worker.child import in_child
@@ -75,7 +76,7 @@ class Definition:
 _DECLARED = frozenset({"queue", "priority", "expires", "on_dead", "aliases"})
 
 
-class Task(Generic[P, R]):
+class Task(TaskHandle, Generic[P, R]):
     """Made by `@lq.task`. Calling it calls the function, here and now."""
 
     #: The names of the options that `using` gave it.
@@ -116,12 +117,18 @@ class Task(Generic[P, R]):
         return self._definition.handler.codec.encode_arguments(args, kwargs)
 
     @property
-    def _name(self) -> str:
+    def name(self) -> str:
         """The name under which its jobs are stored."""
         return self._handler.name
 
+    _name = name
+
+    @property
+    def _stored_names(self) -> tuple[str, ...]:
+        return self.name, *self._options.aliases
+
     def __repr__(self) -> str:
-        return f"<Task {self._name}>"
+        return f"<Task {self.name}>"
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._handler.function(*args, **kwargs)  # type: ignore[no-any-return]
@@ -168,7 +175,7 @@ class Task(Generic[P, R]):
             given["after"] = self._ids_of(given["after"])
         if given.get("limit_key") is not None and self._handler.limits is None:
             raise InvalidValue(
-                f"limit_key has no effect, as task {self._name!r} has no limit. Give the task "
+                f"limit_key has no effect, as task {self.name!r} has no limit. Give the task "
                 "concurrency or rate_limit."
             )
         task = _with_options(self, self._options.using(given))
@@ -283,7 +290,7 @@ class Spawner:
         task = self._task
         if self._shared.db.location != location:
             raise InvalidValue(
-                f"Task {task._name!r} is in another database, {self._shared.db.location}, so it "
+                f"Task {task.name!r} is in another database, {self._shared.db.location}, so it "
                 "cannot be spawned. Enqueue it inside a step."
             )
         if task._connection is not None:
@@ -332,7 +339,7 @@ def own_task(shared: SharedState, option: str, task: object) -> Task[..., Any]:
         raise checks.wrong_type(option, "a function decorated with @lq.task", task)
     if task._shared is not shared:
         raise InvalidValue(
-            f"{option} ({task._name}) belongs to another LiteQueue. Use one of this one's."
+            f"{option} ({task.name}) belongs to another LiteQueue. Use one of this one's."
         )
     return task
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from litequeue.api.wording import parse_instant
+from litequeue.api.wording import parse_instant, parse_message
 from litequeue.model import checks, clock
 from litequeue.model.durations import parse_duration
 from litequeue.model.errors import InvalidValue
@@ -86,9 +86,36 @@ def inspected(db: str) -> "Inspector":
 
 _TIME = Checked("time", lambda word: parse_instant("it", word, None))
 _TEXT = Checked("text", lambda word: checks.key("the text", word))
+
+
+def _meta_item(word: str) -> tuple[str, object]:
+    name, equals, text = word.partition("=")
+    if not (name and equals):
+        raise InvalidValue("give NAME=VALUE, as in user=7.")
+    try:
+        value = parse_message(text)
+    except InvalidValue:
+        value = text
+    return name, value
+
+
+def _several(ctx: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> object:
+    """An option that is left out is None, as an empty list would match nothing."""
+    if option.name != "meta":
+        return tuple(dict.fromkeys(values)) or None
+    if len(items := dict(values)) < len(values):
+        raise click.BadParameter("a job has one value for each name, so give each name once.")
+    return items or None
+
+
+_REPEATED: dict[str, Any] = {"multiple": True, "callback": _several}
 _FILTERS = {
-    "queue": (NAME, "Only this queue's jobs."),
-    "task": (NAME, "Only this task's jobs."),
+    "queue": (NAME, "Only this queue's jobs. Repeat it for several."),
+    "task": (NAME, "Only this task's jobs. Repeat it for several."),
+    "meta": (
+        Checked("name=value", _meta_item),
+        "Only jobs with this in their meta. The value is JSON, or else text. Repeat it for more.",
+    ),
     "namespace": (NAME, "Only this namespace's jobs."),
     "key": (KEY, "Only jobs with this key."),
     "search": (_TEXT, "Only jobs with this in their key, arguments or meta."),
@@ -108,10 +135,14 @@ def filters(*, without: State | None = None) -> Callable[[F], F]:
 
     def decorate(command: F) -> F:
         for name, (kind, text) in reversed(_FILTERS.items()):
-            command = click.option(f"--{name}", type=kind, help=text)(command)
+            repeated = _REPEATED if name in ("queue", "task", "meta") else {}
+            command = click.option(f"--{name}", type=kind, help=text, **repeated)(command)
         states = [state.value for state in State if state is not without]
-        choice, text = click.Choice(states, case_sensitive=False), f"One of {', '.join(states)}."
-        return click.option("--state", type=choice, metavar="STATE", help=text)(command)
+        choice = click.Choice(states, case_sensitive=False)
+        text = f"One of {', '.join(states)}. Repeat it for several."
+        return click.option("--state", type=choice, metavar="STATE", help=text, **_REPEATED)(
+            command
+        )
 
     return decorate
 

@@ -16,8 +16,8 @@ def double(x: int) -> int:
 
 def test_a_task_is_named_after_its_function_and_calls_it():
     task = LiteQueue().task(double)
-    assert task._name == f"{__name__}.double"
-    assert repr(task) == f"<Task {task._name}>"
+    assert task.name == f"{__name__}.double"
+    assert repr(task) == f"<Task {task.name}>"
     assert (task(4), task.__name__, task.__doc__) == (8, "double", "Twice x.")
 
 
@@ -30,7 +30,7 @@ def test_declaring_a_function_again_returns_its_task():
 def test_a_task_can_be_declared_again_under_another_name_or_queue_object():
     lq = LiteQueue()
     task = lq.task(double)
-    assert lq.task(task, name="other")._name == "other"
+    assert lq.task(task, name="other").name == "other"
     assert LiteQueue().task(task) is not task
 
 
@@ -42,7 +42,7 @@ def test_a_name_cannot_be_taken_twice():
             lq.task(abs, **options)
     with refused(ValueError, "this function with other options"):
         lq.task(double, name="d", retries=1)
-    assert lq.task(abs, name="new")._name == "new"
+    assert lq.task(abs, name="new").name == "new"
 
 
 def generator():
@@ -187,7 +187,7 @@ SCRIPT = """
 from litequeue import LiteQueue
 @LiteQueue().task
 def work(): ...
-print(work._name)
+print(work.name)
 """
 
 

@@ -39,14 +39,20 @@ def test_long_details_are_cut_to_fit_a_terminal(lq, database):
 def test_each_filter_narrows_the_list(lq, database):
     dead_job(lq, queue="emails")
     other = task_of(lq, "other")
-    other.using(key="k").enqueue()
-    other.using(namespace="acme").enqueue()
+    other.using(key="k", meta={"user": 7, "by": "ann"}).enqueue()
+    other.using(namespace="acme", priority=1, meta={"user": "7"}).enqueue()
     for words, ids in {
         "--state DEAD": [1],
         "--queue emails": [1],
         "--task other": [3, 2],
         "--namespace acme": [3],
         "--key k": [2],
+        "--state dead --state ready --task send --task other": [3, 2, 1],
+        "--queue emails --queue none": [1],
+        "--meta user=7 --meta by=ann": [2],
+        '--meta user="7"': [3],
+        "--order oldest --offset 1": [2, 3],
+        "--order next --limit 1": [3],
         "--limit 1 --before-id 3": [2],
         "--since 24h": [3, 2, 1],
     }.items():

@@ -47,8 +47,8 @@ def test_metrics_give_each_queues_figures(lq, client, shop):
     assert found["schedule_last_success_timestamp_seconds", "default", NASTY] == 0
     assert found["task_jobs", "dead", "charge"] == found["task_failed_total", "charge"] == 1
     assert (
-        found["task_enqueued_total", shop.send._name]
-        == lq.stats(task=shop.send._name).total_enqueued
+        found["task_enqueued_total", shop.send.name]
+        == lq.stats(task=shop.send.name).total_enqueued
         > 3
     )
     documented = set(re.findall(r"`litequeue_(\w+)`", MANUAL))

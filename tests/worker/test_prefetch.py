@@ -101,7 +101,7 @@ class TestBehindAJobThatTurnsOutSlow:
 
     def test_another_worker_gets_them(self, make_lq):
         other = make_lq()
-        other.task(lambda n: "elsewhere", name=self.work._name)
+        other.task(lambda n: "elsewhere", name=self.work.name)
         other.start()
 
         assert {job.result(WAIT) for job in self.jobs[2:]} == {"elsewhere"}

@@ -13,7 +13,7 @@ from tests.faults.tables import is_postgres
 
 
 def arguments_of(lq, task):
-    return [next(iter(job.arguments.values())) for job in reversed(lq.jobs(task=task._name))]
+    return [next(iter(job.arguments.values())) for job in reversed(lq.jobs(task=task.name))]
 
 
 def connect(database):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from litequeue.api.inspector import Inspector
     from litequeue.api.lite_queue import LiteQueue
     from litequeue.crontab.runs import CrontabRun
+    from litequeue.model.filters import Order
 
 
 # Of a job's children, and of the lines of its log.
@@ -40,6 +41,7 @@ _STYLES = {
         "jobs jobs.db --state dead",
         "jobs jobs.db --search ann@example.com",
         "jobs jobs.db --queue emails --since 24h",
+        "jobs jobs.db --meta user=7 --state ready --order next",
         "jobs jobs.db --task app.send --json | jq '.[].arguments'",
     )
 )
@@ -51,29 +53,40 @@ _STYLES = {
     default=100,
     help="List at most this many, 100 by default.",
 )
+@click.option(
+    "--offset", type=click.IntRange(0, checks.INT32), default=0, metavar="N", help="Skip this many."
+)
+@click.option(
+    "--order",
+    type=click.Choice(["newest", "oldest", "next"]),
+    default="newest",
+    help="With next, running jobs come first, and then the others as they would start.",
+)
 @arguments.as_json
-def jobs(db: str, limit: int, as_json: bool, **wanted: Any) -> None:
-    """List jobs, newest first.
+def jobs(db: str, limit: int, offset: int, order: "Order", as_json: bool, **wanted: Any) -> None:
+    """List jobs, by default newest first.
 
     "When" is when a job finished, started or is due. "Details" is its error, its progress or its
     arguments.
     """
     now = datetime.now(UTC)
-    found = arguments.opened(db).jobs(limit=limit, **wanted)
+    found = arguments.opened(db).jobs(limit=limit, offset=offset, order=order, **wanted)
     if as_json:
         output.print_json(found)
     elif not found:
         output.say("0 jobs match." if arguments.given_filters(wanted) else "0 jobs.")
     else:
         output.show(_table(found, now, wanted))
-        if len(found) == limit:
+        if len(found) == limit and order == "newest" and not offset:
             output.say(f"For older jobs, add --before-id {found[-1].id}.", err=True)
+        elif len(found) == limit:
+            output.say(f"For the next page, use --offset {offset + limit}.", err=True)
 
 
 def _table(found: list[JobInfo], now: datetime, wanted: dict[str, Any]) -> object:
     rows = [_row(job, now) for job in found]
     # A column that only repeats a filter would take room from the details.
-    headers = [header for header in rows[0] if not wanted.get(header.lower())]
+    headers = [header for header in rows[0] if len(wanted.get(header.lower()) or ()) != 1]
     table = output.table(headers, [[row[header] for header in headers] for row in rows])
     for column in table.columns:
         column.no_wrap = column.header in ("ID", "State", "When")

@@ -1,7 +1,7 @@
 """The commands that change queues and jobs: pause, resume, retry, cancel, purge and send."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -128,8 +128,8 @@ def _act(
     return len(plan.ids) - done
 
 
-def _jobs(state: str | None) -> Callable[[int], str]:
-    return lambda number: count(number, f"{state} job" if state else "job")
+def _jobs(states: Sequence[str] | None) -> Callable[[int], str]:
+    return lambda number: count(number, f"{' or '.join(states)} job" if states else "job")
 
 
 @click.command(
@@ -173,9 +173,9 @@ def retry(
 
     if restart and forget:
         raise click.UsageError("Give either --restart or --forget.")
-    if dead and wanted["state"] not in (None, State.DEAD):
+    if dead and wanted["state"] not in (None, (State.DEAD,)):
         raise click.UsageError("Give either --dead or --state.")
-    wanted["state"] = State.DEAD if dead else wanted["state"]
+    wanted["state"] = (State.DEAD,) if dead else wanted["state"]
     _ids_or_filters(ids, wanted, "--dead")
     inspector = inspected(db)
 
@@ -188,7 +188,7 @@ def retry(
     if ids:
         _for_each(ids, one)
         return
-    state = wanted["state"] or State.DEAD
+    state = wanted["state"] or (State.DEAD,)
     selection = inspector.lq.select(**arguments.given_filters(wanted | {"state": state}))
     if restart or forget:
         found = inspector.preview(selection, "retry").ids
@@ -211,12 +211,12 @@ def retry(
             err=True,
         )
     left = max(left - len(refusing), 0)
-    if left and state == State.SCHEDULED:
+    if left and state == (State.SCHEDULED,):
         say(f"That leaves {count(left, 'job')} that only other jobs can let start.")
     elif left:
         raise click.ClickException(
-            f"{count(left, 'job')} stayed {state}, as when another job has taken the key. "
-            "Retry one by its id to see why."
+            f"{count(left, 'job')} stayed {' or '.join(state)}, as when another job has taken the "
+            "key. Retry one by its id to see why."
         )
     if refusing:
         raise click.exceptions.Exit(1)
@@ -289,7 +289,8 @@ def purge(db: str, name: str | None, yes: bool, **wanted: Any) -> None:
     selection = inspector.lq.select(**arguments.given_filters(wanted))
     if state is None:
         selection = inspector.narrowed(selection, states=(State.SCHEDULED, State.READY))
-    jobs, task = _jobs(state or "waiting"), f" of {wanted['task']}" if wanted["task"] else ""
+    jobs = _jobs(state or ["waiting"])
+    task = f" of {' or '.join(wanted['task'])}" if wanted["task"] else ""
     _act(
         inspector, selection, "delete", lambda number: f"{jobs(number)}{task}{place}", yes, ask=True
     )

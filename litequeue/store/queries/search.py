@@ -4,6 +4,8 @@ A search may have to look at every job. It does so a slice at a time, in short r
 long read would keep SQLite from checkpointing and so slow its writers.
 """
 
+import copy
+import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -17,17 +19,20 @@ from sqlalchemy import (
     Select,
     Text,
     and_,
+    case,
     exists,
     false,
     func,
     literal,
+    literal_column,
     or_,
     select,
+    tuple_,
     type_coerce,
 )
 
 from litequeue.model import checks, clock, crontabs
-from litequeue.model.filters import Filter
+from litequeue.model.filters import Filter, Page
 from litequeue.model.jobs import Stage
 from litequeue.model.options import Scope
 from litequeue.model.values import JobInfo, State
@@ -105,6 +110,114 @@ def error_headline(error: ColumnElement[Any]) -> ColumnElement[str]:
     return func.replace(before(error, _AFTER_MESSAGE, len(_START) + 1), _AFTER_TYPE, ": ")
 
 
+# SQL that compares `meta` as JSON: 1 equals 1.0, but not true or "1", and keys have no order.
+#
+# To parse every job's `meta` would take seconds. So first a search of its text, for a fragment that
+# each wanted item must leave there, rules out nearly all jobs that do not match.
+
+# The statements have room for this many fragments.
+_FRAGMENTS = tuple(f"meta_{letter}" for letter in "abcdef")
+# Neither database's JSON holds a NUL. The fragments, which are verbatim, tell these two apart.
+_NUL, _FOR_NUL = r"\u0000", r"\u0001"
+_STORED = "replace(litequeue_jobs.meta, $nul, $for_nul)"
+
+
+def _nodes(item: str) -> str:
+    """On SQLite, a row for each value inside an object or an array, with its path."""
+    return f"SELECT fullkey, atom, replace(type, 'real', 'integer') FROM json_tree({item}.value)"
+
+
+_HAS_META = Either(
+    literal_column(f"""
+        CASE WHEN json_valid(litequeue_jobs.meta) THEN NOT EXISTS (
+            SELECT 1 FROM json_each($meta) AS wanted WHERE NOT EXISTS (
+                SELECT 1 FROM json_each({_STORED}) AS stored
+                WHERE stored.key = wanted.key AND stored.atom IS wanted.atom
+                AND replace(stored.type, 'real', 'integer')
+                    = replace(wanted.type, 'real', 'integer')
+                AND CASE WHEN wanted.type IN ('object', 'array') THEN
+                    NOT EXISTS ({_nodes("wanted")} EXCEPT {_nodes("stored")})
+                    AND NOT EXISTS ({_nodes("stored")} EXCEPT {_nodes("wanted")})
+                ELSE 1 END
+            )
+        ) END"""),
+    literal_column(f"""(
+        SELECT bool_and(CAST({_STORED} AS jsonb) -> key IS NOT DISTINCT FROM value)
+        FROM jsonb_each(CAST(CAST($meta AS text) AS jsonb))
+    )"""),
+)
+
+
+def _has_fragment(name: str) -> ColumnElement[bool]:
+    meta, fragment = jobs.c.meta, getattr(p, name)
+    return Either(func.instr(meta, fragment) > 0, func.strpos(meta, fragment) > 0)
+
+
+def _meta_values(meta: str) -> dict[str, str]:
+    fragments = sorted(_fragments(json.loads(meta)), key=len, reverse=True)
+    values = {"meta": meta.replace(_NUL, _FOR_NUL), "nul": _NUL, "for_nul": _FOR_NUL}
+    return values | dict(zip(_FRAGMENTS, fragments, strict=False))
+
+
+def _fragments(items: dict[str, Any]) -> Iterator[str]:
+    for name, value in items.items():
+        start = json.dumps(name, ensure_ascii=False) + ":"
+        if isinstance(value, dict):
+            yield start + "{"
+            yield from _fragments(value)
+        elif isinstance(value, list):
+            yield start + "["
+            yield from filter(None, (_spelling(each) for each in value))
+        else:
+            yield start + _spelling(value)
+
+
+def _spelling(value: object) -> str:
+    """How every value that equals this one begins, as `encode_meta` writes it."""
+    if isinstance(value, dict | list):
+        return ""
+    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
+        # 7 may be stored as 7.0, but 0 also as -0.0, and 10**16 as 1e+16.
+        has_one_form = 0 < abs(value) < 10**16 or abs(value) > 10**308 or float(value) != value
+        return str(int(value)) if has_one_form else ""
+    return json.dumps(value, ensure_ascii=False)
+
+
+# The order "next", as four numbers for each unfinished job. The first is its part of the line.
+
+_RUNNING, _DUE, _LATER, _BLOCKED = range(4)
+_UNFINISHED = tuple(dict.fromkeys(stage.state() for stage in Stage if not stage.finished))
+_stage, _due_at = unindexed(jobs.c.stage), unindexed(jobs.c.due_at)
+
+
+def _by_part(running: Any, due: Any, later: Any, blocked: Any) -> ColumnElement[int]:
+    is_due = (_due_at <= p.line_at) | (_stage == Stage.READY)
+    return case(
+        (_stage == Stage.RUNNING, running),
+        (_stage == Stage.BLOCKED, blocked),
+        (is_due, due),
+        else_=later,
+    )
+
+
+# Running jobs go by id, which keeps a live table still. So do blocked ones, since what each waits
+# for is nearly always older than it is.
+_PLACE = (
+    _by_part(_RUNNING, _DUE, _LATER, _BLOCKED),
+    _by_part(0, jobs.c.rank, jobs.c.due_at, 0),
+    _by_part(0, jobs.c.due_at, jobs.c.rank, 0),
+    unindexed(jobs.c.id),
+)
+_CUTOFF = ("last_part", "last_major", "last_minor", "last_id")
+_BEFORE_CUTOFF = tuple_(*_PLACE) < tuple_(*(getattr(p, name) for name in _CUTOFF))
+
+
+def _earliest_part(index_range: IndexRange) -> int:
+    if index_range.state is State.SCHEDULED:
+        return _BLOCKED if index_range.stage is Stage.BLOCKED else _LATER
+    return _RUNNING if index_range.stage is Stage.RUNNING else _DUE
+
+
 # The search itself.
 
 #: The ids in one slice of the table, and the seconds after which a read takes no further slice.
@@ -141,6 +254,8 @@ _TESTS: dict[str, ColumnElement[bool]] = {
     "failed_since": exists().where(
         attempts.c.job == jobs.c.id, attempts.c.outcome != "interrupted", *_ENDED_THEN
     ),
+    **{name: _has_fragment(name) for name in _FRAGMENTS},
+    "meta": _HAS_META,
     "error_type": error_type(jobs.c.error) == p.error_type,
     "error": jobs.c.error.is_not(None) & contains(error_headline(jobs.c.error), "error"),
     "search": or_(
@@ -152,6 +267,7 @@ _TESTS: dict[str, ColumnElement[bool]] = {
     ),
 }
 _TOP = Statement(select(func.max(jobs.c.id)).where(jobs.c.id < p.before))
+_BOTTOM = Statement(select(func.min(jobs.c.id)).where(jobs.c.id >= p.least))
 _ENDED_IDS = Statement(
     select(func.min(unindexed(jobs.c.id)), func.max(unindexed(jobs.c.id)))
     .where(PRUNABLE, among(jobs.c.lane))
@@ -185,6 +301,9 @@ _INDEXED = {
 
 #: Makes a query of a slice's conditions, and the expression by which to order it by id.
 Query = Callable[[ColumnElement[bool], ColumnElement[int]], ClauseElement]
+#: Reads the rows of one lane in one index, given how many jobs the lane has in that stage.
+_ReadRange = Callable[[Transaction, IndexRange, int, int], list[Any]]
+_RANGES_IN_LINE = sorted(INDEX_RANGES, key=_earliest_part)
 
 
 @lru_cache(256)
@@ -213,11 +332,13 @@ class Search:
     """One filter, ready to run. It reads the lanes once, and does not see later ones."""
 
     def __init__(self, db: Database, wanted: Filter) -> None:
-        self._db, self._scope, self._states = db, wanted.scope, wanted.states
+        self._db, self._wanted, self._states = db, wanted, wanted.states
         values = {name: v for name, v in msgspec.structs.asdict(wanted).items() if v is not None}
         values["before"] = values.get("before_id", checks.INT64)
-        if wanted.scope != Scope():
+        if wanted.scope != Scope() or wanted.queues is not None or wanted.tasks is not None:
             values["lanes"] = to_json(self._lanes)
+        if (meta := values.pop("meta", "{}")) != "{}":
+            values |= _meta_values(meta)
         if wanted.failed_since is not None or wanted.failed_before is not None:
             values = {"failed_since": 0, "failed_before": checks.INT64} | values
         if wanted.error_type is not None:
@@ -231,7 +352,8 @@ class Search:
 
     @cached_property
     def _lanes(self) -> list[int]:
-        return self._db.read(lambda tx: list(lanes.in_scope(tx, self._scope)))
+        found = self._db.read(lambda tx: lanes.in_scope(tx, self._wanted.scope))
+        return [lane_id for lane_id, lane in found.items() if self._wanted.takes(lane)]
 
     def among(self, tx: Transaction, query: Query) -> tuple[Statement, dict[str, Any]]:
         """A statement on those of its `ids` that match now, and its other values."""
@@ -252,53 +374,115 @@ class Search:
 
         return self._db.read(read)
 
-    def newest(self, limit: int) -> list[JobInfo]:
-        found: list[JobInfo] = []
-        before = self._values["before"]
-        while len(found) < limit:
-            wanted = limit - len(found)
-            ids = self.newest_ids(wanted, before)
-            found += self._db.read(partial(self._still_matching, ids))
-            if len(ids) < wanted:
-                break
-            before = ids[-1]
-        return found
+    def page(self, page: Page) -> list[JobInfo]:
+        """Each job on it matched when it was read, and all were read at the same moment."""
+        find = {"newest": self.newest_ids, "oldest": self.oldest_ids, "next": self._next_ids}
+        spare = 0
+        while True:
+            wanted = page.offset + page.limit + spare
+            ids = find[page.order](wanted)
+            found = self._db.read(partial(self._still_matching, page, ids[page.offset :]))
+            if len(found) == page.limit or len(ids) < wanted:
+                return found
+            spare = 2 * spare + page.limit  # Some have moved on meanwhile.
 
-    def newest_ids(self, limit: int, before: int | None = None) -> list[int]:
-        rows = [row for rows in self.slices(_newest_ids, before, limit) for row in rows]
+    def _still_matching(self, page: Page, ids: Collection[int], tx: Transaction) -> list[JobInfo]:
+        statement, values = self.among(tx, _places if page.order == "next" else _ids)
+        rows = tx.all(statement, ids=to_json(ids), line_at=tx.now, **values)
+        rows.sort(reverse=page.order == "newest")
+        return listing.infos(tx, [row[-1] for row in rows[: page.limit]])
+
+    def newest_ids(self, limit: int) -> list[int]:
+        rows = [row for rows in self.slices(_newest_ids, limit) for row in rows]
         return sorted({row[0] for row in rows}, reverse=True)[:limit]
 
-    def _still_matching(self, ids: Collection[int], tx: Transaction) -> list[JobInfo]:
-        statement, values = self.among(tx, _ids)
-        matching = tx.column(statement, ids=to_json(ids), **values)
-        return listing.infos(tx, sorted(matching, reverse=True))
+    def oldest_ids(self, limit: int) -> list[int]:
+        rows = [row for rows in self.slices(_oldest_ids, limit, upward=True) for row in rows]
+        return sorted({row[0] for row in rows})[:limit]
+
+    def _next_ids(self, limit: int) -> list[int]:
+        """The unfinished jobs in line, and then the finished ones, newest first."""
+        unfinished = tuple(state for state in self._states if state in _UNFINISHED)
+        finished = tuple(state for state in self._states if state not in _UNFINISHED)
+        ids = self._in_states(unfinished)._front_of_line(limit) if unfinished else []
+        if finished and len(ids) < limit:
+            ids += self._in_states(finished).newest_ids(limit)
+        return list(dict.fromkeys(ids))[:limit]
+
+    def _in_states(self, states: tuple[State, ...]) -> "Search":
+        narrower = copy.copy(self)
+        narrower._states = states
+        return narrower
+
+    def _front_of_line(self, limit: int) -> list[int]:
+        """Once it has `limit` jobs, each query skips those that come after the last of them."""
+        values = {**self._values, "limit": limit, "line_at": self._db.now(), "least": 0}
+        values |= dict.fromkeys(_CUTOFF, checks.INT64)
+        front: list[Any] = []
+
+        def add(rows: list[Any]) -> None:
+            front[:] = sorted({row[-1]: row for row in front + rows}.values())[:limit]
+            if len(front) == limit:
+                values.update(zip(_CUTOFF, front[-1], strict=True))
+
+        def read_range(tx: Transaction, part: IndexRange, lane: int, count: int) -> list[Any]:
+            if _earliest_part(part) <= values["last_part"]:
+                query = _first_ready if part is READY_RANGE else _first_in_line
+                add(self._run(tx, query, part, values | {"lane": lane}))
+            return []
+
+        if indexed := self._indexed:
+            add(self._db.read(lambda tx: self._run(tx, _first_in_line, indexed, values)))
+            return [row[-1] for row in front]
+        if self._only_lanes or self._has_few_candidates():
+            reads = self._by_lanes(read_range)
+        else:
+            reads = self._walk(_first_in_line, _RANGE, values, _FIRST_SLICE, upward=True)
+        for rows in reads:
+            add(rows)
+        return [row[-1] for row in front]
+
+    @property
+    def _indexed(self) -> _Source | None:
+        return next((source for name, source in _INDEXED.items() if name in self._names), None)
+
+    @property
+    def _only_lanes(self) -> bool:
+        """If so, the indexes answer all, and a page costs little however many jobs they hold."""
+        return set(self._names) <= {"lanes"}
 
     def slices(
-        self, query: Query, before: int | None = None, limit: int = checks.INT64
+        self, query: Query, limit: int = checks.INT64, *, upward: bool = False
     ) -> Iterator[list[Any]]:
-        """The query's rows, read by read. With a `limit`, they include the newest that many."""
-        values = {**self._values, "limit": limit} | ({} if before is None else {"before": before})
+        """The query's rows, read by read.
+
+        With a `limit`, they include the newest that many, or with `upward` the oldest.
+        """
+        values = {**self._values, "limit": limit}
         paged, by_failure = limit < checks.INT64, "failed_since" in values
 
-        if indexed := [source for name, source in _INDEXED.items() if name in self._names]:
-            yield self._db.read(lambda tx: self._run(tx, query, indexed[0], values))
+        if not self._states or values.get("lanes") == "[]":
             return
-        source = _FAILED_IN_RANGE if by_failure else _RANGE
+        if indexed := self._indexed:
+            yield self._db.read(lambda tx: self._run(tx, query, indexed, values))
+            return
         floor, ceiling = self._id_bounds()
-        values["before"] = min(values["before"], ceiling)
+        values |= {"least": floor + 1, "before": min(values["before"], ceiling)}
+        source = _FAILED_IN_RANGE if by_failure else _RANGE
+        walk = self._walk(query, source, values, _FIRST_SLICE if paged else _SLICE, upward)
         if paged:
-            yield from self._walk(query, source, values, floor, _FIRST_SLICE, once=True)
-            if values["limit"] <= 0 or values["before"] <= floor + 1:
+            yield (rows := next(walk, []))
+            values["limit"] -= len(rows)
+            if values["limit"] <= 0 or values["least"] >= values["before"]:
                 return
-        # Where the indexes answer all the filters, a page costs little however many jobs they hold.
-        by_index = paged and set(self._names) <= {"lanes"}
-        if by_failure or not (by_index or self._has_few_candidates()):
-            yield from self._walk(query, source, values, floor, _SLICE)
+        if not by_failure and ((paged and self._only_lanes) or self._has_few_candidates()):
+            yield from self._by_lanes(partial(self._read_range, query, values))
             return
-        left: Sequence[int] = self._lanes
-        while left:
-            rows, left = self._db.read(partial(self._read_lanes, query, values, left))
+        for rows in walk:
             yield rows
+            values["limit"] -= len(rows)
+            if values["limit"] <= 0:
+                return
 
     def _run(
         self, tx: Transaction, query: Query, source: _Source | IndexRange, values: dict[str, Any]
@@ -306,30 +490,37 @@ class Search:
         return tx.all(_statement(query, source, self._names, self._states), **values, now=tx.now)
 
     def _walk(
-        self,
-        query: Query,
-        source: _Source,
-        values: dict[str, Any],
-        floor: int,
-        width: int,
-        once: bool = False,
+        self, query: Query, source: _Source, values: dict[str, Any], width: int, upward: bool
     ) -> Iterator[list[Any]]:
-        """Goes down the table to `floor`, and lowers the `before` and the `limit` in `values`."""
+        """Goes through the ids from `least` to `before`, and narrows those two in `values`.
 
-        def read(tx: Transaction) -> tuple[list[Any], int]:
-            if (top := tx.first(_TOP, **values)[0] or 0) <= floor:
-                return [], floor
-            return self._run(tx, query, source, values | {"least": top - width}), top - width
+        `width` is for the first slice.
+        """
 
-        while values["limit"] > 0 and values["before"] > floor + 1:
-            rows, values["before"] = self._db.read(read)
-            values["limit"] -= len(rows)
+        def read(tx: Transaction) -> tuple[list[Any], dict[str, int]]:
+            bottom, top = tx.first(_BOTTOM, **values)[0], tx.first(_TOP, **values)[0]
+            if bottom is None or top is None or top - bottom < width:
+                within, left = {}, {"least": values["before"]}
+            elif upward:
+                within, left = {"before": bottom + width}, {"least": bottom + width}
+            else:
+                within, left = {"least": top - width}, {"before": top - width}
+            return self._run(tx, query, source, values | within), left
+
+        while values["least"] < values["before"]:
+            rows, left = self._db.read(read)
+            values |= left
+            width = _SLICE
             yield rows
-            if once:
-                return
+
+    def _by_lanes(self, read_range: _ReadRange) -> Iterator[list[Any]]:
+        left: Sequence[int] = self._lanes
+        while left:
+            rows, left = self._db.read(partial(self._read_lanes, read_range, left))
+            yield rows
 
     def _read_lanes(
-        self, query: Query, values: dict[str, Any], lane_ids: Sequence[int], tx: Transaction
+        self, read_range: _ReadRange, lane_ids: Sequence[int], tx: Transaction
     ) -> tuple[list[Any], Sequence[int]]:
         """Returns the rows, and the lanes that are left.
 
@@ -339,23 +530,25 @@ class Search:
         batch = lane_ids[:_LANES_PER_READ]
         counts = stats.counts_by_lane(tx, batch)
         for done, lane in enumerate(batch, 1):
-            for index_range in INDEX_RANGES:
+            for index_range in _RANGES_IN_LINE:
                 if index_range.state in self._states and (count := counts[lane][index_range.stage]):
-                    rows += self._read_range(tx, query, index_range, values | {"lane": lane}, count)
+                    rows += read_range(tx, index_range, lane, count)
             if clock.awake() > until:
                 return rows, lane_ids[done:]
         return rows, lane_ids[len(batch) :]
 
     def _read_range(
         self,
-        tx: Transaction,
         query: Query,
-        index_range: IndexRange,
         values: dict[str, Any],
+        tx: Transaction,
+        index_range: IndexRange,
+        lane: int,
         count: int,
     ) -> list[Any]:
-        values = values | {"least": 0}
-        if index_range is READY_RANGE and count > max(values["limit"], _FIRST_SLICE):
+        values = values | {"lane": lane}
+        is_long = count > max(values["limit"], _FIRST_SLICE)
+        if index_range is READY_RANGE and is_long and query is _newest_ids:
             # This index is not in the order of ids, but the newest are mostly at its far end. A
             # page of those rules out all older jobs, which spares us sorting them.
             last = self._run(tx, _last_in_line, index_range, values)
@@ -396,14 +589,27 @@ def _last_in_line(test: ColumnElement[bool], job_id: ColumnElement[int]) -> Sele
     return _ids(test, job_id).order_by(*backwards).limit(p.limit)
 
 
+def _oldest_ids(test: ColumnElement[bool], job_id: ColumnElement[int]) -> Select[Any]:
+    return _ids(test, job_id).order_by(job_id).limit(p.limit)
+
+
+def _first_in_line(test: ColumnElement[bool], job_id: ColumnElement[int]) -> ClauseElement:
+    place = [number.label(f"place_{n}") for n, number in enumerate(_PLACE)]
+    return select(*place).where(test, _BEFORE_CUTOFF).order_by(*place).limit(p.limit)
+
+
+def _first_ready(test: ColumnElement[bool], job_id: ColumnElement[int]) -> ClauseElement:
+    """`_first_in_line` for one lane's ready jobs, whose index has them in that order."""
+    order = jobs.c.rank, jobs.c.due_at, jobs.c.id
+    return select(literal(_DUE), *order).where(test).order_by(*order).limit(p.limit)
+
+
+def _places(test: ColumnElement[bool], job_id: ColumnElement[int]) -> ClauseElement:
+    """Rows that sort in the order "next", finished jobs included, and end with the id."""
+    is_finished = _stage.in_([int(stage) for stage in Stage if stage.finished])
+    return select(case((is_finished, -jobs.c.id), else_=-checks.INT64), *_PLACE).where(test)
+
+
 def oldest_from(db: Database, wanted: Filter, first: int, limit: int) -> list[int]:
-    """The oldest matches from the id `first` on. It looks through ever wider ranges of ids."""
-    before = checks.INT64 if wanted.before_id is None else wanted.before_id
-    end = db.read(lambda tx: tx.first(_TOP, before=before))[0] or 0
-    found: list[int] = []
-    width = 1000
-    while first <= end and len(found) < limit:
-        within = {"after_id": first - 1, "before_id": min(first + width, end + 1)}
-        found += Search(db, msgspec.structs.replace(wanted, **within)).ids()
-        first, width = first + width, width * 8
-    return found[:limit]
+    """The oldest matches from the id `first` on."""
+    return Search(db, msgspec.structs.replace(wanted, after_id=first - 1)).oldest_ids(limit)
