@@ -1,11 +1,13 @@
-"""Lets a coroutine make a blocking call, whatever state the process's threads are in."""
+"""Gets on beside the process's other threads: blocking calls from coroutines, and the GIL."""
 
 import contextvars
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, TypeVarTuple
+
+from litequeue.system.forks import on_fork
 
 if TYPE_CHECKING:
     import asyncio
@@ -71,3 +73,47 @@ def current_task() -> "asyncio.Task[Any] | None":
 def is_cancel(error: BaseException) -> bool:
     """Whether it is asyncio's `CancelledError`. It does not import asyncio."""
     return isinstance(error, getattr(sys.modules.get("asyncio"), "CancelledError", ()))
+
+
+# Microseconds. Windows waits in whole milliseconds, and would spin for anything less. The values
+# are odd so that we can tell ours from one that the application has chosen.
+_QUICK_SWITCH = 1003 if sys.platform == "win32" else 53
+
+
+class QuickSwitching:
+    """Shortens Python's switch interval while a thread is inside any instance. Each takes one.
+
+    A database's driver lets go of the GIL at every statement, row and column. Beside a thread that
+    computes, it waits a whole interval, 5 ms, to get it back each time, and keeps its locks.
+
+    It has no lock, so neither a fork nor a signal handler can hang on it. If one thread enters just
+    as the last one leaves, the worst outcome is one transaction at the application's interval.
+    """
+
+    _entered: ClassVar[set["QuickSwitching"]] = set()
+    _applications: ClassVar[int] = 5000
+
+    def __enter__(self) -> None:
+        self._entered.add(self)
+        if (interval := round(sys.getswitchinterval() * 1e6)) > _QUICK_SWITCH:
+            QuickSwitching._applications = interval
+            _set_switch_interval(_QUICK_SWITCH)
+
+    def __exit__(self, *exception: object) -> None:
+        self._entered.discard(self)
+        # Any other interval is one that the application has set meanwhile, and stays.
+        if not self._entered and round(sys.getswitchinterval() * 1e6) == _QUICK_SWITCH:
+            _set_switch_interval(self._applications)
+
+    @classmethod
+    def forget_parents_threads(cls) -> None:
+        cls._entered.clear()
+        cls().__exit__()
+
+
+def _set_switch_interval(microseconds: int) -> None:
+    # Python rounds down, so some intervals would lose a microsecond each time they are restored.
+    sys.setswitchinterval((microseconds + 0.5) / 1e6)
+
+
+on_fork(after_in_child=QuickSwitching.forget_parents_threads)

@@ -14,6 +14,7 @@ from litequeue.model.options import Lane
 from litequeue.store.engine.borrowed import Borrowed, has_begun, unwrap
 from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.system import clock as system_clock
+from litequeue.system.threads import QuickSwitching
 
 T = TypeVar("T")
 Work = Callable[[Transaction], T]
@@ -135,7 +136,7 @@ class Database(ABC):
 
     def write_with(self, connection: object, work: Work[T]) -> T:
         """Runs `work` inside the caller's transaction, which stays usable if `work` raises."""
-        with self.reporting(), self._borrow(unwrap(connection)) as tx:
+        with QuickSwitching(), self.reporting(), self._borrow(unwrap(connection)) as tx:
             result = work(tx)
             tx.flush()
             return result

@@ -156,7 +156,8 @@ class Postgres(Database):
             if self._keeps_sessions or not session.pooled:
                 session.prepare_statements()
             try:
-                yield session
+                with pooled.quick_switching:
+                    yield session
             except BaseException as error:
                 # After a failover, the old primary may still answer, but only to reads.
                 demoted = isinstance(error, psycopg.errors.ReadOnlySqlTransaction)

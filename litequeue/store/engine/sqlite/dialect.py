@@ -141,7 +141,7 @@ class SQLite(Database):
 
     def _read(self, work: Work[T]) -> T:
         pooled = self._readers.pick()
-        with pooled.lock:
+        with pooled.lock, pooled.quick_switching:
             connection = self._connection(pooled)
             with self._files.locks.reading():
                 try:
@@ -180,13 +180,15 @@ class SQLite(Database):
 
     def _transact(self, work: Work[T]) -> T:
         """One try at a write, for whoever leads the line."""
-        with self._writer.lock:
+        with self._writer.lock, self._writer.quick_switching:
             connection = self._connection(self._writer)
             try:
                 self._files.locks.begin_write()
                 tx, result = self._commit(work, connection)
             finally:
                 self._files.locks.end_write()
+            if tx.wake_workers:
+                self._folder.hint()
         if tx.new_lanes:
             self._lanes.update(tx.new_lanes)
         if tx.wake_workers:
@@ -231,10 +233,6 @@ class SQLite(Database):
             self._wal.close()
             self._readers.close()
 
-    def _announce(self) -> None:
-        super()._announce()
-        self._folder.hint()
-
     @contextmanager
     def _borrow(self, borrowed: Borrowed) -> Iterator[Transaction]:
         if not self._files.in_wal:
@@ -250,6 +248,7 @@ class SQLite(Database):
         with _savepoint(borrowed, self.path, self._files.sync_wal) as cursor:
             yield Transaction(cursor, "qmark", self.now(), self._lanes)
         # We will not see the commit, but a hinted worker polls quickly for a while.
+        self._folder.hint()
         self._announce()
 
     def _cause(self, error: Exception) -> str | None:
@@ -262,7 +261,7 @@ class SQLite(Database):
         return min(seconds / 5, 0.005)
 
     def version(self) -> Hashable:
-        with self._writer.lock:
+        with self._writer.lock, self._writer.quick_switching:
             try:
                 self._connection(self._writer)
                 return self._version()

@@ -1,0 +1,113 @@
+"""What the queue leaves to its host: the interpreter, and the file's write lock. Never timed."""
+
+import sqlite3
+import sys
+import threading
+from contextlib import closing
+
+import pytest
+
+from litequeue.store import inserts
+from tests.support import WAIT
+from tests.worker.helpers import db_of
+
+
+def interval():
+    """In microseconds, as Python keeps it."""
+    return round(sys.getswitchinterval() * 1e6)
+
+
+@pytest.fixture
+def set_interval():
+    before = sys.getswitchinterval()
+    yield lambda microseconds: sys.setswitchinterval((microseconds + 0.5) / 1e6)
+    sys.setswitchinterval(before)
+
+
+def test_the_switch_interval_is_short_only_inside_a_transaction(lq, set_interval):
+    db = db_of(lq)
+    # Many of these do not survive a plain `setswitchinterval(getswitchinterval())`.
+    for chosen in range(7900, 7950):
+        set_interval(chosen)
+        for transact in (db.read, db.write):
+            assert transact(lambda tx: interval()) < 1100
+            assert interval() == chosen
+    with pytest.raises(ZeroDivisionError):
+        db.write(lambda tx: 1 / 0)
+    assert interval() == chosen
+
+
+@pytest.mark.only("sqlite")
+def test_in_a_callers_transaction_it_is_short_only_during_our_part(
+    lq, database, set_interval, monkeypatch
+):
+    task, seen, add = lq.task(lambda: None, name="task"), [], inserts.add
+    monkeypatch.setattr(inserts, "add", lambda *args: seen.append(interval()) or add(*args))
+    set_interval(7000)
+    with closing(sqlite3.connect(database)) as connection:
+        task.using(connection=connection).enqueue()
+        assert connection.in_transaction
+        assert seen[0] < 1100 < interval() == 7000
+
+
+def test_the_last_of_overlapping_transactions_restores_the_interval(lq, set_interval):
+    db, inside, go_on = db_of(lq), threading.Event(), threading.Event()
+    reader = threading.Thread(target=db.read, args=[lambda tx: (inside.set(), go_on.wait(WAIT))])
+    set_interval(7000)
+
+    def outer(tx):
+        db.read(lambda tx: None)
+        after_a_nested_one = interval()
+        reader.start()
+        assert inside.wait(WAIT)
+        return after_a_nested_one
+
+    assert db.write(outer) == interval() < 1100
+    go_on.set()
+    reader.join(WAIT)
+    assert interval() == 7000
+
+
+def test_an_interval_that_the_host_sets_meanwhile_stays(lq, set_interval):
+    db = db_of(lq)
+    db.write(lambda tx: set_interval(9000))
+    assert interval() == 9000
+    db.write(lambda tx: (set_interval(8000), db.read(lambda tx: None)))
+    assert interval() == 8000
+
+
+def test_an_interval_that_is_shorter_than_ours_is_left_alone(lq, set_interval):
+    set_interval(10)
+    assert db_of(lq).write(lambda tx: interval()) == interval() == 10
+
+
+def test_our_interval_is_not_taken_for_the_hosts_if_the_host_puts_it_back(lq, set_interval):
+    set_interval(7000)
+    set_interval(db_of(lq).read(lambda tx: interval()))
+    lq.stats()
+    assert interval() == 7000
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.unix("It forks.")
+def test_a_child_that_is_forked_during_a_transaction_has_the_hosts_interval(app):
+    app.write("def report(): note(round(sys.getswitchinterval(), 4))")
+    app.run(
+        """
+        import sqlite3, threading
+
+        db, inside = LiteQueue(DATABASE)._shared.db, threading.Event()
+
+        def stay_inside():
+            wait = lambda tx: (inside.set(), wait_for("forked"))
+            db.write_with(sqlite3.connect(DATABASE), wait)
+
+        sys.setswitchinterval(0.007)
+        threading.Thread(target=stay_inside).start()
+        inside.wait()
+        exit_code_of(report)
+        report()
+        (HERE / "forked").touch()
+        """
+    )
+    assert app.ledger() == [["0.007"], ["0.0001"]]
