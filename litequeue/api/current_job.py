@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 
 from litequeue.model import checks, clock, text
 from litequeue.model.checks import Duration
-from litequeue.model.errors import Interrupted, InvalidValue, JobFailed
+from litequeue.model.errors import InvalidValue, JobFailed
 from litequeue.model.values import Progress
 from litequeue.system.threads import in_thread, in_thread_to_the_end
 from litequeue.worker.context import current_attempt, refuse_awaitable
@@ -80,16 +80,16 @@ class CurrentJob:
 
     @property
     def interrupted(self) -> bool:
-        """Whether the job was cancelled, timed out or told to stop.
+        """Whether the job was cancelled, timed out, told to stop or paused.
 
         Once the handler has read it as true, the attempt counts as interrupted even if it returns.
         """
         return self._live is not None and self._live.see_interruption()
 
     def raise_if_interrupted(self) -> None:
-        """Raises `Interrupted`, which says whether it was a cancel, a timeout or a stop."""
+        """Raises `Interrupted`, whose `reason` is "cancel", "timeout", "stop" or "pause"."""
         if self._live and self._live.see_interruption():
-            raise Interrupted(self._live.interruption)
+            self._live.raise_interrupted()
 
     def sleep(self, duration: Duration) -> None:
         """Sleeps, but raises `Interrupted` as soon as the job is interrupted."""

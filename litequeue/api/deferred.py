@@ -27,6 +27,7 @@ MODULES = {
     "enqueue": "litequeue.store.enqueue",
     "job_rows": "litequeue.store.job_rows",
     "repair": "litequeue.store.repair",
+    "steering": "litequeue.store.steering",
     "listing": "litequeue.store.queries.listing",
     "live_workers": "litequeue.store.queries.live_workers",
     "search": "litequeue.store.queries.search",
@@ -60,6 +61,7 @@ if TYPE_CHECKING:  # The same modules, for mypy and the import contracts.
     from litequeue.store import opening as opening
     from litequeue.store import repair as repair
     from litequeue.store import schedules as schedules
+    from litequeue.store import steering as steering
     from litequeue.store.engine import borrowed as borrowed
     from litequeue.store.queries import listing as listing
     from litequeue.store.queries import live_workers as live_workers

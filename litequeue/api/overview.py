@@ -29,7 +29,7 @@ from litequeue.store.schedules import Stored, changed_since, run_in_the_way
 Kind = Literal[
     "worker", "waiting", "abandoned", "busy", "retrying", "dead", "behind_dead", "blocked",
     "schedule_paused", "schedule_overdue", "schedule_unserved", "schedule_skipped",
-    "schedule_missed", "runner_down", "bad_crontab",
+    "schedule_missed", "runner_down", "bad_crontab", "paused",
 ]  # fmt: skip
 #: "info" explains a wait that is normal or was asked for. The others fail `status --check`.
 Level = Literal["info", "warning", "problem"]
@@ -220,6 +220,10 @@ class _Finder:
                 yield _about(
                     job, "blocked", "info", heading, f"Newest: {_name(job)}. {why.message}"
                 )
+        for group, job, where in self._largest("paused", found.paused):
+            if why := waiting.as_stored(self._db, job):
+                heading = f"{count(group.count, 'paused job')} in {where}"
+                yield _about(job, "paused", "info", heading, f"Newest: {_name(job)}. {why.message}")
 
     def _largest(
         self, kind: Kind, groups: dict[tuple[str, str], Group]

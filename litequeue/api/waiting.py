@@ -29,13 +29,15 @@ from litequeue.worker.running.outcomes import LeftToNewerWorker, NeedsNewerCode
 Kind = Literal[
     # Of a scheduled job.
     "time", "suspended", "retry", "message", "sequence", "jobs", "last_attempt_runs",
+    # Of a paused job.
+    "job_paused", "ancestor_paused",
     # Of a ready job.
     "limit_key", "needs_newer_code", "runs_alone", "next_in_line",
     # Of all the ready jobs of a lane.
     "paused", "no_runner", "no_worker", "queue_unserved", "unknown_task", "workers_stopping",
     "workers_faulty", "other_runs_alone", "other_must_run_alone", "suspects_turn", "limit", "busy",
     # Of a running job.
-    "worker_fault", "worker_died", "asked_to_stop",
+    "worker_fault", "worker_died", "asked_to_stop", "asked_to_pause",
 ]  # fmt: skip
 
 #: The coarser word for a lane's reason that `status --json` and the metrics publish.
@@ -79,6 +81,8 @@ class Reason:
     fault: "WorkerFault | None" = None
     #: What the worker that handed the job back has said.
     note: str = ""
+    #: The job whose pause has reached it.
+    paused_by: int | None = None
 
     @property
     def message(self) -> str:
@@ -152,6 +156,10 @@ def _in_words(why: Reason) -> str:
             return f"It waits for {_in_the_way(why.jobs)}"
         case "last_attempt_runs":
             return f"Its last attempt has not returned, on {why.name}. It starts again after that."
+        case "job_paused":
+            return "It is paused, and does not run until it is resumed."
+        case "ancestor_paused":
+            return f"It was paused with job {why.paused_by}, from which it descends. Resume either."
         case "limit_key":
             return f"It waits for its task's concurrency or rate limit on {why.name!r}."
         case "needs_newer_code":
@@ -204,6 +212,8 @@ def _in_words(why: Reason) -> str:
             return f"Its worker has died. {TAKE_OVER}"
         case "asked_to_stop":
             return "It has been asked to stop, and still succeeds if its handler returns."
+        case "asked_to_pause":
+            return "It has been asked to stop, and is paused once its handler has."
     assert_never(why.kind)
 
 
@@ -215,7 +225,10 @@ def _in_the_way(jobs: Mapping[int, State | None]) -> str:
     else:
         named = f"job{'s' * (len(each) != 1)} {some(each)}" if each else "other jobs"
     dead = [job_id for job_id, state in jobs.items() if state is State.DEAD]
-    return f"{named}. Retry or delete job {dead[0]}." if dead else f"{named}."
+    if dead:
+        return f"{named}. Retry or delete job {dead[0]}."
+    paused = [job_id for job_id, state in jobs.items() if state is State.PAUSED]
+    return f"{named}. Resume job {paused[0]}." if paused else f"{named}."
 
 
 # One job.
@@ -224,7 +237,9 @@ def _in_the_way(jobs: Mapping[int, State | None]) -> str:
 def of_job(db: Database, job: JobInfo, survey: Survey) -> Reason | None:
     """None for a job that has finished, or runs as it should. `survey` covers its namespace."""
     if job.state is State.RUNNING:
-        return _of_running(job, survey)
+        return _of_running(db, job, survey)
+    if job.state is State.PAUSED:
+        return as_stored(db, job)
     if job.state not in (State.SCHEDULED, State.READY):
         return None
     if job.worker and (job.waiting_for is None or job.waiting_for.kind == "retry"):
@@ -234,6 +249,9 @@ def of_job(db: Database, job: JobInfo, survey: Survey) -> Reason | None:
 
 def as_stored(db: Database, job: JobInfo) -> Reason | None:
     """What `job.waiting_for` says, with the details that it leaves out."""
+    if job.state is State.PAUSED:
+        by = db.read(lambda tx: listing.paused_by(tx, job.id))
+        return Reason("job_paused" if by in (job.id, None) else "ancestor_paused", paused_by=by)
     if (wait := job.waiting_for) is None:
         return None
     match wait.kind:
@@ -267,13 +285,15 @@ def _of_ready(db: Database, job: JobInfo, survey: Survey) -> Reason:
     return holdup.reason if holdup else Reason("next_in_line")
 
 
-def _of_running(job: JobInfo, survey: Survey) -> Reason | None:
+def _of_running(db: Database, job: JobInfo, survey: Survey) -> Reason | None:
     for fault in survey.faults:
         if job.id in fault.job_ids:
             return Reason("worker_fault", fault=fault)
     if not any(job.worker == worker_name(each) for each in survey.workers):
         return Reason("worker_died")
-    return Reason("asked_to_stop") if job.cancel_requested else None
+    if job.cancel_requested:
+        return Reason("asked_to_stop")
+    return Reason("asked_to_pause") if db.read(lambda tx: listing.paused_by(tx, job.id)) else None
 
 
 # Lanes and their workers.

@@ -57,7 +57,7 @@ class CrontabSchedules:
 
     def _cancel_runs(self, old: StoredEntry) -> None:
         """No worker has their task, so they would keep every later slot from running."""
-        for state in (State.SCHEDULED, State.READY, State.RUNNING):
+        for state in (State.SCHEDULED, State.READY, State.RUNNING, State.PAUSED):
             runs = self._lq.jobs(task=old.task, schedule=old.name, state=state, limit=checks.INT32)
             for job in runs:
                 log.warning("Job %d is of a crontab that is gone, so it is cancelled.", job.id)

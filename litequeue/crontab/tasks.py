@@ -21,6 +21,7 @@ from litequeue.crontab.schedules import CrontabSchedules
 from litequeue.model import clock
 from litequeue.model.crontabs import Command
 from litequeue.model.errors import CommandFailed, DatabaseUnavailable, DuplicateJob, LiteQueueError
+from litequeue.model.jobs import PAUSE_NOTE
 from litequeue.model.retries import Abort
 from litequeue.model.schedules import rules
 from litequeue.model.schedules.cron import REBOOT
@@ -192,4 +193,5 @@ def _cut_short(job: JobInfo) -> int:
     A cancel also interrupts an attempt. But the retry after that moves the job's due time.
     """
     latest = takewhile(lambda each: each.outcome in ("interrupted", "crashed"), job.history[::-1])
-    return sum(each.started_at >= job.due_at for each in latest)
+    unasked = (each for each in latest if not (each.error and each.error.type == PAUSE_NOTE))
+    return sum(each.started_at >= job.due_at for each in unasked)

@@ -1,6 +1,6 @@
 """Every error of ours, and the signals that a handler raises or receives."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from litequeue.model.journal import Key
@@ -102,10 +102,16 @@ class Suspended(BaseException):
 
 
 class Interrupted(BaseException):
-    """Raised in a handler whose job was cancelled, timed out or told to stop.
+    """Raised in a handler whose job was cancelled, timed out, told to stop or paused.
 
-    It is a `BaseException`, so that `except Exception` does not swallow it.
+    `reason` says which. It is a `BaseException`, so that `except Exception` does not swallow it.
     """
+
+    def __init__(
+        self, *args: object, reason: Literal["cancel", "timeout", "stop", "pause"] = "stop"
+    ) -> None:
+        super().__init__(*args)
+        self.reason = reason
 
 
 class CommandFailed(LiteQueueError):

@@ -8,6 +8,9 @@
 A new job enters at the first of BLOCKED, SCHEDULED and READY that applies to it. A running job
 that waits goes back to BLOCKED, or for a `suspend` to SCHEDULED. One whose worker did not wait for
 its handler, as after a timeout, goes from SCHEDULED or READY to SUCCEEDED if that still returns.
+
+A pause takes a BLOCKED job to PAUSED_BLOCKED, and any other that waits to PAUSED. What would have
+freed the first leads it to the second. A running job is paused after its outcome.
 """
 
 import dataclasses
@@ -25,11 +28,16 @@ from litequeue.model.values import ErrorInfo, State
 SUSPECT_CRASHES = 2
 #: From this many on it runs alone, so the next crash is its own and sends it to `dead`.
 ALONE_CRASHES = 4
+#: The type of the error in the history of an attempt that a pause has interrupted.
+PAUSE_NOTE = "Paused"
 
 
 class Stage(IntEnum):
     """A job's stored state. The numbers are on disk, and indexes rely on their order."""
 
+    PAUSED_BLOCKED = -2
+    """Paused, and also waiting for another job or for a message."""
+    PAUSED = -1
     READY = 0
     RUNNING = 1
     SCHEDULED = 2
@@ -49,11 +57,21 @@ class Stage(IntEnum):
     def finished(self) -> bool:
         return self >= Stage.DEAD
 
+    @property
+    def paused(self) -> bool:
+        return self < Stage.READY
+
     def state(self, due: bool = False) -> State:
         """What users see. A job that fell due is `ready` before any worker has noticed."""
         if self is Stage.PARKED or (self is Stage.SCHEDULED and due):
             return State.READY
+        if self.paused:
+            return State.PAUSED
         return State.SCHEDULED if self is Stage.BLOCKED else State[self.name]
+
+
+#: A job in one of these waits for another job or for a message.
+BLOCKED_STAGES = (Stage.BLOCKED, Stage.PAUSED_BLOCKED)
 
 
 class Ending(StrEnum):
@@ -194,6 +212,8 @@ def decide(
     else:
         # It keeps its due time, and with that its place at the front.
         stage = Stage.READY
+        if ending is Ending.INTERRUPTED and error and error.type == PAUSE_NOTE:
+            error = None  # Nothing is wrong with the job.
     return Transition(
         stage,
         due_at,

@@ -70,6 +70,7 @@ class Options(Struct, frozen=True, dict=True, omit_defaults=True):
     meta: str | None = None
     sequence: str | None = None
     parent: int | None = None
+    max_delay: int | None = None
 
     @cached_property
     def lane(self) -> Lane:
@@ -85,7 +86,8 @@ class Options(Struct, frozen=True, dict=True, omit_defaults=True):
         return not (self.unique or self.after or self.sequence is not None)
 
     def due_at(self, now: int) -> int:
-        return now + (self.delay or 0) if self.at is None else self.at
+        due_at = now + (self.delay or 0) if self.at is None else self.at
+        return due_at if self.max_delay is None else min(due_at, now + self.max_delay)
 
     def using(self, given: Mapping[str, Any]) -> "Options":
         """These options with the `given` ones checked and laid over them."""
@@ -99,6 +101,11 @@ class Options(Struct, frozen=True, dict=True, omit_defaults=True):
             raise InvalidValue(
                 'on_duplicate="replace" cannot go with unique_for, which also covers finished '
                 "jobs. Use key alone to debounce."
+            )
+        if options.max_delay is not None and options.on_duplicate != "replace":
+            raise InvalidValue(
+                'max_delay bounds how long on_duplicate="replace" can put a job off. Give that '
+                "and a key too, or use delay."
             )
         if options.on_duplicate != "error" and not options.unique:
             raise InvalidValue("on_duplicate needs key or unique_for to tell what a duplicate is.")
@@ -127,6 +134,26 @@ class NewJobs(Struct, frozen=True, gc=False):
     def singly(self) -> list[NewJob]:
         pairs = zip_longest(self.arguments, self.fingerprints)
         return [NewJob(self.options, *pair) for pair in pairs]
+
+
+class Changes(Struct, frozen=True):
+    """What `update` changes in a job. None keeps what is there."""
+
+    priority: int | None
+    at: int | None
+    queue: str | None
+    meta: str | None
+
+    @classmethod
+    def checked(cls, **given: object) -> "Changes":
+        if all(value is None for value in given.values()):
+            raise InvalidValue("update has nothing to change. Give priority, at, queue or meta.")
+        return cls(**{name: _optional(_CHECKS[name])(name, given[name]) for name in given})
+
+    @property
+    def moves(self) -> bool:
+        """Whether the job gets another due time or another queue."""
+        return self.at is not None or self.queue is not None
 
 
 class OnDead(Struct, frozen=True):
@@ -197,6 +224,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "namespace": checks.name,
     "priority": partial(checks.integer, least=-checks.INT32 - 1),
     "delay": _optional(checks.duration),
+    "max_delay": _optional(checks.duration),
     "at": _optional(checks.instant),
     "expires": _optional(partial(checks.duration, zero=False)),
     "retries": partial(checks.integer, least=0),

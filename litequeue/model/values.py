@@ -27,6 +27,8 @@ class State(StrEnum):
     DEAD = "dead"
     """Out of retries. It stays until someone retries or deletes it."""
     CANCELLED = "cancelled"
+    PAUSED = "paused"
+    """Unfinished, and kept from starting until it is resumed."""
 
 
 class Priority(IntEnum):
@@ -167,6 +169,7 @@ class Stats:
     total_failed: int = 0
     total_dead: int = 0
     total_cancelled: int = 0
+    paused: int = 0
 
 
 @dataclass(frozen=True, slots=True)

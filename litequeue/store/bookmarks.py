@@ -22,12 +22,12 @@ class Bookmark(NamedTuple):
     next_job: int = 0
     #: The last of its children to deal with.
     last_job: int = 0
-    #: How it ended, for its dependents: a `cascades.Fate`.
+    #: How it ended, for its dependents: a `cascades.Fate`. For a pause or a resume, `paused_by`.
     fate: int = 0
 
 
 #: Whether a worker's turn has any to go on with. Leftovers can wait for the janitor.
-ANY_CASCADE = exists().where(bookmarks.c.work < Work.LEFTOVERS)
+ANY_CASCADE = exists().where(bookmarks.c.work.in_([int(w) for w in Work if w != Work.LEFTOVERS]))
 
 _PUT = InsertRows(
     bookmarks.name,
@@ -41,6 +41,7 @@ _FIRST = Statement(
     .order_by(bookmarks.c.job)
     .limit(p.limit)
 )
+_LAST = Statement(_of_work.order_by(bookmarks.c.job.desc()).limit(1))
 _OF_JOBS = Statement(_of_work.where(among(bookmarks.c.job)))
 _REMOVE = Statement(delete(bookmarks).where(bookmarks.c.work == p.work, among(bookmarks.c.job)))
 
@@ -56,6 +57,12 @@ def first(
     """Those of the oldest jobs past the id `after`."""
     rows = tx.all(_FIRST, work=int(work), after=after, least_fate=int(least_fate), limit=limit)
     return [Bookmark(*row) for row in rows]
+
+
+def last(tx: Transaction, work: Work) -> Bookmark | None:
+    """That of the newest job."""
+    row = tx.first(_LAST, work=int(work))
+    return Bookmark(*row) if row else None
 
 
 def of_jobs(tx: Transaction, work: Work, ids: Collection[int]) -> list[Bookmark]:

@@ -3,6 +3,7 @@
 Every transition that finishes, lets go of or deletes a job ends in `pass_on_end`. There can be too
 many jobs to deal with in that transaction, so it does one chunk and leaves a bookmark for the rest.
 `go_on` takes those up in each worker's turn, and `finish_cancelling` in whoever asked for a cancel.
+A pause and a resume reach a job's descendants in the same way.
 """
 
 from collections import defaultdict
@@ -12,7 +13,8 @@ from typing import Any
 
 from sqlalchemy import Table, exists, func, select, tuple_, update
 
-from litequeue.model.jobs import Stage, cancellation
+from litequeue.model import checks
+from litequeue.model.jobs import BLOCKED_STAGES, Stage, cancellation
 from litequeue.model.values import ErrorInfo
 from litequeue.store import bookmarks, dependencies, job_rows, limits, messages
 from litequeue.store.bookmarks import Bookmark
@@ -139,7 +141,7 @@ def _settle(tx: Transaction, found: list[tuple[int, int]], fates: dict[int, Fate
     doomed = {job: blocker for job, blocker in found if fates[blocker] is not Fate.SUCCEEDED}
     reasons = {}
     for row in job_rows.lock(tx, doomed) if doomed else ():
-        if row.stage == Stage.BLOCKED:
+        if row.stage in BLOCKED_STAGES:
             blocker = doomed[row.id]
             reasons[row] = reason_for(blocker, fates[blocker])
     job_rows.cancel_each(tx, reasons)
@@ -203,7 +205,8 @@ def cancel_descendants(tx: Transaction) -> bool:
     budget, moved, parent = Budget(), False, 0
     # A child is newer than its parent, so going by id also meets the bookmarks that this adds.
     while not budget.spent and (found := bookmarks.first(tx, Work.CHILDREN, after=parent)):
-        parent, (children, done) = found[0].job, _take_children(tx, budget, found[0])
+        parent = found[0].job
+        children, done = _take_children(tx, budget, Work.CHILDREN, found[0])
         # A finished child may have left children of its own running.
         bookmark_children(tx, [row for row in children if row.stage >= Stage.DEAD])
         reason = cancellation(f"Its parent, job {parent}, was cancelled, deleted or restarted.")
@@ -212,7 +215,9 @@ def cancel_descendants(tx: Transaction) -> bool:
     return moved
 
 
-def _take_children(tx: Transaction, budget: Budget, at: Bookmark) -> tuple[list[Row], bool]:
+def _take_children(
+    tx: Transaction, budget: Budget, work: Work, at: Bookmark, wait: bool = False
+) -> tuple[list[Row], bool]:
     """Locks a chunk of them and moves the bookmark. Also returns whether that is all."""
     found, left_out = budget.take(
         tx, _CHILDREN, parent=at.job, next_job=at.next_job, last_job=at.last_job
@@ -221,12 +226,12 @@ def _take_children(tx: Transaction, budget: Budget, at: Bookmark) -> tuple[list[
     ids = [job for (job,) in found]
     # A child's handler has called `complete`, or a caller is replacing it, and that transaction
     # is still open. To wait for it would stall every turn.
-    if busy := job_rows.locked_by_others(tx, ids):
+    if not wait and (busy := job_rows.locked_by_others(tx, ids)):
         ids, left_out = [job for job in ids if job < min(busy)], (min(busy),)
     if left_out:
-        bookmarks.put(tx, Work.CHILDREN, [at._replace(next_job=left_out[0])])
+        bookmarks.put(tx, work, [at._replace(next_job=left_out[0])])
     else:
-        bookmarks.remove(tx, Work.CHILDREN, [at.job])
+        bookmarks.remove(tx, work, [at.job])
     return job_rows.lock(tx, ids), not left_out
 
 
@@ -250,6 +255,51 @@ def finish_cancelling(db: Database) -> None:
 
     if db.read(any_left):
         job_rows.write_all(lambda: db.write(chunk))
+
+
+# Pauses and resumes, which take a job's descendants along too. A bookmark's `fate` is the job
+# whose pause it is about. No job is missed, since one that a pause has reached cannot spawn.
+
+
+def pause(tx: Transaction, rows: Collection[Row], paused_by: int | None = None) -> list[Row]:
+    """Pauses those of these locked jobs that can be, and returns them."""
+    rows = [row for row in rows if job_rows.can_be_paused(row)]
+    limits.leave_parking(tx, rows)
+    job_rows.pause(tx, rows, paused_by)
+    return rows
+
+
+def bookmark_pauses(
+    tx: Transaction, work: Work, rows: Collection[Row], paused_by: int | None = None
+) -> None:
+    """Has `go_on_with_pauses` pause or resume their descendants. The default is their own pause."""
+    new = [
+        Bookmark(row.id, 0, checks.INT64, paused_by or row.paused_by or row.id)
+        for row in rows
+        if row.is_workflow
+    ]
+    bookmarks.put(tx, work, new)
+    tx.wake_workers |= bool(new)
+
+
+def go_on_with_pauses(tx: Transaction, work: Work, *, wait: bool) -> tuple[bool, int]:
+    """Does a chunk. Returns whether it got anywhere, and how many jobs it changed."""
+    budget, moved, changed = Budget(), False, 0
+    # The newest first. A child is newer than its parent, so it has no bookmark to be overwritten.
+    while not budget.spent and (at := bookmarks.last(tx, work)):
+        children, done = _take_children(tx, budget, work, at, wait)
+        if not (children or done):
+            break
+        if work is Work.PAUSE:
+            changed += len(pause(tx, children, at.fate))
+        else:
+            reached = [row for row in children if row.paused_by == at.fate]
+            job_rows.resume(tx, reached)
+            changed += sum(map(job_rows.can_be_resumed, reached))
+        # Also below one that has finished, or has a pause of its own.
+        bookmark_pauses(tx, work, children, at.fate)
+        moved = True
+    return moved, changed
 
 
 # What a worker's turn catches up on: the bookmarks, and the rows that are `unchecked`.
@@ -296,6 +346,8 @@ def go_on(tx: Transaction) -> bool:
     """
     tx.serialize()
     if cancel_descendants(tx) or go_on_with_dependents(tx):
+        return True
+    if any(go_on_with_pauses(tx, work, wait=False)[0] for work in (Work.PAUSE, Work.RESUME)):
         return True
     if sent := {(job, name) for job, name, *_ in _NEW_MESSAGES.take(tx)}:
         messages.deliver_unchecked(tx, sent)

@@ -17,14 +17,14 @@ from typing import Any
 import msgspec
 from sqlalchemy import delete, exists, insert, literal, or_, select, tuple_, update
 
-from litequeue.model.jobs import Stage
+from litequeue.model.jobs import BLOCKED_STAGES, Stage
 from litequeue.model.values import Progress
 from litequeue.store import job_rows
 from litequeue.store.engine.sql import Statement, among, given, locked, p, to_json, unindexed
 from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import ROW, Row
-from litequeue.store.schema.tables import IN_SEQUENCE, dependencies, jobs
+from litequeue.store.schema.tables import IN_SEQUENCE, IS_BLOCKED, dependencies, jobs
 
 
 class Kind(IntEnum):
@@ -52,7 +52,7 @@ _BLOCKERS = Statement(
 _UNBLOCKED = Statement(
     locked(ROW).where(
         among(jobs.c.id),
-        jobs.c.stage == Stage.BLOCKED,
+        IS_BLOCKED,
         ~exists().where(dependencies.c.job == jobs.c.id),
     )
 )
@@ -137,7 +137,7 @@ def rejoin_line(tx: Transaction, job: int, behind: int) -> None:
 def leave_line(tx: Transaction, leaving: Iterable[Row]) -> None:
     """Has the runs behind these wait for the runs ahead, so that they still go one at a time."""
     for row in sorted(leaving, key=lambda row: row.id):  # From the front, so each row moves once.
-        if row.stage == Stage.BLOCKED and row.schedule is not None:
+        if row.stage in BLOCKED_STAGES and row.schedule is not None:
             for blocker in tx.column(_AHEAD_IN_LINE, job=row.id):
                 tx.run(_PASS_ON, job=row.id, to=blocker)
 
@@ -219,11 +219,7 @@ _GATHERING_THESE = Statement(
     select(*_KEY).where(dependencies.c.job == p.job, among(dependencies.c.blocker), _GATHERS)
 )
 _SET_PROGRESS = Statement(update(jobs).where(jobs.c.id == p.id).values(progress=p.progress))
-_GATHERING = Statement(
-    select(jobs.c.id, jobs.c.progress).where(
-        among(jobs.c.id), unindexed(jobs.c.stage) == Stage.BLOCKED
-    )
-)
+_GATHERING = Statement(select(jobs.c.id, jobs.c.progress).where(among(jobs.c.id), IS_BLOCKED))
 
 
 def _held_behind() -> Statement:

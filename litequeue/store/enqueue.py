@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import case, delete, func, insert, select, update
 
 from litequeue.model.errors import DuplicateJob, InvalidValue, JobNotFound
 from litequeue.model.jobs import Claim, Stage
@@ -34,6 +34,12 @@ _BLANK = {
 }
 _REWRITE = Statement(
     update(jobs).where(jobs.c.id == p.id).values({name: getattr(p, name) for name in _BLANK})
+)
+# A job that has begun has not been put off, so its `max_delay` counts anew.
+_FIRST_ENQUEUE = Statement(
+    select(
+        case((jobs.c.attempt == 0, func.coalesce(jobs.c.first_enqueued_at, jobs.c.enqueued_at)))
+    ).where(jobs.c.id == p.id)
 )
 _DROP_DEPENDENCIES = Statement(
     delete(tables.dependencies).where(
@@ -160,7 +166,7 @@ def _enqueue_unique(tx: Transaction, job: NewJob) -> int:
 
 
 def _replace(tx: Transaction, row: Row, job: NewJob, leader: int | None) -> int:
-    """Starts a waiting job afresh. It keeps its id, parent and messages, and its place in line.
+    """Starts a waiting job afresh. It keeps its id, parent, messages, pause and place in line.
 
     `leader` is the job with the same key that it follows, if there is one.
     """
@@ -170,7 +176,9 @@ def _replace(tx: Transaction, row: Row, job: NewJob, leader: int | None) -> int:
     for statement in (_DROP_DEPENDENCIES, *_DROP_PAST):
         tx.run(statement, job=row.id)
     blocked = bool(after or ahead or moves or dependencies.blockers(tx, row.id))
-    columns = inserts.columns(tx, job.options, blocked)
+    [first_at] = tx.first(_FIRST_ENQUEUE, id=row.id)
+    columns = inserts.columns(tx, _within_max_delay(job.options, first_at, tx.now), blocked)
+    columns["first_enqueued_at"] = first_at
     columns["place"], columns["nonce"] = place, job_rows.new_nonce()
     columns["arguments"], columns["payload_size"] = inserts.inline(job.arguments)
     tx.run(_REWRITE, id=row.id, **_BLANK | columns)
@@ -188,7 +196,19 @@ def _replace(tx: Transaction, row: Row, job: NewJob, leader: int | None) -> int:
     if tx.concurrent and Stage.CANCELLED in after.values():
         # That has cancelled it. Until our commit, a turn can still make a gather wait for it.
         cascades.pass_on_again(tx, row.id)
+    if row.paused_by is not None:
+        job_rows.pause_again(tx, row.id, row.paused_by)
     return row.id
+
+
+def _within_max_delay(options: Options, first_at: int | None, now: int) -> Options:
+    if options.max_delay is None or first_at is None:
+        return options
+    if (latest := first_at + options.max_delay) >= options.due_at(now):
+        return options
+    # Even if that is past, as a later time would send it to the back of the line again and again.
+    expires = options.expires and options.expires + max(now - latest, 0)
+    return msgspec.structs.replace(options, at=latest, expires=expires)
 
 
 def _place_after_replacing(

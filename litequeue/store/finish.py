@@ -60,6 +60,7 @@ _LOCK = Statement(
             jobs.c.failures,
             jobs.c.crashes,
             jobs.c.retry_block,
+            jobs.c.paused_by,
         )
     ).where(*OURS)
 )
@@ -160,7 +161,7 @@ def _apply(tx: Transaction, outcome: Outcome) -> Recorded | None:
     row = tx.first(_LOCK, id=claim.id, token=claim.token)
     if row is None:
         return Recorded(outcome, None)
-    stage, cancel_requested, on_dead, holder, failures, crashes, retry_block = row
+    stage, cancel_requested, on_dead, holder, failures, crashes, retry_block, paused_by = row
     if (failures, crashes) != (claim.failures, claim.crashes):
         # The handler has got somewhere since, which resets them, in a process of its own.
         claim = msgspec.structs.replace(claim, failures=failures, crashes=crashes)
@@ -169,6 +170,8 @@ def _apply(tx: Transaction, outcome: Outcome) -> Recorded | None:
     if stage == Stage.RUNNING:
         cleaned_up = journal.retry_block_in(retry_block)
         new_stage = _transition(tx, outcome, bool(cancel_requested), cleaned_up, on_dead)
+        if paused_by is not None:
+            new_stage = job_rows.pause_again(tx, claim.id, paused_by)
         recorded = Recorded(outcome, new_stage)
         if outcome.ending.kept_in_history:
             _remember(tx, outcome, workers.worker_address(tx, holder))
@@ -278,7 +281,7 @@ def _mark_succeeded(
     proof = {"id": claim.id, "token": claim.token, "nonce": claim.nonce}
     values = {"now": at, "due_at": claim.due_at, "result": result, "error": note and to_json(note)}
     # In the order in which a worker moves the job, so that we cannot miss it on its way.
-    for stage in (Stage.RUNNING, Stage.SCHEDULED, Stage.READY):
+    for stage in (Stage.RUNNING, Stage.SCHEDULED, Stage.READY, Stage.PAUSED):
         if tx.run(_COMPLETE, old_stage=int(stage), **proof, **values):
             tx.count(claim.lane_id, stage, Stage.SUCCEEDED)
             return True

@@ -82,10 +82,10 @@ def make_lanes(db: Database, new: Sequence[NewJobs]) -> None:
     """
     if db.concurrent:
         for lane in {each.options.lane for each in new if not db.knows(each.options.lane)}:
-            db.write(partial(_lane_id, lane=lane), Access.APPEND)
+            db.write(partial(lane_id, lane=lane), Access.APPEND)
 
 
-def _lane_id(tx: Transaction, lane: Lane) -> int:
+def lane_id(tx: Transaction, lane: Lane) -> int:
     """Finds or makes the lane. It is remembered only once a commit of ours has made it real."""
     if (found := tx.new_lanes.get(lane)) is None:
         names = asdict(lane)
@@ -135,7 +135,7 @@ def columns(tx: Transaction, options: Options, blocked: bool) -> dict[str, Any]:
     """The columns that these options set. The rest are left out, which binds much faster."""
     due_at = options.due_at(now := tx.now)
     found = {
-        "lane": tx.known_lanes.get(options.lane) or _lane_id(tx, options.lane),
+        "lane": tx.known_lanes.get(options.lane) or lane_id(tx, options.lane),
         "stage": _BLOCKED if blocked else _READY if due_at <= now else _SCHEDULED,
         "due_at": due_at,
         "enqueued_at": now,

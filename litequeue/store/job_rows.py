@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Select, Table, Text, and_, case, func, lit
 
 from litequeue.model import clock
 from litequeue.model.errors import JobNotFound
-from litequeue.model.jobs import Stage
+from litequeue.model.jobs import BLOCKED_STAGES, Stage
 from litequeue.model.values import ErrorInfo
 from litequeue.store.engine.sql import ByteLength, Statement, among, given, locked, p, to_json
 from litequeue.store.engine.transaction import Transaction
@@ -90,6 +90,8 @@ class Row(Struct, frozen=True, gc=False):
     place: int | None = None
     is_workflow: int = 0
     retry_block: str | None = None
+    paused_by: int | None = None
+    cancel_requested: int = 0
 
 
 #: Whether a job is still held under the claim with this `id` and `token`.
@@ -108,7 +110,7 @@ COSTED_ROW = ROW.add_columns(size_of(jobs) + _ONE_BY_ONE)
 _LOCK = Statement(locked(ROW).where(among(jobs.c.id)).order_by(jobs.c.id))
 _MOVE = Statement(update(jobs).where(among(jobs.c.id)).values(stage=p.stage))
 _WAKE = Statement(
-    update(jobs).where(among(jobs.c.id)).values(stage=Stage.READY, due_at=p.now, wake_at=None)
+    update(jobs).where(among(jobs.c.id)).values(stage=p.stage, due_at=p.now, wake_at=None)
 )
 _WITH_PARENT = Statement(ROW.add_columns(jobs.c.parent).where(jobs.c.id == p.id))
 _EXISTING = Statement(select(jobs.c.id).where(among(jobs.c.id)))
@@ -185,14 +187,20 @@ def move(tx: Transaction, rows: Collection[Row], stage: Stage) -> None:
 
 def wake(tx: Transaction, rows: Collection[Row]) -> None:
     """Makes jobs due as of now, so that the time which they chose to wait counts as no delay."""
-    if rows:
-        tx.run(_WAKE, ids=ids_of(rows), now=tx.now)
-    for row in rows:
-        tx.count(row.lane, row.stage, Stage.READY)
+    for stage in (Stage.READY, Stage.PAUSED):
+        if these := [row for row in rows if Stage(row.stage).paused == stage.paused]:
+            tx.run(_WAKE, ids=ids_of(these), now=tx.now, stage=int(stage))
+        for row in these:
+            tx.count(row.lane, row.stage, stage)
 
 
 def requeue(tx: Transaction, rows: Collection[Row]) -> None:
-    """Lets jobs wait for nothing but their time."""
+    """Lets jobs wait for nothing but their time, and their resume if they are paused."""
+    move(tx, [row for row in rows if Stage(row.stage).paused], Stage.PAUSED)
+    _move_by_due_time(tx, [row for row in rows if not Stage(row.stage).paused])
+
+
+def _move_by_due_time(tx: Transaction, rows: Collection[Row]) -> None:
     move(tx, [row for row in rows if row.due_at <= tx.now], Stage.READY)
     move(tx, [row for row in rows if row.due_at > tx.now], Stage.SCHEDULED)
 
@@ -201,3 +209,53 @@ def cancel_each(tx: Transaction, reasons: Mapping[Row, ErrorInfo]) -> None:
     tx.many(_CANCEL, [(row.id, to_json(reason)) for row, reason in reasons.items()], now=tx.now)
     for row in reasons:
         tx.count(row.lane, row.stage, Stage.CANCELLED)
+
+
+# Pauses. A paused job keeps its due time, and so its place in line. The clock of its `expires`,
+# which runs from when it is due, stands still.
+
+_DUE_OR_NOW = case((jobs.c.due_at > p.now, jobs.c.due_at), else_=p.now)
+_PAUSE = Statement(
+    update(jobs)
+    .where(among(jobs.c.id))
+    .values(paused_by=func.coalesce(p.paused_by, jobs.c.id))
+    .values(expires_at=None, expires_in=jobs.c.expires_at - _DUE_OR_NOW)
+)
+_RESUME = Statement(
+    update(jobs)
+    .where(among(jobs.c.id))
+    .values(paused_by=None, expires_at=_DUE_OR_NOW + jobs.c.expires_in, expires_in=None)
+)
+
+
+def can_be_paused(row: Row) -> bool:
+    return row.stage < Stage.DEAD and row.paused_by is None and not row.cancel_requested
+
+
+def can_be_resumed(row: Row) -> bool:
+    return row.stage < Stage.DEAD and row.paused_by is not None and not row.cancel_requested
+
+
+def pause(tx: Transaction, rows: Collection[Row], paused_by: int | None) -> None:
+    """Running jobs are only asked to stop. Without `paused_by`, each is paused by itself."""
+    if rows:
+        tx.run(_PAUSE, ids=ids_of(rows), paused_by=paused_by, now=tx.now)
+        tx.wake_workers = True
+    waiting = [row for row in rows if row.stage != Stage.RUNNING]
+    move(tx, [row for row in waiting if row.stage in BLOCKED_STAGES], Stage.PAUSED_BLOCKED)
+    move(tx, [row for row in waiting if row.stage not in BLOCKED_STAGES], Stage.PAUSED)
+
+
+def pause_again(tx: Transaction, job_id: int, paused_by: int) -> Stage:
+    """For a job whose stage has been written without regard to its pause. Returns its stage."""
+    if (row := lock_one(tx, job_id)).stage < Stage.DEAD:
+        pause(tx, [row], paused_by)
+    return Stage(lock_one(tx, job_id).stage)
+
+
+def resume(tx: Transaction, rows: Collection[Row]) -> None:
+    """A running job that has been told to stop will now count as interrupted, and run again."""
+    if rows:
+        tx.run(_RESUME, ids=ids_of(rows), now=tx.now)
+    move(tx, [row for row in rows if row.stage == Stage.PAUSED_BLOCKED], Stage.BLOCKED)
+    _move_by_due_time(tx, [row for row in rows if row.stage == Stage.PAUSED])

@@ -34,7 +34,9 @@ _STILL_OURS = (*OURS, jobs.c.nonce == p.nonce)
 _RUNNING = (*_STILL_OURS, jobs.c.stage == Stage.RUNNING)
 
 _IS_OURS = Statement(select(jobs.c.id).where(*_STILL_OURS))
-_LOCK_RUNNING = Statement(locked(select(jobs.c.cancel_requested)).where(*_RUNNING))
+_LOCK_RUNNING = Statement(
+    locked(select(jobs.c.cancel_requested, jobs.c.paused_by)).where(*_RUNNING)
+)
 _MARK_WORKFLOW = Statement(update(jobs).where(jobs.c.id == p.id).values(is_workflow=1))
 _SET_COUNTS = Statement(
     update(jobs).where(*_RUNNING).values(failures=p.failures, crashes=p.crashes)
@@ -156,7 +158,9 @@ def lock_workflow(tx: Transaction, claim: Claim) -> None:
     if row[0]:
         # Its children were cancelled with it. A new one would be missed, and a gather would
         # record them as failed.
-        raise Interrupted(f"Job {claim.id} was cancelled.")
+        raise Interrupted(f"Job {claim.id} was cancelled.", reason="cancel")
+    if row[1] is not None:  # A new child would be missed here too.
+        raise Interrupted(f"Job {claim.id} was paused.", reason="pause")
     tx.run(_MARK_WORKFLOW, id=claim.id)
 
 

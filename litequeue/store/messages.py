@@ -20,7 +20,7 @@ from litequeue.store.engine.database import Database
 from litequeue.store.engine.sql import Statement, among, kept, locked, p, to_json, unindexed
 from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.store.job_rows import ROW, SIZED_ROW, Row
-from litequeue.store.schema.tables import jobs, journal, messages
+from litequeue.store.schema.tables import IS_BLOCKED, jobs, journal, messages
 
 _NAMED = (messages.c.job == p.job, messages.c.name == p.name)
 
@@ -169,7 +169,7 @@ _OVERDUE = Statement(
 )
 _BLOCKED = Statement(
     locked(ROW.add_columns(jobs.c.wait_kind, jobs.c.wait_name)).where(
-        among(jobs.c.id), jobs.c.stage == Stage.BLOCKED, jobs.c.wait_kind.is_not(None)
+        among(jobs.c.id), IS_BLOCKED, jobs.c.wait_kind.is_not(None)
     )
 )
 

@@ -7,7 +7,7 @@ from sqlalchemy import case, func, select, update
 
 from litequeue.model import text
 from litequeue.model.errors import DuplicateJob, InvalidValue
-from litequeue.model.jobs import Stage, cancellation
+from litequeue.model.jobs import BLOCKED_STAGES, Stage, cancellation
 from litequeue.model.options import Scope
 from litequeue.model.values import State
 from litequeue.store import (
@@ -28,7 +28,7 @@ from litequeue.store.job_rows import COSTED_ROW, ROW, Row
 from litequeue.store.lanes import in_scope
 from litequeue.store.queries import gather
 from litequeue.store.queries.search import Search
-from litequeue.store.queries.stats import BLOCKED_RANGE, INDEX_RANGES
+from litequeue.store.queries.stats import INDEX_RANGES, IndexRange
 from litequeue.store.schema import tables
 from litequeue.store.schema.tables import jobs, lanes
 
@@ -93,12 +93,15 @@ _NAMESPACE = Statement(select(lanes.c.namespace).where(lanes.c.id == p.id))
 _MAKE_DUE = Statement(update(jobs).where(jobs.c.id == p.id).values(due_at=p.now))
 _SEQUENCE = Statement(select(jobs.c.sequence).where(jobs.c.id == p.id))
 _SET_PLACE = Statement(update(jobs).where(jobs.c.id == p.id).values(place=p.place))
-_UNDO_CANCEL = Statement(update(jobs).where(jobs.c.id == p.id).values(cancel_requested=0))
+_UNDO_CANCEL = Statement(
+    update(jobs).where(jobs.c.id == p.id).values(cancel_requested=0, paused_by=None)
+)
 _REVIVE = Statement(
     update(jobs)
     .where(among(jobs.c.id))
     .values(stage=p.stage, due_at=p.now, finished_at=None, error=None)
     .values(failures=0, crashes=0, cancel_requested=0, retry_block=None)
+    .values(paused_by=None, expires_in=None)
     # A run that was cancelled before it started must not lose its slot.
     .values(
         first_due_at=func.coalesce(
@@ -179,6 +182,8 @@ def _retry(tx: Transaction, job_id: int, restart: bool, forget: Collection[str] 
             f"Job {job_id} is {stage.state()}, and only a dead, cancelled or waiting job can be "
             "retried. Enqueue it again for another run."
         )
+    if stage.paused:
+        raise InvalidValue(f"Job {job_id} is paused, so it cannot be retried. Resume it.")
     if forget:
         _forget(tx, row, forget)
     elif not restart:
@@ -342,10 +347,14 @@ def _run_in_the_way(tx: Transaction, row: Row) -> int | None:
 
 # Delete: singly, by the queue or by a search.
 
-_BLOCKED_IDS = Statement(select(jobs.c.id).where(BLOCKED_RANGE.test, jobs.c.id <= p.newest))
+_BLOCKED_IDS = {
+    each: Statement(select(jobs.c.id).where(each.test, jobs.c.id <= p.newest))
+    for each in INDEX_RANGES
+    if each.stage in BLOCKED_STAGES
+}
 _STILL_BLOCKED = Statement(
     locked(COSTED_ROW)
-    .where(among(jobs.c.id), jobs.c.stage == Stage.BLOCKED)
+    .where(among(jobs.c.id), _stage == p.stage)
     .order_by(jobs.c.id.desc())
     .limit(p.limit)
 )
@@ -375,8 +384,10 @@ def purge(db: Database, scope: Scope, state: State | None) -> int:
     """Deletes the jobs that are there now, and returns how many."""
     states = (State.SCHEDULED, State.READY) if state is None else (state,)
     newest = bulk.newest_id(db)
-    total = _purge_blocked(db, scope, newest) if State.SCHEDULED in states else 0
-    ranges = [each for each in INDEX_RANGES if each.state in states and each is not BLOCKED_RANGE]
+    total = sum(
+        _purge_blocked(db, scope, each, newest) for each in _BLOCKED_IDS if each.state in states
+    )
+    ranges = [each for each in INDEX_RANGES if each.state in states and each not in _BLOCKED_IDS]
     total += bulk.act_on(db, scope, ranges, newest, _remove)
     _finish_deleting(db)
     return total
@@ -410,7 +421,7 @@ def _finish_deleting(db: Database) -> None:
         job_rows.write_all(lambda: db.write(prune.delete_leftovers))
 
 
-def _purge_blocked(db: Database, scope: Scope, newest: int) -> int:
+def _purge_blocked(db: Database, scope: Scope, where: IndexRange, newest: int) -> int:
     """Deletes dependents before their blockers, whose deletion would leave them cancelled.
 
     A dependent is newer than its blocker, so this goes from new to old, across all the lanes.
@@ -418,16 +429,21 @@ def _purge_blocked(db: Database, scope: Scope, newest: int) -> int:
 
     def find(tx: Transaction) -> tuple[Container[int], list[int]]:
         ours = in_scope(tx, scope)
-        found = (tx.column(_BLOCKED_IDS, lane=lane, newest=newest) for lane in ours)
+        found = (tx.column(_BLOCKED_IDS[where], lane=lane, newest=newest) for lane in ours)
         return ours, sorted(job_id for of_lane in found for job_id in of_lane)
 
     ours, blocked = db.read(find)
 
     def remove_chunk(tx: Transaction, rows: list[Row]) -> int:
-        return _remove(tx, _with_older_dependents(tx, rows, lambda row: row.lane in ours))
+        return _remove(tx, _with_older_dependents(tx, rows, goes_too))
+
+    def goes_too(row: Row) -> bool:
+        return row.lane in ours and row.stage == where.stage
 
     return sum(
-        bulk.act_on_ids(db, ids[::-1], lambda _: (_STILL_BLOCKED, {}), remove_chunk)
+        bulk.act_on_ids(
+            db, ids[::-1], lambda _: (_STILL_BLOCKED, {"stage": int(where.stage)}), remove_chunk
+        )
         for ids in bulk.workflows_first(db, blocked)
     )
 
@@ -439,6 +455,6 @@ def _with_older_dependents(
     found, below = {row.id: row for row in rows}, rows[-1].id
     while rows and (ids := tx.column(_OLDER_DEPENDENTS, ids=job_rows.ids_of(rows), below=below)):
         older = job_rows.lock(tx, set(ids) - found.keys())
-        rows = [row for row in older if row.stage == Stage.BLOCKED and goes_too(row)]
+        rows = [row for row in older if row.stage in BLOCKED_STAGES and goes_too(row)]
         found |= {row.id: row for row in rows}
     return list(found.values())

@@ -38,7 +38,7 @@ _PULSES = Statement(
     )
 )
 _HOLDINGS = Statement(
-    select(jobs.c.id, jobs.c.token, jobs.c.cancel_requested).where(jobs.c.holder == p.worker)
+    select(*jobs.c["id", "token", "cancel_requested", "paused_by"]).where(jobs.c.holder == p.worker)
 )
 
 
@@ -176,9 +176,14 @@ def pulses(tx: Transaction) -> list[Pulse]:
     return [Pulse(*row) for row in tx.all(_PULSES)]
 
 
-def holdings(tx: Transaction, worker: int) -> dict[tuple[int, int], bool]:
-    """For each (job id, token) that a worker holds, whether someone asked to cancel it."""
-    return {(row[0], row[1]): bool(row[2]) for row in tx.all(_HOLDINGS, worker=worker)}
+def holdings(
+    tx: Transaction, worker: int
+) -> dict[tuple[int, int], Literal["cancel", "pause"] | None]:
+    """For each (job id, token) that a worker holds, what someone has asked for."""
+    return {
+        (job, token): "cancel" if cancel else "pause" if paused_by else None
+        for job, token, cancel, paused_by in tx.all(_HOLDINGS, worker=worker)
+    }
 
 
 def was_stopping(tx: Transaction, worker: int) -> bool:

@@ -64,5 +64,6 @@ def test_listing_and_purging_read_one_stage_of_one_lane_in_the_order_of_its_inde
             search._newest_ids, index_range, ("lanes",), (index_range.state,)
         )
         for statement in listing, bulk._chunk_of(index_range):
-            assert "litequeue_jobs_listed (lane=? AND stage=?" in plan(statement)
+            index = "paused" if index_range.stage.paused else "listed"
+            assert f"litequeue_jobs_{index} (lane=? AND stage=?" in plan(statement)
             assert "TEMP B-TREE" not in plan(statement)

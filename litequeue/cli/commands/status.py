@@ -121,22 +121,24 @@ def _page(overview: "Overview", found: "Attention", db: str) -> Iterator["Render
 
 
 def _queues(overview: "Overview") -> "Table":
+    # Few applications pause jobs, and the table must fit a narrow terminal.
+    states = [state for state in State if state is not State.PAUSED or overview.totals.paused]
     rows = []
     for queue in overview.queues:
         name = cell(qualified(queue.namespace, queue.name))
         if queue.paused:
             name.append(" (paused)", "yellow")
-        rows.append([name, *_counts(queue.stats)])
+        rows.append([name, *_counts(queue.stats, states)])
     if len(rows) != 1:
-        rows.append([cell("Total", "bold"), *_counts(overview.totals)])
-    result = output.table(["Queue", *(state.title() for state in State), "Oldest"], rows)
+        rows.append([cell("Total", "bold"), *_counts(overview.totals, states)])
+    result = output.table(["Queue", *(state.title() for state in states), "Oldest"], rows)
     for column in result.columns[1:]:
         column.justify, column.no_wrap = "right", True
     return result
 
 
-def _counts(stats: Stats) -> Iterator[object]:
-    for state in State:
+def _counts(stats: Stats, states: list[State]) -> Iterator[object]:
+    for state in states:
         number = getattr(stats, state)
         yield cell(f"{number:,}", "dim" if not number else "red" if state is State.DEAD else "")
     age = stats.oldest_ready_age

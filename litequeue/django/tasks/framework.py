@@ -51,6 +51,7 @@ Status = base.TaskResultStatus
 _STATUSES = {
     State.SCHEDULED: Status.READY,
     State.READY: Status.READY,
+    State.PAUSED: Status.READY,
     State.RUNNING: Status.RUNNING,
     State.SUCCEEDED: Status.SUCCESSFUL,
     State.DEAD: Status.FAILED,

@@ -16,14 +16,14 @@ from litequeue.model.errors import (
     job_failed,
     result_not_stored,
 )
-from litequeue.model.jobs import Stage
+from litequeue.model.jobs import BLOCKED_STAGES, Stage
 from litequeue.model.values import ErrorInfo, JobInfo, State
 from litequeue.store import job_rows, journal
 from litequeue.store.dependencies import held_behind_dead
 from litequeue.store.engine.sql import Statement, among, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.queries import listing
-from litequeue.store.schema.tables import dependencies, jobs, lanes
+from litequeue.store.schema.tables import IS_BLOCKED, dependencies, jobs, lanes
 
 _stage = unindexed(jobs.c.stage)
 _THESE = among(jobs.c.id)
@@ -35,15 +35,17 @@ _NOT_CHILDREN = Statement(
 _WAITERS = Statement(
     select(dependencies.c.job)
     .join(jobs, jobs.c.id == dependencies.c.job)
-    .where(dependencies.c.blocker == p.job, _stage == Stage.BLOCKED)
+    .where(dependencies.c.blocker == p.job, IS_BLOCKED)
 )
-_ANY_ON_ITS_WAY = Statement(select(jobs.c.id).where(_THESE, _stage < Stage.BLOCKED).limit(1))
+_ANY_ON_ITS_WAY = Statement(
+    select(jobs.c.id).where(_THESE, _stage < Stage.DEAD, ~IS_BLOCKED).limit(1)
+)
 # A job that has succeeded has an error only if its result was not stored.
 _HAS_RESULT = (_stage == Stage.SUCCEEDED) & jobs.c.error.is_(None)
 _SUMMARY = Statement(
     select(func.count(case((_HAS_RESULT, 1))), func.max(jobs.c.finished_at)).where(_THESE)
 )
-_BLOCKED = Statement(select(jobs.c.id).where(_THESE, _stage == Stage.BLOCKED))
+_BLOCKED = Statement(select(jobs.c.id).where(_THESE, IS_BLOCKED))
 _WITH_RESULT = Statement(select(jobs.c.id).where(_THESE, _HAS_RESULT))
 _ENDS = Statement(select(*jobs.c["id", "stage", "finished_at", "error"]).where(_THESE))
 _RESULTS = Statement(
@@ -107,7 +109,7 @@ def look(tx: Transaction, ids: Sequence[int]) -> tuple[str, int] | None:
             return None
         failures = dict.fromkeys(set(ids) - set(tx.column(_WITH_RESULT, ids=packed)), Failure())
         for job, stage, at, error in tx.all(_ENDS, ids=to_json(list(failures))):
-            behind = held[job] if stage == Stage.BLOCKED else None
+            behind = held[job] if stage in BLOCKED_STAGES else None
             failures[job] = Failure(stage, at, _shortened(error), behind)
     return to_json(failures), finished_at or 0
 

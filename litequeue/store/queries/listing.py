@@ -14,7 +14,7 @@ from litequeue.model import clock, options
 from litequeue.model.codec import calls
 from litequeue.model.crontabs import shown_arguments
 from litequeue.model.errors import InvalidValue
-from litequeue.model.jobs import Claim, Ending, Outcome, Stage
+from litequeue.model.jobs import BLOCKED_STAGES, Claim, Ending, Outcome, Stage
 from litequeue.model.values import Attempt, ErrorInfo, JobInfo, Progress, State, Wait
 from litequeue.store.dependencies import front_of_sequence
 from litequeue.store.engine.sql import Statement, among, p, to_json
@@ -143,6 +143,7 @@ _GATHERED = Statement(
     .limit(MOST_IDS)
 )
 _CRASHES = Statement(select(jobs.c.crashes).where(jobs.c.id == p.job))
+_PAUSED_BY = Statement(select(jobs.c.paused_by).where(jobs.c.id == p.job))
 _BLOCKERS = Statement(
     select(dependencies.c.blocker)
     .outerjoin(jobs, jobs.c.id == dependencies.c.blocker)
@@ -156,7 +157,7 @@ def wait_of(tx: Transaction, job: Mapping[str, Any], history: Sequence[Attempt])
     """`job` is its row, by column name."""
     if job["stage"] == Stage.PARKED:
         return Wait("limit", name=job["limit_key"])
-    if job["stage"] == Stage.BLOCKED:
+    if job["stage"] in BLOCKED_STAGES:
         if job["wait_kind"] == "receive":
             return Wait("message", name=job["wait_name"])
         if job["wait_kind"] == "gather":
@@ -173,6 +174,11 @@ def wait_of(tx: Transaction, job: Mapping[str, Any], history: Sequence[Attempt])
     last = history[-1] if history else None
     failed = last and last.number == job["attempt"] and Ending(last.outcome).spends_retry
     return Wait("retry" if failed else "time")
+
+
+def paused_by(tx: Transaction, job_id: int) -> int | None:
+    """The job whose pause has reached this one: itself, or an ancestor."""
+    return next(iter(tx.column(_PAUSED_BY, job=job_id)), None)
 
 
 def crashes(tx: Transaction, job_id: int) -> int:

@@ -17,13 +17,13 @@ from litequeue.store.engine.database import Database
 from litequeue.store.engine.sql import Statement, among, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.queries.search import Search, as_in_json, error_type
-from litequeue.store.schema.tables import attempts, dependencies, jobs
+from litequeue.store.schema.tables import IS_BLOCKED, attempts, dependencies, jobs
 
 # Groups the jobs that have an error by their task and its type.
 
 # Added to a number, so that as text it has 19 digits and sorts as it should.
 _PAD = 10**18
-_UNFINISHED = (State.SCHEDULED, State.READY, State.RUNNING)
+_UNFINISHED = (State.SCHEDULED, State.READY, State.RUNNING, State.PAUSED)
 
 _last_attempt = select(func.max(attempts.c.finished_at)).where(attempts.c.job == jobs.c.id)
 _FAILED_AT = func.coalesce(jobs.c.finished_at, _last_attempt.scalar_subquery(), jobs.c.enqueued_at)
@@ -100,7 +100,7 @@ _DEPENDENTS = (
     .join_from(dependencies, jobs, jobs.c.id == dependencies.c.job)
     .join(_blocker, _blocker.c.id == dependencies.c.blocker)
     .where(among(dependencies.c.blocker, "lost"), dependencies.c.needs_success == 1)
-    .where(unindexed(jobs.c.stage) == Stage.BLOCKED, unindexed(_blocker.c.stage) != Stage.SUCCEEDED)
+    .where(IS_BLOCKED, unindexed(_blocker.c.stage) != Stage.SUCCEEDED)
 )
 _CHILDREN = select(jobs.c.id, jobs.c.stage).where(jobs.c.parent.is_not(None), among(jobs.c.parent))
 _FOLLOWERS = Statement(union_all(_DEPENDENTS, _CHILDREN))

@@ -18,6 +18,7 @@ from litequeue.store.schema.tables import (
     HELD,
     IN_SEQUENCE,
     OFF_FAST_PATH,
+    PAUSED,
     READY,
     SCHEDULED,
     counters,
@@ -46,20 +47,21 @@ _IN_LANE = jobs.c.lane == p.lane
 
 
 def _listed(stage: Stage, *tests: ColumnElement[bool]) -> IndexRange:
-    test = and_(OFF_FAST_PATH, _IN_LANE, jobs.c.stage == stage, *tests)
+    test = and_(PAUSED if stage.paused else OFF_FAST_PATH, _IN_LANE, jobs.c.stage == stage, *tests)
     return IndexRange(stage.state(), stage, test, by_id=True)
 
 
 READY_RANGE = IndexRange(State.READY, Stage.READY, and_(READY, _IN_LANE))
-BLOCKED_RANGE = _listed(Stage.BLOCKED)
 
 INDEX_RANGES = (
-    BLOCKED_RANGE,
+    _listed(Stage.BLOCKED),
     _listed(Stage.PARKED),
     _listed(Stage.SCHEDULED, unindexed(jobs.c.due_at) > p.now),
     IndexRange(State.READY, Stage.SCHEDULED, and_(SCHEDULED, _IN_LANE, jobs.c.due_at <= p.now)),
     READY_RANGE,
     IndexRange(State.RUNNING, Stage.RUNNING, and_(HELD, _IN_LANE, jobs.c.stage == Stage.RUNNING)),
+    _listed(Stage.PAUSED_BLOCKED),
+    _listed(Stage.PAUSED),
     _listed(Stage.DEAD),
     _listed(Stage.SUCCEEDED),
     _listed(Stage.CANCELLED),
@@ -118,6 +120,7 @@ def by_lane(tx: Transaction, scope: Scope) -> dict[Lane, Stats]:
             succeeded=n[Stage.SUCCEEDED],
             dead=n[Stage.DEAD],
             cancelled=n[Stage.CANCELLED],
+            paused=n[Stage.PAUSED] + n[Stage.PAUSED_BLOCKED],
             oldest_ready_age=None if oldest is None else max(tx.now - oldest, 0) / clock.SECOND,
             total_enqueued=sum([n[stage] for stage in _STAGES]) + n[Total.REMOVED],
             total_succeeded=n[Total.SUCCEEDED],
@@ -168,6 +171,12 @@ _RETRYING = Statement(select(func.count(), func.max(_sample.c.id)).where(_sample
 _NEWEST = Statement(
     select(jobs.c.id)
     .where(OFF_FAST_PATH, jobs.c.lane == p.lane, jobs.c.stage == p.stage)
+    .order_by(jobs.c.id.desc())
+    .limit(1)
+)
+_NEWEST_PAUSED = Statement(
+    select(jobs.c.id)
+    .where(PAUSED, jobs.c.lane == p.lane, jobs.c.stage == p.stage)
     .order_by(jobs.c.id.desc())
     .limit(1)
 )
@@ -229,6 +238,7 @@ class Backlog:
     dead: dict[tuple[str, str], Group] = field(default_factory=_by_queue)
     retrying: dict[tuple[str, str], Group] = field(default_factory=_by_queue)
     blocked: dict[tuple[str, str], Group] = field(default_factory=_by_queue)
+    paused: dict[tuple[str, str], Group] = field(default_factory=_by_queue)
     #: For each dead job that others wait for, how many do so directly or in its sequence.
     behind_dead: dict[int, int] = field(default_factory=dict)
 
@@ -238,8 +248,13 @@ def read(tx: Transaction, scope: Scope) -> Backlog:
     counts = counts_by_lane(tx, named)
     for lane, count in counts.items():
         queue = named[lane].namespace, named[lane].queue
-        for stage, groups in ((Stage.DEAD, found.dead), (Stage.BLOCKED, found.blocked)):
-            for newest in tx.column(_NEWEST, lane=lane, stage=int(stage)) if count[stage] else ():
+        for stage, groups, newest_of in (
+            (Stage.DEAD, found.dead, _NEWEST),
+            (Stage.BLOCKED, found.blocked, _NEWEST),
+            (Stage.PAUSED, found.paused, _NEWEST_PAUSED),
+            (Stage.PAUSED_BLOCKED, found.paused, _NEWEST_PAUSED),
+        ):
+            for newest in tx.column(newest_of, lane=lane, stage=int(stage)) if count[stage] else ():
                 groups[queue].add(count[stage], newest)
         if count[Stage.SCHEDULED] and count[Total.FAILED]:
             retrying, newest = tx.first(_RETRYING, lane=lane)

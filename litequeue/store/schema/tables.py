@@ -19,7 +19,7 @@ from sqlalchemy import (
 )
 from sqlalchemy import text as sql_text
 
-from litequeue.model.jobs import Stage
+from litequeue.model.jobs import BLOCKED_STAGES, Stage
 from litequeue.store.engine.sql import Either, unindexed
 
 metadata = MetaData()
@@ -105,6 +105,10 @@ jobs = _table(
     _text("wait_name"),
     _int("wake_at"),  # The timeout of a `gather` or a `receive`, while the job is blocked at it.
     _text("retry_block"),  # A `RetryBlock`, if a plain retry would skip work that was undone.
+    # The job whose pause has reached it: itself or an ancestor. If it runs, it is asked to stop.
+    _int("paused_by"),
+    _int("expires_in"),  # While it is paused, what was left until `expires_at`.
+    _int("first_enqueued_at"),  # Set once "replace" has moved `enqueued_at`, for `max_delay`.
     # Makes its idempotency key unlike that of a job with the same id from before a restore.
     _int("nonce", nullable=False, server_default=_RANDOM),
     sqlite_autoincrement=True,
@@ -192,6 +196,9 @@ class Work(IntEnum):
     CHILDREN = 1
     #: To delete its rows in the side tables, now that its own is gone. See `store/prune.py`.
     LEFTOVERS = 2
+    #: To pause the jobs that it spawned, or to resume them. See `store/cascades.py`.
+    PAUSE = 3
+    RESUME = 4
 
 
 # Where the `work` that follows from a job's end has stopped. See `store/bookmarks.py`.
@@ -293,6 +300,8 @@ SCHEDULED = jobs.c.stage == Stage.SCHEDULED
 PARKED = jobs.c.stage == Stage.PARKED
 # `unindexed` keeps SQLite from searching by this range in place of the exact stage.
 OFF_FAST_PATH = unindexed(jobs.c.stage) > Stage.RUNNING
+PAUSED = unindexed(jobs.c.stage) < Stage.READY
+IS_BLOCKED = unindexed(jobs.c.stage).in_([int(stage) for stage in BLOCKED_STAGES])
 PRUNABLE = jobs.c.stage > Stage.DEAD
 HELD = jobs.c.holder.is_not(None)
 # `unindexed` keeps the planners from answering either half from another index.
@@ -318,6 +327,7 @@ INDEXES = [
     IndexOn(jobs, "scheduled", "due_at lane", SCHEDULED),
     IndexOn(jobs, "parked", "lane limit_key rank due_at id", PARKED),
     IndexOn(jobs, "listed", "lane stage id", OFF_FAST_PATH),
+    IndexOn(jobs, "paused", "lane stage id", PAUSED),
     IndexOn(jobs, "prunable", "lane finished_at", PRUNABLE),
     IndexOn(jobs, "held", "holder", HELD),
     IndexOn(jobs, "expiring", "expires_at", jobs.c.expires_at.is_not(None)),

@@ -23,7 +23,7 @@ from litequeue.worker.attempts.handler_run import HandlerRun
 from litequeue.worker.attempts.log_buffer import LogBuffer
 from litequeue.worker.registry import Handler, Registry
 
-Reason = Literal["cancel", "stop"]
+Reason = Literal["cancel", "stop", "pause"]
 
 _storable_level = lru_cache(partial(text.storable, longest=30))
 
@@ -86,7 +86,7 @@ class LiveAttempt(Struct, eq=False):
     signalled: bool = False
     #: What it was signalled for, if whoever did so said.
     reason: Reason | None = None
-    #: Whether its worker is stopping, even if a cancel is the `reason`.
+    #: Whether its worker is stopping or it is paused, even if a cancel is the `reason`.
     told_to_stop: bool = False
 
     def __post_init__(self) -> None:
@@ -131,7 +131,16 @@ class LiveAttempt(Struct, eq=False):
 
     def raise_interrupted(self) -> NoReturn:
         self.saw_interruption = True
-        raise Interrupted(self.interruption)
+        timed_out = self.timed_out and self.reason != "cancel"
+        raise Interrupted(
+            self.interruption, reason="timeout" if timed_out else self.reason or "stop"
+        )
+
+    def note_found(self, error: Interrupted) -> None:
+        """A spawn or a wait can find a cancel or a pause before the worker has."""
+        self.saw_interruption = True
+        if error.reason == "pause":
+            self.signal("pause")  # After a quick resume no one else would, and this would fail.
 
     def is_in_handler(self) -> bool:
         """Whether the caller is in the handler's own thread or, if it is async, its own task."""
@@ -146,14 +155,16 @@ class LiveAttempt(Struct, eq=False):
             return f"Job {self.claim.id} was cancelled."
         if self.timed_out:
             return f"Job {self.claim.id} ran past its timeout of {self.timeout / clock.SECOND:g} s."
+        if self.reason == "pause":
+            return f"Job {self.claim.id} was paused."
         cause = ", as its worker is stopping" if self.reason else ""
         return f"Job {self.claim.id} was told to stop{cause}."
 
     def signal(self, reason: Reason | None = None) -> None:
         """Asks the handler to stop. Any thread may call it."""
-        if reason == "stop":
+        if reason in ("stop", "pause"):
             self.told_to_stop = True
-        if reason and self.reason != "cancel":
+        if reason == "cancel" or (reason and not self.reason):
             self.reason = reason  # First, as the handler may look as soon as it is signalled.
         if not self.signalled:
             with _signalled:

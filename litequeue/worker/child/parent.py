@@ -19,7 +19,7 @@ from litequeue.model.errors import DatabaseUnavailable
 from litequeue.model.jobs import Ending, Outcome
 from litequeue.model.values import ErrorInfo
 from litequeue.system.clock import skipped
-from litequeue.worker.attempts.attempt import LiveAttempt
+from litequeue.worker.attempts.attempt import LiveAttempt, Reason
 from litequeue.worker.child import ENTRY, child_context, child_log, messages
 from litequeue.worker.child.messages import CannotLoad, MessageSocket, NotNow
 from litequeue.worker.child.process import SpawnedPython
@@ -181,6 +181,7 @@ class Batch:
         self._began_at, self._has_begun = clock.awake(), False
         # By number, the awake times at which the child process was told of interruptions.
         self._signalled: dict[int, float] = {}
+        self._told: set[tuple[int, Reason | None]] = set()
 
     def run(self) -> None:
         waiting, start_by = self._waiting, self._waiting[0].start_by
@@ -300,9 +301,11 @@ class Batch:
 
     def _pass_interruptions_on(self) -> None:
         for number, attempt in enumerate(self._waiting, self._number):
-            if attempt.interrupted and number not in self._signalled:
-                self._signalled[number] = clock.awake()
-                self._child.send(messages.Interrupt(number, attempt.reason))
+            # Again if the reason changes, as when a job that is being paused is cancelled.
+            if attempt.interrupted and (told := (number, attempt.reason)) not in self._told:
+                self._told.add(told)
+                self._signalled.setdefault(number, clock.awake())
+                self._child.send(messages.Interrupt(*told))
 
     def _enforce_limits(self) -> None:
         """Kills the child process if its job is past any limit."""

@@ -18,7 +18,7 @@ from litequeue.store.finish import Recorded
 from litequeue.store.queries import listing
 from litequeue.store.workers import Profile
 from litequeue.worker import test_signals
-from litequeue.worker.attempts.attempt import LiveAttempt
+from litequeue.worker.attempts.attempt import LiveAttempt, Reason
 from litequeue.worker.chore import NEVER, NOW, awake_time
 from litequeue.worker.dispatch.heartbeat import Heartbeat
 from litequeue.worker.dispatch.in_flight import InFlight
@@ -144,8 +144,8 @@ class TurnResult:
     attempts: list[LiveAttempt]
     #: The `started` event of each, if anyone subscribes.
     starts: list[Event]
-    #: Attempts whose jobs were cancelled, or given to another worker.
-    to_signal: list[LiveAttempt]
+    #: Attempts whose jobs were cancelled, paused, or given to another worker.
+    to_signal: dict[LiveAttempt, Reason]
     #: For jobs that the database says we hold, and that we never heard of.
     orphans: list[Outcome]
     #: False if a janitor has removed this worker's row, as it does when the lock is missing.
@@ -169,7 +169,7 @@ def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
     recorded, events = given.outbox.write(tx)
     changed = version != last.version or tx.wake_workers
 
-    to_signal: list[LiveAttempt] = []
+    to_signal: dict[LiveAttempt, Reason] = {}
     orphans: list[Outcome] = []
     unchecked, check_at = last.holdings_unchecked or changed, last.check_holdings_at
     if unchecked and awake >= check_at:
@@ -207,15 +207,17 @@ def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
     )
 
 
-def _check_holdings(tx: Transaction, given: TurnInput) -> tuple[list[LiveAttempt], list[Outcome]]:
-    cancelled = workers.holdings(tx, given.worker)
+def _check_holdings(
+    tx: Transaction, given: TurnInput
+) -> tuple[dict[LiveAttempt, Reason], list[Outcome]]:
+    held = workers.holdings(tx, given.worker)
     # One that is missing has been given to another worker, and is signalled too.
-    to_signal = [
-        attempt
+    to_signal: dict[LiveAttempt, Reason] = {
+        attempt: reason
         for attempt in given.in_flight.all()
-        if cancelled.pop((attempt.claim.id, attempt.claim.token), True)
-    ]
-    unknown = cancelled.keys() - {(each.claim.id, each.claim.token) for each in given.outbox.failed}
+        if (reason := held.pop((attempt.claim.id, attempt.claim.token), "cancel"))
+    }
+    unknown = held.keys() - {(each.claim.id, each.claim.token) for each in given.outbox.failed}
     if not unknown:
         return to_signal, []
     # A turn claimed these, and its commit went through although we were told that it had failed.
@@ -415,8 +417,11 @@ class Dispatcher:
         test_signals.turn_committed.send(result.attempts)
         self._in_flight.start(result.attempts, result.only_awaited)
         self._room_left = self._in_flight.free if claimed else None
-        for attempt in result.to_signal:
-            self._in_flight.cancel(attempt)
+        for attempt, reason in result.to_signal.items():
+            if reason == "cancel":
+                self._in_flight.cancel(attempt)
+            else:  # A handler that works on through a pause is not stuck, as its work is wanted.
+                attempt.signal(reason)
         # Last, so that no job waits for these.
         log_attempts(result.recorded)
         self._events.publish(result.events)

@@ -47,6 +47,8 @@ def _log_attempt(recorded: Recorded) -> None:
         sequel = {Stage.SUCCEEDED: "", Stage.CANCELLED: ", and is cancelled"}.get(
             stage, ", and will run again"
         )
+        if stage.paused:
+            sequel = ", and is paused"
     if not log.isEnabledFor(level):
         return
     if outcome.error:
@@ -92,7 +94,8 @@ _KINDS: dict[Stage | None, EventKind] = {
 
 
 def _kind_of(recorded: Recorded) -> EventKind:
-    waits = recorded.outcome.ending is Ending.WAITING
+    paused = recorded.stage is not None and recorded.stage.paused
+    waits = paused or recorded.outcome.ending is Ending.WAITING
     return _KINDS.get(recorded.stage, "waiting" if waits else "retrying")
 
 

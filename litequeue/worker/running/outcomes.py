@@ -10,7 +10,7 @@ import msgspec
 
 from litequeue.model import checks, clock, raised, text
 from litequeue.model.errors import Interrupted, LiteQueueError, Suspended
-from litequeue.model.jobs import Ending, Outcome, Stage, decide
+from litequeue.model.jobs import PAUSE_NOTE, Ending, Outcome, Stage, decide
 from litequeue.model.journal import Key, RetryBlock, Suspension
 from litequeue.model.retries import Abort, Backoff, BackoffRule, Snooze, signal_in
 from litequeue.model.values import ErrorInfo
@@ -80,7 +80,7 @@ def of_error(
         # Whatever it raised: a handler that is cut short often fails in its own words.
         # A coroutine's CancelledError has none.
         info = dataclasses.replace(info, message=info.message or attempt.interruption)
-        return _ended(attempt, Ending.INTERRUPTED, info, now)
+        return _interrupted(attempt, info, now)
     if not _is_retried(attempt, error):
         return _ended(attempt, Ending.FAILED, info, now)
     return of_failure(attempt, info, now, backoff)
@@ -201,7 +201,13 @@ def with_own_backoff(attempt: LiveAttempt, outcome: Outcome) -> Outcome:
 
 
 def of_interruption(attempt: LiveAttempt, now: int) -> Outcome:
-    return _ended(attempt, Ending.INTERRUPTED, ErrorInfo("Interrupted", attempt.interruption), now)
+    return _interrupted(attempt, ErrorInfo("Interrupted", attempt.interruption), now)
+
+
+def _interrupted(attempt: LiveAttempt, error: ErrorInfo, now: int) -> Outcome:
+    if attempt.reason == "pause":
+        error = dataclasses.replace(error, type=PAUSE_NOTE, module=None)
+    return _ended(attempt, Ending.INTERRUPTED, error, now)
 
 
 def unstarted(attempt: LiveAttempt, now: int) -> Outcome:

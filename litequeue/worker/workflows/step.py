@@ -322,8 +322,8 @@ class Step(BegunStep):
     def _fail(self, error: BaseException) -> None:
         """Lets the name be used again, and keeps the error in case the handler goes on."""
         run, entry = self.run, None
-        if isinstance(error, Interrupted):  # A spawn can find a cancel before the worker has.
-            self._attempt.saw_interruption = True
+        if isinstance(error, Interrupted):
+            self._attempt.note_found(error)
         if run.end is None and self.is_called and not _is_signal(error):
             if not is_cancel(error):
                 entry = self._entry("failed", errors.encode(error))

@@ -244,8 +244,8 @@ class BegunWait:
     def _find(self, outer_timeout: int | None) -> object:
         try:
             return self._look(outer_timeout)
-        except Interrupted:  # A wait can find a cancel before the worker has.
-            self._attempt.saw_interruption = True
+        except Interrupted as error:
+            self._attempt.note_found(error)
             raise
 
     def _answer(self, found: object) -> Any:
