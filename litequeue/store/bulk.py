@@ -67,7 +67,7 @@ def _act_on_lane(db: Database, index_range: IndexRange, lane: int, newest: int, 
         total, below = total + count, left_out.id if left_out else 0
         return left_out is not None
 
-    job_rows.write_all(write_chunk)
+    job_rows.write_all(db, write_chunk)
     return total
 
 
@@ -96,7 +96,7 @@ def act_on_ids(db: Database, ids: list[int], recheck: Recheck, act: Action) -> i
         return start < len(ids)
 
     if ids:
-        job_rows.write_all(write_chunk)
+        job_rows.write_all(db, write_chunk)
     return total
 
 

@@ -254,7 +254,7 @@ def finish_cancelling(db: Database) -> None:
         return cancel_descendants(tx) or go_on_with_dependents(tx, Fate.CANCELLED)
 
     if db.read(any_left):
-        job_rows.write_all(lambda: db.write(chunk))
+        job_rows.write_all(db, lambda: db.write(chunk))
 
 
 # Pauses and resumes, which take a job's descendants along too. A bookmark's `fate` is the job

@@ -12,6 +12,7 @@ from litequeue.model import clock
 from litequeue.model.errors import JobNotFound
 from litequeue.model.jobs import BLOCKED_STAGES, Stage
 from litequeue.model.values import ErrorInfo
+from litequeue.store.engine.database import Database
 from litequeue.store.engine.sql import ByteLength, Statement, among, given, locked, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import jobs
@@ -65,11 +66,12 @@ class Budget:
         return Chunk(rows, None)
 
 
-def write_all(write_chunk: Callable[[], object]) -> None:
+def write_all(db: Database, write_chunk: Callable[[], object]) -> None:
     """Calls `write_chunk` for as long as it says that there is more, letting other writers in."""
     began = clock.awake()
     while write_chunk():
-        time.sleep(min((clock.awake() - began) / 4, 0.01))
+        took = clock.awake() - began
+        time.sleep(max(min(took / 4, 0.01), db.rest_after(took)))
         began = clock.awake()
 
 

@@ -418,7 +418,7 @@ def _finish_deleting(db: Database) -> None:
     """Does what the deletions put off, as there may be no worker to do it."""
     cascades.finish_cancelling(db)
     if db.read(prune.has_leftovers):
-        job_rows.write_all(lambda: db.write(prune.delete_leftovers))
+        job_rows.write_all(db, lambda: db.write(prune.delete_leftovers))
 
 
 def _purge_blocked(db: Database, scope: Scope, where: IndexRange, newest: int) -> int:

@@ -10,7 +10,7 @@ from tests.api.helpers import states
 
 @pytest.fixture(autouse=True)
 def a_worker_runs_after_each_job(run, monkeypatch):
-    def write_all(write_chunk):
+    def write_all(db, write_chunk):
         more = True
         while more:
             more = write_chunk()

@@ -128,7 +128,7 @@ def test_a_worker_ends_a_cancel_whose_caller_was_cut_off(lq, flow, echo, monkeyp
     lq.run_due()
     monkeypatch.setattr(job_rows, "MOST_ROWS", 2)
     with monkeypatch.context() as patch:
-        patch.setattr(job_rows, "write_all", lambda write_chunk: None)
+        patch.setattr(job_rows, "write_all", lambda db, write_chunk: None)
         job.cancel()
     assert lq.stats().cancelled == 3
     assert (lq.run_due(), lq.stats().cancelled) == (0, 10)

@@ -166,7 +166,7 @@ class Liveness:
 
         test_signals.recovering.send(pulse.worker)
         try:
-            job_rows.write_all(recover)
+            job_rows.write_all(self._db, recover)
         except UnusableDatabase:
             # One bad row must not keep its neighbours waiting.
             for job_id, _ in self._db.read(lambda tx: workers.holdings(tx, pulse.worker), patience):
