@@ -39,6 +39,7 @@ class Window:
 
 @dataclass(frozen=True, slots=True)
 class Column:
+    start: datetime
     label: str
     #: The filters that list its jobs, unless it has none.
     filters: dict[str, str] | None
@@ -99,7 +100,8 @@ def draw(activity: Sequence[Activity], window: Window) -> list[Chart]:
                 "finished_before": edges[i + 1],
             }
         any_jobs = each.failed if failed else each.succeeded
-        return Column(f"{each.minute:%H:%M} UTC: {said}", filters if any_jobs else None)
+        label = f"{each.minute:%H:%M} UTC: {said}"
+        return Column(each.minute, label, filters if any_jobs else None)
 
     def counts(name: str, title: str, note: str, of: Callable[[Activity], int]) -> Chart:
         top = math.ceil(_round_up(max(map(of, merged))))

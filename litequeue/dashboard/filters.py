@@ -58,7 +58,7 @@ def selection(request: PageRequest, before: int | None = None) -> Selection:
 
 def refuse_others(request: PageRequest, *known: str) -> None:
     """To pass over a misspelt filter would be to act on more jobs than were meant."""
-    for name in request.query.keys() - {"back", "span", *known}:
+    for name in request.query.keys() - {"back", "span", "view", *known}:
         raise InvalidValue(f"{reprlib.repr(name)} is not a filter here, so nothing was changed.")
 
 

@@ -13,7 +13,7 @@ from litequeue.api.handles import Selection
 from litequeue.api.overview import Notice, Overview, QueueOverview
 from litequeue.api.wording import log_line, worker_name
 from litequeue.dashboard import charts, filters, render
-from litequeue.dashboard.request import PAGING, PASSED_ON, PageRequest, address, whole_number
+from litequeue.dashboard.request import PAGING, PageRequest, address, whole_number
 from litequeue.model import checks, clock
 from litequeue.model.errors import InvalidValue, JobNotFound
 from litequeue.model.values import Activity
@@ -35,7 +35,10 @@ def _show(
     **values: Any,
 ) -> Response:
     """Adds what the navigation needs."""
-    values["overview"] = overview or request.inspector.overview(request.namespace)
+    inspector, chosen = request.inspector, request.chosen_namespace
+    values["overview"] = overview = overview or inspector.overview(request.namespace)
+    is_whole = overview.scope.namespace == inspector.namespace_seen(chosen)
+    values["whole"] = overview if is_whole else inspector.overview(chosen)
     values["namespaces"] = sorted({*(each.namespace for each in request.lq.queues()), *namespaces})
     return render.page(request, template, status, **values)
 
@@ -241,7 +244,7 @@ def errors(request: PageRequest) -> Response:
 def find(request: PageRequest) -> Response:
     """Adds typed filters to those of the list in `back`. `q` may also be a job's id."""
     page, _, known = (request.came_from or "jobs").partition("?")
-    query: dict[str, object] = {**dict(parse_qsl(known)), **request.given(*PASSED_ON)}
+    query: dict[str, object] = {**dict(parse_qsl(known)), **request.given("namespace", "span")}
     typed = request.given("search", "error")
     if "q" in request.query:
         typed["search"] = text = request.query["q"].strip()

@@ -2,6 +2,7 @@
 
 import reprlib
 import zlib
+from datetime import UTC
 from functools import cache
 from http import HTTPStatus
 from importlib.resources import files
@@ -15,7 +16,7 @@ from markupsafe import Markup, escape
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, Response
 
-from litequeue.api.wording import headline, worker_name
+from litequeue.api.wording import headline, parse_instant, worker_name
 from litequeue.crontab.runs import crontab_run, failure
 from litequeue.dashboard.request import PageRequest
 from litequeue.model import clock
@@ -98,6 +99,8 @@ _templates.globals.update(
 _templates.filters.update(
     counted=count,
     as_text=as_text,
+    in_utc="{:%Y-%m-%d %H:%M:%S} UTC".format,
+    instant=lambda text: parse_instant("A filter's time", text, UTC),
     lines=_lines,
     number="{:,}".format,
     preview=_preview,

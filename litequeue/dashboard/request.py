@@ -18,9 +18,7 @@ from litequeue.api.lite_queue import LiteQueue
 from litequeue.model.errors import InvalidValue
 
 # A page of ours and its query, below the prefix. Nothing else is a safe place to redirect to.
-_PAGE = re.compile(r"([a-z]+(/[0-9]+)?)?(\?[\w%&=+.~-]*)?", re.ASCII)
-#: What the visitor has chosen to look at, which every link passes on.
-PASSED_ON = ("namespace", "span")
+_PAGE = re.compile(r"([a-z]+(/[0-9]+(/text)?)?)?(\?[\w%&=+.~-]*)?", re.ASCII)
 #: Where a list is, which a change of filters forgets.
 PAGING = ("before", "newer_than", "page")
 #: Of a query or a form. The most that a page sends are its ticked jobs.
@@ -60,6 +58,16 @@ class PageRequest:
         return self.query.get("namespace")
 
     @property
+    def chosen_namespace(self) -> str | None:
+        """The switcher's. With `view=all`, `namespace` only says where this page's subject is."""
+        return None if self.query.get("view") == "all" else self.namespace
+
+    @property
+    def admin_url(self) -> str | None:
+        """Under Django, that of the admin site."""
+        return self.http.scope.get("litequeue.admin_url")
+
+    @property
     def scope(self) -> dict[str, Any]:
         """The filters that `stats`, `activity` and `jobs` share."""
         return self.given("namespace", "queue", "task")
@@ -86,7 +94,10 @@ class PageRequest:
 
     def url(self, path: str = "", /, **query: object) -> str:
         """A page, in the chosen namespace and time span unless `query` names others."""
-        return f"{self.root}/{address(path, self.given(*PASSED_ON) | query)}"
+        passed_on = {"namespace": self.chosen_namespace} | self.given("span")
+        if query.get("namespace") and not self.chosen_namespace:
+            query.setdefault("view", "all")
+        return f"{self.root}/{address(path, passed_on | query)}"
 
     def vary(self, **changes: object) -> str:
         """This page with other filters, from its start."""

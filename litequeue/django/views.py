@@ -26,7 +26,7 @@ _FOR_CHANGERS = asgi_app(lq, public=True)
 def dashboard(request: HttpRequest, page: str = "") -> HttpResponse:
     user: Any = request.user
     if not user.is_authenticated:
-        return redirect_to_login(request.get_full_path(), _login_url())
+        return redirect_to_login(request.get_full_path(), _admin_url("login"))
     if not (user.is_active and user.is_staff and user.has_perm("litequeue.view_queue")):
         raise PermissionDenied(
             "The queue's dashboard is for staff who have the permission litequeue.view_queue. "
@@ -52,11 +52,12 @@ def dashboard(request: HttpRequest, page: str = "") -> HttpResponse:
 dashboard._non_atomic_requests = set(connections)
 
 
-def _login_url() -> str | None:
+def _admin_url(view: str) -> str | None:
+    """None in a project without the admin. For a login, that means settings.LOGIN_URL."""
     try:
-        return str(reverse("admin:login"))
+        return str(reverse(f"admin:{view}"))
     except NoReverseMatch:
-        return None  # That means settings.LOGIN_URL.
+        return None
 
 
 def _scope(request: HttpRequest, page: str) -> Message:
@@ -70,6 +71,7 @@ def _scope(request: HttpRequest, page: str) -> Message:
         "root_path": request.path.removesuffix(page).rstrip("/"),
         "query_string": request.get_full_path().partition("?")[2].encode(),
         "headers": [(_latin(name), _latin(value)) for name, value in headers.items()],
+        "litequeue.admin_url": _admin_url("index"),
     }
 
 

@@ -74,7 +74,7 @@ def test_a_chart_is_read_by_keyboard_through_a_refresh(shop, url, firefox):
         ActionChains(firefox).send_keys(Keys.LEFT).perform()
     shop.scheduled.cancel()
     firefox.says("#counts .cancelled strong", "1")
-    firefox.says("figure.failed output", "UTC: 1 failed")
+    firefox.says("figure.failed output", ": 1 failed")
     ActionChains(firefox).send_keys(Keys.ENTER).perform()
     firefox.says(f"#job-{shop.dead.id}", "the bank is down")
 
@@ -87,3 +87,30 @@ def test_a_workflow_gets_its_message(lq, url, firefox):
     firefox.says(".flash", "Sent verdict")
     lq.run_due()
     firefox.says("#result", "café")
+
+
+def test_back_and_forward_show_ticks_and_filters_as_they_hold(shop, url, firefox):
+    def boxes(selector):
+        script = "return [...document.querySelectorAll(arguments[0])].map(box => box.value)"
+        return firefox.execute_script(script, selector) or []  # None while a page is left.
+
+    jobs = [shop.charge.enqueue(cents) for cents in range(3)]
+    firefox.get(f"{url}/jobs?task=charge")
+    for job in jobs[1:]:
+        firefox.one(f"#job-{job.id} input").click()
+    firefox.one(f"#job-{jobs[0].id} th a").click()
+    firefox.says("#state", "ready")
+    shop.charge.enqueue(9)
+    firefox.back()
+    firefox.says("h1", "Jobs")
+    assert boxes(":checked") in ([], [str(jobs[2].id), str(jobs[1].id)])
+    firefox.one(f"#job-{jobs[0].id} input").click()
+    shop.charge.enqueue(10)
+    firefox.refresh()
+    assert boxes(":checked") == []
+    firefox.one("[name=error]").send_keys("bank", Keys.ENTER)
+    until(lambda: len(boxes("[name=id]")) == 1)
+    firefox.back()
+    until(lambda: (len(boxes("[name=id]")), boxes("[name=error]")) == (6, [""]))
+    firefox.forward()
+    until(lambda: (len(boxes("[name=id]")), boxes("[name=error]")) == (1, ["bank"]))

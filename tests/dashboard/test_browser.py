@@ -1,17 +1,19 @@
 """The dashboard in a real browser. Any console error or policy violation fails a test."""
 
+import logging
 import re
 import threading
+from datetime import timedelta
 
 import pytest
 from fastapi import FastAPI
 from playwright.sync_api import expect
 from starlette.concurrency import run_in_threadpool
 
-from litequeue import current_job
+from litequeue import JobLogHandler, current_job
 from litequeue.dashboard import asgi_app
 from tests.dashboard.helpers import NASTY, PAGES, SHOWN, TOKEN, button, serving
-from tests.support import WAIT
+from tests.support import WAIT, until
 
 sqlite_only = pytest.mark.only("sqlite")
 
@@ -292,7 +294,7 @@ def test_a_page_is_not_live_while_the_server_hangs(lq, shop, page):
     release, dashboard = threading.Event(), asgi_app(lq, public=True)
 
     async def hanging(scope, receive, send):
-        if (b"x-refresh", b"1") in scope.get("headers", ()):
+        if (b"x-refresh", b"1") in scope.get("headers", ()) or scope.get("method") == "POST":
             await run_in_threadpool(release.wait, WAIT)
         await dashboard(scope, receive, send)
 
@@ -302,6 +304,9 @@ def test_a_page_is_not_live_while_the_server_hangs(lq, shop, page):
         page.clock.run_for(12_000)
         expect(page.locator("#live")).to_have_text("No answer")
         expect(page.locator("#age")).to_have_text(re.compile(r"1\d s old"))
+        button(page, "Pause").first.click()
+        page.clock.run_for(1000)
+        assert page.locator("#live").text_content() == "No answer"
         release.set()
         expect(page.locator("#live")).not_to_have_text("No answer")
         page.clock.fast_forward(21_000)
@@ -318,7 +323,7 @@ def test_a_chart_is_read_by_keyboard_through_a_refresh_and_leads_to_its_jobs(lq,
         page.keyboard.press("ArrowLeft")
     shop.scheduled.cancel()
     expect(page.locator("#counts .cancelled strong")).to_have_text("1")
-    expect(readout).to_contain_text("UTC: 1 failed")
+    expect(readout).to_contain_text(": 1 failed")
     page.keyboard.press("Enter")
     expect(page.locator("#jobs tbody tr")).to_have_id(f"job-{shop.dead.id}")
 
@@ -357,3 +362,108 @@ def test_two_dashboards_on_one_host_keep_their_own_sessions(lq, page):
         expect(page.locator("h1")).to_have_text("Overview")
         page.close()
     expected(page, "401")
+
+
+@sqlite_only
+def test_back_neither_moves_ticks_onto_other_jobs_nor_keeps_a_filters_text(lq, shop, url, page):
+    jobs = [shop.charge.enqueue(cents) for cents in range(3)]
+    page.goto(f"{url}/jobs?task=charge")
+    for job in jobs[1:]:
+        page.get_by_label(f"Tick job {job.id}", exact=True).check()
+    page.locator(f"#job-{jobs[0].id} th a").click()
+    expect(page.locator("#state")).to_be_visible()
+    newest = shop.charge.enqueue(9)
+    page.go_back()
+    expect(page.locator(f"#job-{newest.id}")).to_be_visible()
+    expect(page.locator("input:checked")).to_have_count(0)
+    box = page.get_by_label("Error text")
+    box.fill("bank")
+    box.press("Enter")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.go_back()
+    expect(page.locator("tbody tr")).to_have_count(5)
+    expect(box).to_have_value("")
+    page.go_forward()
+    expect(box).to_have_value("bank")
+
+
+@sqlite_only
+def test_another_time_span_keeps_the_scroll_and_the_focus(shop, url, page):
+    page.set_viewport_size({"width": 900, "height": 400})
+    page.goto(url)
+    page.evaluate("scrollTo(0, 300)")
+    page.get_by_role("link", name="6h").press("Enter")
+    expect(page.locator(".segments [aria-current]")).to_have_text("6h")
+    expect(page.get_by_role("link", name="6h")).to_be_focused()
+    assert page.evaluate("scrollY") == 300
+
+
+@sqlite_only
+def test_a_log_that_is_scrolled_up_stays_as_it_is(lq, url, page):
+    log, go_on = logging.getLogger("scrolled"), threading.Event()
+    log.addHandler(handler := JobLogHandler())
+
+    @lq.task
+    def export() -> None:
+        for number in range(400):
+            log.warning("row %d", number)
+            if number == 199:
+                go_on.wait(WAIT)
+            elif number > 360:
+                current_job().step(f"part {number}", int)
+
+    job = export.enqueue()
+    lq.start()
+    until(lambda: len(job.logs()) == 200)
+    page.clock.install()
+    page.goto(f"{url}/jobs/{job.id}")
+    box = page.locator(".log")
+    box.evaluate("log => log.scrollTop = -1000")
+    before = box.text_content(), box.bounding_box()
+    go_on.set()
+    job.result(WAIT)
+    log.removeHandler(handler)
+    page.clock.run_for(10_000)
+    expect(page.locator("#live")).to_have_text("Held")
+    assert (box.text_content(), box.bounding_box()) == before
+    box.evaluate("log => log.scrollTop = 0")
+    expect(page.locator("#timeline")).to_contain_text("part 399")
+    expect(box).to_contain_text("row 399")
+    expect(box).to_be_in_viewport(ratio=1)
+
+
+@sqlite_only
+def test_times_are_in_the_viewers_zone_with_utc_on_hover(shop, url, browser):
+    with browser.new_context(timezone_id="Asia/Kolkata") as context:
+        page = context.new_page()
+        page.goto(f"{url}/jobs/{shop.scheduled.id}")
+        shop.scheduled.cancel()
+        for label, at in [("Due", "due_at"), ("Finished", "finished_at")]:  # One is by a refresh.
+            utc = getattr(shop.scheduled.info(), at)
+            shown = page.locator(f"dt:text-is('{label}') + dd small time")
+            expect(shown).to_have_text(f"{utc + timedelta(hours=5.5):%b %d, %H:%M:%S}")
+            expect(shown).to_have_attribute("title", f"{utc:%Y-%m-%d %H:%M:%S} UTC")
+        page.goto(url)
+        expect(page.locator("figure.failed .axis time").last).to_contain_text("GMT+5:30")
+        expect(page.locator("figure.failed svg a[href]")).to_have_accessible_name(
+            re.compile(r"\d\d:\d\d GMT\+5:30: 1 failed")
+        )
+
+
+@sqlite_only
+def test_a_phone_shows_every_link_whole_and_a_tap_reads_a_bar(lq, shop, url, browser):
+    with lq.batch() as batch:
+        for cents in range(1000):
+            batch.add(shop.charge.using(namespace="northern-warehouse", delay=60), cents)
+    phone = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
+    with browser.new_context(**phone) as context:
+        page = context.new_page()
+        page.goto(f"{url}/jobs?namespace=northern-warehouse")
+        for each in page.locator("#sections a, .tabs a").all():
+            expect(each).to_be_in_viewport(ratio=0.99)
+        name = page.locator("aside .menu .clip")
+        assert name.evaluate("name => name.scrollWidth <= name.clientWidth")
+        page.goto(url)
+        page.locator("figure.failed svg a[href] rect").tap()
+        page.locator("figure.failed output").get_by_role("link", name="1 failed").tap()
+        expect(page.locator("#jobs tbody tr")).to_have_id(f"job-{shop.dead.id}")

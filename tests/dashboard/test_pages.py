@@ -9,7 +9,18 @@ import pytest
 from litequeue import Activity, LiteQueue, current_job
 from litequeue.dashboard import charts
 from litequeue.model import clock
-from tests.dashboard.helpers import NASTY, PAGES, SHOWN, client_of, job_ids, link, text
+from tests.dashboard.helpers import (
+    NASTY,
+    PAGES,
+    SHOWN,
+    TOKEN,
+    buttons,
+    client_of,
+    job_ids,
+    link,
+    press,
+    text,
+)
 from tests.support import WAIT, until
 
 sqlite_only = pytest.mark.only("sqlite")
@@ -215,6 +226,32 @@ def test_the_chosen_namespace_narrows_every_page(lq, client, shop):
     assert "digest" in text(client.get("/schedules"))
     assert link(home, "litequeue") == "/?namespace=acme"
     assert "span=6h" in link(client.get("/?namespace=acme&span=6h"), "emails")
+
+
+@sqlite_only
+def test_opening_a_queue_or_a_schedule_does_not_choose_its_namespace(lq, client, shop):
+    theirs = shop.send.using(namespace="acme", queue="theirs")
+    job = theirs.enqueue("di")
+    lq.schedules.add("digest", theirs, 60, ["ann"])
+    queue = client.get(link(client.get("/queues"), "acme / theirs"))
+    schedule = client.get(link(client.get("/schedules"), "acme / digest"))
+    ready = client.get(link(queue, "Ready 1"))
+    for page in (queue, schedule, ready, press(client, str(queue.url), "Pause")):
+        assert "Namespace All" in text(page)
+        assert (link(page, "Queues"), link(page, "Dead letters 1")) == (
+            "/queues",
+            "/jobs?state=dead",
+        )
+    assert job_ids(ready) == job_ids(client.get(link(ready, "All", last=True))) == [job.id]
+    assert link(queue, "acme") == "/queues?namespace=acme"
+
+
+@sqlite_only
+def test_signing_in_leads_to_the_page_that_was_asked_for(lq, shop):
+    for path in (f"/jobs/{shop.dead.id}/text?part=arguments", "/metrics", "/queue?queue=emails"):
+        client = client_of(lq, token=TOKEN)
+        page = client.post(buttons(client.get(path))["Sign in"], data={"token": TOKEN})
+        assert (page.status_code, page.url.raw_path.decode()) == (200, path)
 
 
 @sqlite_only

@@ -1,8 +1,6 @@
 // Posts a form without leaving the page, once, and shows a question in a modal dialog.
 "use strict";
 
-let posting = false;
-
 function tell(message) {
   const flash = Object.assign(document.createElement("p"), { className: "flash refused" });
   flash.textContent = message;
@@ -27,11 +25,10 @@ function showOutcome(fresh, url, askedAt) {
 
 async function post(form, button) {
   const askedAt = Date.now();
-  const response = await fetch(button?.getAttribute("formaction") ?? form.action, {
+  const [response, fresh] = await fetchPage(button?.getAttribute("formaction") ?? form.action, {
     method: "POST",
     body: new URLSearchParams(new FormData(form)),
   });
-  const fresh = await parse(response);
   const question = fresh.getElementById("question");
   if (question) return ask(question);
   one("#dialog").close();
@@ -51,6 +48,7 @@ async function submit(event) {
   try {
     await post(form, event.submitter);
   } catch {
+    failed = true;
     one("#dialog").close();
     tell("The server did not answer. Look whether that was done before you try it again.");
   }

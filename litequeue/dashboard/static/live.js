@@ -12,15 +12,27 @@ let failed = false;
 let shownAt = Date.now();
 // The refresh that is under way.
 let asking = null;
+let posting = false;
+// When the server was first asked since it last answered. It outlasts a refresh that is dropped.
+let silentSince = null;
 let timer;
 
-const inUse = () => one(".menu[open]") || !getSelection().isCollapsed;
-const parse = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
+// A log rests at its end, where `scrollTop` is 0. Further up, new lines would move what is being read.
+const inUse = () => one(".menu[open]") || !getSelection().isCollapsed || one(".log")?.scrollTop < -1;
+
+async function fetchPage(url, options) {
+  silentSince ??= Date.now();
+  const response = await fetch(url, options);
+  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  silentSince = null;
+  showLocalTimes(fresh);
+  return [response, fresh];
+}
 
 function liveness() {
   if (paused) return "Paused";
   if (failed) return "Offline";
-  if (asking && Date.now() - asking.since > FRESH / 2) return "No answer";
+  if ((asking || posting) && silentSince && Date.now() - silentSince > FRESH / 2) return "No answer";
   if (inUse() || one(HELD)) return "Held";
   return Date.now() - shownAt > FRESH ? "Delayed" : "Live";
 }
@@ -46,10 +58,10 @@ async function refresh() {
   let fresh = null;
   try {
     const options = { headers: { "X-Refresh": "1" }, signal: own.control.signal };
-    const response = await fetch(location.href, options);
+    const [response, page] = await fetchPage(location.href, options);
     // The session has ended, and ours or the site's own sign-in page says so.
     if (response.status === 401 || response.redirected) return location.reload();
-    fresh = await parse(response);
+    fresh = page;
   } catch {
     // It shows as "Offline", below.
   }
@@ -65,6 +77,8 @@ async function refresh() {
 // An answer that is still on its way is dropped, as it may be older than what is shown next.
 function stopRefreshing() {
   clearTimeout(timer);
+  // One that is dropped in good time is no sign of trouble.
+  if (!posting && Date.now() - silentSince <= FRESH / 2) silentSince = null;
   asking?.control.abort();
   asking = null;
 }

@@ -471,6 +471,7 @@ def test_staff_need_a_permission_to_look_at_the_dashboard_and_another_to_change(
         assert 'method="post"' in root.get(f"/admin/queue/{page}").text
     page = staff.get("/admin/queue/jobs", {"task": "shop.tasks.count"})
     assert f"/admin/queue/jobs/{job.id}" in page.text
+    assert 'href="/admin/">Django admin</a>' in page.text
     assert "default-src 'none'" in page["Content-Security-Policy"]
     assert staff.get("/admin/queue/").status_code == 200
     assert staff.get("/admin/queue/static/style.css")["Content-Type"].startswith("text/css")
