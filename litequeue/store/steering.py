@@ -114,7 +114,7 @@ def _reach_descendants(db: Database) -> int:
         return moved
 
     for work in (Work.PAUSE, Work.RESUME):
-        job_rows.write_all(partial(write_chunk, work))
+        job_rows.write_all(db, partial(write_chunk, work))
     return total
 
 
