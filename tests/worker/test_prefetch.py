@@ -58,19 +58,62 @@ def test_jobs_longer_than_the_horizon_are_not_claimed_ahead(lq, grants, release)
     assert list(map(len, grants)) == [1] * 8
 
 
-@pytest.mark.parametrize("kind", ["key", "concurrency", "rate_limit", "crash"])
-def test_a_job_with_a_key_a_limit_or_a_crash_is_never_claimed_ahead(lq, grants, instant, kind):
+@pytest.mark.parametrize("kind", ["about_to_expire", "concurrency", "rate_limit", "crash"])
+def test_a_job_with_a_limit_a_crash_or_no_time_left_is_never_claimed_ahead(
+    lq, grants, instant, kind
+):
     limits = {"concurrency": {"concurrency": 100}, "rate_limit": {"rate_limit": "1000/s"}}
     work = lq.task(lambda n: None, name="work", **limits.get(kind, {}))
-    with lq.batch() as batch:
-        for n in range(20):
-            batch.add(work.using(key=str(n)) if kind == "key" else work, n)
+    if kind == "about_to_expire":
+        now = db_of(lq).now()
+        db_of(lq).now, work = lambda: now, work.using(expires=0.5)
+    add(lq, work, 20)
     if kind == "crash":
         db_of(lq).write(lambda tx: tx.cursor.execute("UPDATE litequeue_jobs SET crashes = 1"))
     lq.start(threads=1)
 
     assert lq.wait_idle(WAIT)
     assert list(map(len, grants)) == [1] * 20
+
+
+def test_jobs_with_a_key_and_an_expiry_are_claimed_ahead_and_handed_back_with_both(
+    lq, grants, instant, release
+):
+    runs = []
+    work = lq.task(lambda n: (runs.append(n), n == 1 and release.wait()) and None, name="work")
+    jobs = [work.using(key=str(n), expires=3600).enqueue(n) for n in range(20)]
+    lq.start(threads=1)
+    until(lambda: len(runs) == 2 and lq.stats().running == 1)
+    assert max(map(len, grants)) == 19
+
+    assert work.using(key="5", on_duplicate="replace").enqueue("new").id == jobs[5].id
+    db = db_of(lq)
+    db.now = lambda now=db.now: now() + 3601_000_000
+    release.set()
+
+    until(lambda: lq.stats().cancelled == 17)
+    assert lq.wait_idle(WAIT)
+    assert runs == [0, 1, "new"]
+
+
+def test_a_job_that_is_replaced_while_claimed_ahead_runs_before_its_follow_up(
+    lq, grants, instant, monkeypatch
+):
+    monkeypatch.setattr(in_flight, "HAND_BACK_AFTER", 600)
+    runs = []
+
+    @lq.task
+    def work(n):
+        runs.append(n)
+        if n == 1:
+            work.using(key="3", on_duplicate="replace").enqueue("new")
+
+    for n in range(4):
+        work.using(key=str(n)).enqueue(n)
+    lq.start(threads=1)
+
+    assert lq.wait_idle(WAIT)
+    assert (len(grants[1]), runs) == (3, [0, 1, 2, 3, "new"])
 
 
 class TestBehindAJobThatTurnsOutSlow:

@@ -27,6 +27,8 @@ MOST = 256
 #: Seconds after which a job that has not started is handed back.
 HAND_BACK_AFTER = 0.05
 
+# A job is claimed ahead only if it has this long left, so it starts or is handed back in time.
+_EXPIRY_MARGIN = clock.SECOND
 _OVERHEAD = 5e-6
 _PER_BYTE = 2e-9
 #: The cost of a job that may not be claimed ahead.
@@ -52,9 +54,10 @@ class RunTimes:
     def usual(self, handler: Handler) -> float:
         return self._seconds.get(handler, TOO_LONG)
 
-    def cost(self, handler: Handler, job: Claim) -> float:
+    def cost(self, handler: Handler, job: Claim, now: int) -> float:
         """The seconds that a job should take."""
-        if job.crashes or job.key or job.schedule or job.expires_at:
+        about_to_expire = job.expires_at is not None and job.expires_at <= now + _EXPIRY_MARGIN
+        if job.crashes or job.schedule or about_to_expire:
             return TOO_LONG
         seconds = self._seconds.get(handler, TOO_LONG)
         # Size counts as time, which also bounds the memory that waiting jobs take.

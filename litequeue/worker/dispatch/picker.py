@@ -298,11 +298,11 @@ class Picker:
                 task = job.lane.task
                 handler = handlers[task]
                 quota, usual = self._quota_for(handler), run_times.usual(handler)
-            cost = run_times.cost(handler, job) if job.has_rare_fields else usual
+            cost = run_times.cost(handler, job, self._tx.now) if job.has_rare_fields else usual
             quick = cost <= in_flight.HORIZON
             if quota.free <= 0:
-                # Claiming ahead needs no `_admit`: a job with a limit, a crash or an expiry is
-                # never `quick`. See `RunTimes`.
+                # Claiming ahead needs no `_admit`: a job with a limit, a crash or a near expiry
+                # is never `quick`. See `RunTimes`.
                 quota.budget -= cost
                 # Once one job does not fit, no later one may overtake it.
                 if quota.full or not (quick and quota.ahead and quota.budget >= 0):
