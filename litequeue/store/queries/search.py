@@ -33,7 +33,7 @@ from sqlalchemy import (
 
 from litequeue.model import checks, clock, crontabs
 from litequeue.model.filters import Filter, Page
-from litequeue.model.jobs import Stage
+from litequeue.model.jobs import BLOCKED_STAGES, Stage
 from litequeue.model.options import Scope
 from litequeue.model.values import JobInfo, State
 from litequeue.store import lanes
@@ -43,7 +43,7 @@ from litequeue.store.engine.transaction import Transaction
 from litequeue.store.queries import listing, stats
 from litequeue.store.queries.stats import INDEX_RANGES, READY_RANGE, IndexRange
 from litequeue.store.schema import tables
-from litequeue.store.schema.tables import PRUNABLE, attempts, jobs, payloads
+from litequeue.store.schema.tables import IS_BLOCKED, PRUNABLE, attempts, jobs, payloads
 
 # SQL that finds a text in a column, literally and in any letter case.
 #
@@ -184,6 +184,7 @@ def _spelling(value: object) -> str:
 
 
 # The order "next", as four numbers for each unfinished job. The first is its part of the line.
+# A paused job stands where it would if it were resumed.
 
 _RUNNING, _DUE, _LATER, _BLOCKED = range(4)
 _UNFINISHED = tuple(dict.fromkeys(stage.state() for stage in Stage if not stage.finished))
@@ -194,7 +195,7 @@ def _by_part(running: Any, due: Any, later: Any, blocked: Any) -> ColumnElement[
     is_due = (_due_at <= p.line_at) | (_stage == Stage.READY)
     return case(
         (_stage == Stage.RUNNING, running),
-        (_stage == Stage.BLOCKED, blocked),
+        (IS_BLOCKED, blocked),
         (is_due, due),
         else_=later,
     )
@@ -213,8 +214,10 @@ _BEFORE_CUTOFF = tuple_(*_PLACE) < tuple_(*(getattr(p, name) for name in _CUTOFF
 
 
 def _earliest_part(index_range: IndexRange) -> int:
+    if index_range.stage in BLOCKED_STAGES:
+        return _BLOCKED
     if index_range.state is State.SCHEDULED:
-        return _BLOCKED if index_range.stage is Stage.BLOCKED else _LATER
+        return _LATER
     return _RUNNING if index_range.stage is Stage.RUNNING else _DUE
 
 
