@@ -70,6 +70,7 @@ def room(tx: Transaction, limits: Limits | None, key: str | None) -> Room:
 
 
 def record_start(tx: Transaction, limits: Limits, claim: Claim) -> None:
+    tx.require_sync()  # Or after a power cut, the rate would allow this start a second time.
     window = limits.rate.window if limits.rate else 0
     tx.run(
         _START,

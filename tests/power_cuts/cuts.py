@@ -16,7 +16,7 @@ from contextlib import closing
 from pathlib import Path
 from random import Random
 
-from litequeue import LiteQueue, LiteQueueError
+from litequeue import LiteQueue, LiteQueueError, current_job
 from tests.machine import program
 from tests.power_cuts.disk import MARK, SYNC, Disk, read_trace
 from tests.power_cuts.workloads import WORKLOADS, declare, summary
@@ -117,9 +117,15 @@ def check_queue(path, promised):
 
         yield from map("lost job {}".format, lacking("accepted", lambda j: j.arguments["name"]))
         yield from map("lost the result of job {}".format, lacking("result", lambda j: j.result))
+        yield from map("undid the end of job {}".format, lacking("state", lambda j: j.state))
+        yield from map("forgot a limited start {}".format, lacking("started", lambda j: j.attempt))
         yield from map("changed job {}".format, lacking("unchanged", summary))
         if any(len(jobs) != count for _, count in promised["whole"]):
             yield f"half a backup, with {len(jobs)} jobs"
+
+        for job, value in promised["checkpoint"]:
+            if not jobs[job].finished_at and _checkpoint_on_resuming(lq) != value:
+                yield f"lost the checkpoint of job {job}"
 
         if any(info.task == "order" for info in jobs.values()):
             called = []
@@ -128,6 +134,12 @@ def check_queue(path, promised):
             yield from map("repeated step {}".format, set(called) & set(promised["step"]))
             jobs = {info.id: info for info in lq.jobs(limit=10_000)}
         yield from map("lost a message to job {}".format, lacking("message", lambda j: j.result))
+
+
+def _checkpoint_on_resuming(lq):
+    lq.task(lambda: current_job().last_checkpoint(str), name="long")
+    lq.run_due()
+    return lq.jobs(task="long")[0].result
 
 
 def check_file(path, promised):

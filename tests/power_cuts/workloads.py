@@ -6,10 +6,12 @@ python -m tests.power_cuts.workloads NAME DURABILITY
 import ctypes
 import json
 import os
+import queue
 import signal
 import sqlite3
 import sys
 import tempfile
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -19,6 +21,7 @@ from types import SimpleNamespace
 from litequeue import DuplicateJob, LiteQueue, current_job
 from litequeue.store.copy import copy_queue
 from tests.release import samples
+from tests.support import until
 
 WORKLOADS = {}
 DAY = 86_400
@@ -134,6 +137,47 @@ def workflows():
     worker.lq.start(threads=2)
     assert wait() == 0
     worker.lq.close()
+
+
+@workload
+def turns():
+    """What a worker writes in turns that begin without a sync. Each stage ends with its mark."""
+    program, began = Program(), threading.Event()
+    lq, reports = program.lq, queue.SimpleQueue()
+    lq.subscribe(lambda event: event.kind == "progress" and reports.put(event))
+    plain = lq.task(lambda name: name, name="plain")
+
+    @lq.task(name="long")
+    def long() -> None:
+        job = current_job()
+        for n in range(3):
+            job.progress(n, 3)
+            reports.get(timeout=60)
+        program.mark("stage", None, "progress")
+        job.checkpoint("half")
+        program.mark("checkpoint", job.id, "half")
+
+    @lq.task(name="limited", rate_limit="1/h")
+    def limited() -> None:
+        program.mark("started", current_job().id, 1)
+        began.set()
+
+    lq.start()
+    plain.enqueue("Makes the lane, and the WAL.").result(60)
+    lq.wait_idle(60)
+    program.mark("stage", None, "ready")
+    program.result(plain.enqueue("one"))
+    program.mark("stage", None, "one job")
+    long.enqueue().result(60)
+
+    lq.queue("paused").pause()
+    expiring = plain.using(queue="paused", expires=0.05).enqueue("expires")
+    until(lambda: expiring.info().state == "cancelled")
+    program.mark("state", expiring.id, "cancelled")
+
+    limited.enqueue()
+    assert began.wait(60)
+    lq.close()
 
 
 @workload

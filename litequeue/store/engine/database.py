@@ -119,7 +119,8 @@ class Database(ABC):
         self, work: Work[T], access: Access = Access.EXCLUSIVE, patience: float | None = None
     ) -> T:
         """Runs `work` and commits, or raises and changes nothing."""
-        if access is not Access.SHARED and (connection := self.joined_transaction()) is not None:
+        shared = access is Access.SHARED or access is Access.UNSYNCED
+        if not shared and (connection := self.joined_transaction()) is not None:
             return self.write_with(connection, work)
         return self._write(work, access, deadline_for(patience))
 

@@ -49,12 +49,18 @@ class Access(Enum):
     """Locks rows, and nothing else. It may share a commit with other such writes."""
     SHARED = auto()
     """Runs beside other shared writes, until it calls `serialize`."""
+    UNSYNCED = auto()
+    """`SHARED`, for what a power cut may undo if it ends this process too, as it does on SQLite."""
     EXCLUSIVE = auto()
     """Runs apart from all shared and exclusive writes."""
 
 
 class NeedsExclusive(Exception):
     """Tells the database to roll a shared write back, and to run it again as exclusive."""
+
+
+class NeedsSync(Exception):
+    """Tells the database to roll an unsynced write back, and to run it again with a sync."""
 
 
 class Transaction:
@@ -71,6 +77,8 @@ class Transaction:
     concurrent = False
     #: Whether it runs beside other `Access.SHARED` writes.
     shared = False
+    #: Whether its commit will leave out the sync that others have.
+    skips_sync = False
 
     def __init__(self, cursor: Any, style: Style, now: int, lanes: dict[Lane, int]) -> None:
         self.cursor, self.style, self.now = cursor, style, now
@@ -148,12 +156,19 @@ class Transaction:
         if self.shared:
             raise NeedsExclusive
 
+    def require_sync(self) -> None:
+        """Call before a change that no power cut may undo once it has been seen."""
+        if self.skips_sync:
+            raise NeedsSync
+
     def count(self, lane: int, old: int | None, new: int | None, jobs: int = 1) -> None:
         """Notes that jobs left one counter and entered another. None is no counter."""
         self.count_all({lane: jobs}, old, new)
 
     def count_all(self, jobs_by_lane: Mapping[int, int], old: int | None, new: int | None) -> None:
         """`count`, for several lanes."""
+        if new in TOTAL_OF and any(jobs_by_lane.values()):
+            self.require_sync()
         changes = self.counters
         for counter, sign in ((old, -1), (new, 1), (TOTAL_OF.get(new), 1)):
             if counter is not None:

@@ -406,7 +406,9 @@ class Dispatcher:
             claiming,
             only_awaited=self._control.stopping,
         )
-        return self._db.write(lambda tx: take_turn(tx, given), Access.SHARED, self._patience)
+        # Without an outcome, all that a power cut can undo is progress, or that an attempt began.
+        access = Access.SHARED if self._outbox.outcomes else Access.UNSYNCED
+        return self._db.write(lambda tx: take_turn(tx, given), access, self._patience)
 
     def _accept(self, result: TurnResult, claimed: bool) -> None:
         self.view = result.view

@@ -112,7 +112,7 @@ class Heartbeat:
             if profile is not self.profile:
                 tasks.store(tx, profile.namespace, profile.retentions)
 
-        self._db.write(beat, Access.SHARED, self._patience)
+        self._db.write(beat, Access.UNSYNCED, self._patience)
         self.profile, self._reported, self.registered = profile, report, True
         self._revision = revision
         self._next_beat = clock.awake() + self._interval

@@ -193,6 +193,9 @@ class Postgres(Database):
             return result
 
     def _write(self, work: Work[T], access: Access, deadline: float) -> T:
+        if access is Access.UNSYNCED:
+            # A worker outlives its server's crash, so a forgotten claim would run twice at once.
+            access = Access.SHARED
         if access is Access.SHARED and clock.awake() < self._exclusive_until:
             access = Access.EXCLUSIVE
         try:

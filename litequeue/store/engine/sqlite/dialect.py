@@ -23,7 +23,7 @@ from litequeue.store.engine.sqlite.group_commit import GroupCommit, StillWaiting
 from litequeue.store.engine.sqlite.open_files import FileLost, OpenFiles
 from litequeue.store.engine.sqlite.wal import WAL_LIMIT, Wal
 from litequeue.store.engine.sqlite.worker_lock import FileHold, FileWorkerLock, WorkerFolder
-from litequeue.store.engine.transaction import Access, Transaction
+from litequeue.store.engine.transaction import Access, NeedsSync, Transaction
 from litequeue.system.files import as_uri, sync_name
 
 T = TypeVar("T")
@@ -53,8 +53,10 @@ class SQLite(Database):
         self._line = GroupCommit(self._transact, self._retry, errors.cause)
         # `data_version` is blind to the writer's own commits, so they are counted here.
         self._wake_count = 0
-        # Whether the latest write changed nothing, and so did not sync what it had read.
-        self._only_read = False
+        # Whether the latest write made no sync, as when it changed nothing.
+        self._unsynced = False
+        # Whether the writer's connection may still be set to skip syncs.
+        self._skips_sync = False
 
     def first_read(self, work: Work[T]) -> T:
         if sqlite3.sqlite_version_info < (3, 35):
@@ -152,12 +154,14 @@ class SQLite(Database):
     def _write(self, work: Work[T], access: Access, deadline: float) -> T:
         try:
             result = self._wait_in_line(work, access, deadline)
+        except NeedsSync:
+            return self._write(work, Access.SHARED, deadline)
         except DuplicateJob:
             self._retry(self._files.sync_wal, deadline)
             raise
         # As with a duplicate, the caller will rely on what it found, such as a job that it keeps.
         # That may come from a connection that does not sync, such as the application's.
-        if self._only_read and access is not Access.SHARED:
+        if self._unsynced and access in (Access.APPEND, Access.EXCLUSIVE):
             self._retry(self._files.sync_wal, deadline)
         return result
 
@@ -168,7 +172,7 @@ class SQLite(Database):
         while True:
             try:
                 try:
-                    return self._line.submit(work, access is Access.APPEND, since + patience)
+                    return self._line.submit(work, access, since + patience)
                 except StillWaiting:
                     raise self._unavailable(self.write_error or errors.LOCKED) from None
             except DatabaseUnavailable as error:
@@ -178,10 +182,11 @@ class SQLite(Database):
                     raise
                 since = now
 
-    def _transact(self, work: Work[T]) -> T:
+    def _transact(self, work: Work[T], access: Access) -> T:
         """One try at a write, for whoever leads the line."""
         with self._writer.lock, self._writer.quick_switching:
             connection = self._connection(self._writer)
+            self._set_syncing(connection, skip=self._durable and access is Access.UNSYNCED)
             try:
                 self._files.locks.begin_write()
                 tx, result = self._commit(work, connection)
@@ -195,12 +200,22 @@ class SQLite(Database):
             self._announce()
         return result
 
+    def _set_syncing(self, connection: sqlite3.Connection, skip: bool) -> None:
+        """SQLite allows it only between transactions. The next sync covers those that had none."""
+        # In this order, so that a Ctrl-C at any point leaves no later write without its sync.
+        if skip:
+            self._skips_sync = True
+            connection.execute("PRAGMA synchronous = NORMAL")
+        elif self._skips_sync:
+            connection.execute("PRAGMA synchronous = FULL")
+            self._skips_sync = False
+
     def _commit(self, work: Work[T], connection: sqlite3.Connection) -> tuple[Transaction, T]:
         tx, changes = None, connection.total_changes
         try:
             cursor = connection.execute("BEGIN IMMEDIATE")
             tx = Transaction(cursor, "qmark", self.now(), self._lanes)
-            tx.read_version = self._version
+            tx.read_version, tx.skips_sync = self._version, self._skips_sync
             result = work(tx)
             tx.flush()
             # Set first, as Ctrl-C can raise between a COMMIT that worked and the next line.
@@ -216,8 +231,9 @@ class SQLite(Database):
         finally:
             if tx and tx.committed and tx.wake_workers:
                 self._wake_count += 1
-        self._only_read = connection.total_changes == changes
-        if not self._only_read:
+        only_read = connection.total_changes == changes
+        self._unsynced = only_read or tx.skips_sync
+        if not only_read:
             self.write_error = None
             self._wal.tend(connection)
         return tx, result
@@ -337,6 +353,7 @@ class SQLite(Database):
         """Takes the locks that `_transact` does, for a write that cannot be in a transaction."""
         with self._writer.lock:
             connection = self._connection(self._writer)
+            self._set_syncing(connection, skip=False)
             try:
                 self._files.locks.begin_write()
                 return write(connection)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from litequeue.model import clock
 from litequeue.model.errors import Interrupted
 from litequeue.store.engine.database import Work
-from litequeue.store.engine.transaction import Transaction
+from litequeue.store.engine.transaction import Access, Transaction
 
 T = TypeVar("T")
 
@@ -24,8 +24,8 @@ class _Request:
     #: Released when it is done, or first in line.
     called: "threading.Lock | None" = None
 
-    def __init__(self, work: Work[Any], shares: bool) -> None:
-        self.work, self.shares = work, shares
+    def __init__(self, work: Work[Any], access: Access) -> None:
+        self.work, self.access, self.shares = work, access, access is Access.APPEND
 
 
 class StillWaiting(Exception):
@@ -37,7 +37,7 @@ class GroupCommit:
 
     def __init__(
         self,
-        transact: Callable[[Work[Any]], Any],
+        transact: Callable[[Work[Any], Access], Any],
         retry: Callable[[Callable[[], Any], float], Any],
         transient: Callable[[Exception], object],
     ) -> None:
@@ -49,10 +49,10 @@ class GroupCommit:
         self._mutex = threading.Lock()
         self._line: deque[_Request] = deque()
 
-    def submit(self, work: Work[T], shares: bool, deadline: float) -> T:
+    def submit(self, work: Work[T], access: Access, deadline: float) -> T:
         if self._pid != os.getpid():
             self._reset()  # Those in line were the parent's threads.
-        request = _Request(work, shares)
+        request = _Request(work, access)
         try:
             with self._mutex:
                 if self._line:
@@ -61,7 +61,7 @@ class GroupCommit:
                 self._line.append(request)
                 alone = len(self._line) == 1
             if alone:
-                return self._retry(partial(self._transact, work), deadline)  # type: ignore[no-any-return]
+                return self._retry(partial(self._transact, work, access), deadline)  # type: ignore[no-any-return]
             self._wait(request, deadline)
             while not request.done:
                 self._retry(partial(self._lead, request), deadline)
@@ -93,7 +93,7 @@ class GroupCommit:
                 request.result = request.work(tx)
 
         try:
-            self._transact(run_group)
+            self._transact(run_group, leader.access)
         except (Exception, Interrupted) as error:  # The latter from the spawn of a cancelled job.
             if len(group) < 2 or (isinstance(error, Exception) and self._transient(error)):
                 raise
