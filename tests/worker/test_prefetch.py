@@ -80,7 +80,13 @@ def test_jobs_with_a_key_and_an_expiry_are_claimed_ahead_and_handed_back_with_bo
     lq, grants, instant, release
 ):
     runs = []
-    work = lq.task(lambda n: (runs.append(n), n == 1 and release.wait()) and None, name="work")
+
+    @lq.task
+    def work(n):
+        runs.append(n)
+        if n == 1:
+            release.wait()
+
     jobs = [work.using(key=str(n), expires=3600).enqueue(n) for n in range(20)]
     lq.start(threads=1)
     until(lambda: len(runs) == 2 and lq.stats().running == 1)
