@@ -43,6 +43,10 @@ H = TypeVar("H", bound=EnqueueHook)
 _BACKOFF = Backoff()
 
 
+class ScheduledTaskOptions(TaskOptions, schedules.Rhythm):
+    pass
+
+
 class Decorator(Protocol):
     def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
 
@@ -124,13 +128,13 @@ class LiteQueue(Lifecycle):
         missed: Missed = "once",
         overlap: Overlap = "skip",
         jitter: Duration | None = None,
-        **options: Unpack[TaskOptions],
+        **options: Unpack[ScheduledTaskOptions],
     ) -> Decorator:
         """Declares a task that runs on a cron expression, by default in the local zone."""
         if not isinstance(expr, str):
             raise checks.wrong_type("expr", 'a cron expression such as "30 2 * * *"', expr)
-        policies = schedules.check_policies(missed, overlap, jitter)
-        return self._scheduled("cron", When.parse(expr, tz), policies, options)
+        given = {"tz": tz, "missed": missed, "overlap": overlap, "jitter": jitter, **options}
+        return self._scheduled("cron", When.parse(expr, tz), given)
 
     def every(
         self,
@@ -140,21 +144,22 @@ class LiteQueue(Lifecycle):
         missed: Missed = "once",
         overlap: Overlap = "skip",
         jitter: Duration | None = None,
-        **options: Unpack[TaskOptions],
+        **options: Unpack[ScheduledTaskOptions],
     ) -> Decorator:
         """Declares a task that runs at a fixed interval, counted from when it is first started."""
         checks.duration("duration", duration, zero=False)
-        policies = schedules.check_policies(missed, overlap, jitter)
-        return self._scheduled("every", When.parse(duration, tz), policies, options)
+        given = {"tz": tz, "missed": missed, "overlap": overlap, "jitter": jitter, **options}
+        return self._scheduled("every", When.parse(duration, tz), given)
 
-    def _scheduled(
-        self, call: str, when: When, policies: schedules.Policies, options: TaskOptions
-    ) -> Decorator:
+    def _scheduled(self, call: str, when: When, options: dict[str, Any]) -> Decorator:
+        names = [name for name in schedules.ScheduleOptions.__annotations__ if name in options]
+        of_schedule = {name: options.pop(name) for name in names}
+        policies = schedules.policies_for(when, of_schedule)
         self._declarations.check(call, options)
 
         def decorate(function: Callable[..., Any], /) -> Any:
             task = self._declarations.declare(function, options, {"retries": 0})
-            schedules.declare(self._shared, task, when, policies)
+            schedules.declare(self._shared, task, when, policies, of_schedule.get("on_stale"))
             self._declarations.share(task.name)
             return task
 

@@ -2,7 +2,8 @@
 
 import builtins
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -11,41 +12,82 @@ from litequeue.api import deferred
 from litequeue.api.declare import repeatable
 from litequeue.api.handles import Job, SharedState
 from litequeue.api.task import Task
-from litequeue.model import checks
+from litequeue.model import checks, zones
 from litequeue.model.checks import Duration
-from litequeue.model.errors import InvalidValue
+from litequeue.model.errors import InvalidArguments, InvalidType, InvalidValue
 from litequeue.model.options import NewJob
-from litequeue.model.schedules.schedule import Missed, Overlap, Schedule, When
+from litequeue.model.schedules.schedule import (
+    First,
+    Missed,
+    Overlap,
+    Policies,
+    Schedule,
+    Since,
+    When,
+    check_policies,
+    check_since,
+)
 from litequeue.model.values import ScheduleInfo
 
 if TYPE_CHECKING:
     from litequeue.store.engine.transaction import Transaction
+    from litequeue.store.schedules import Stored
 
 T = TypeVar("T")
 
 
-class Policies(NamedTuple):
+class Rhythm(TypedDict, total=False):
+    first: First | None
+    since: Since | None
+    min_gap: Duration | None
+    stale_after: Duration | None
+    on_stale: Task[[str], Any] | None
+
+
+class ScheduleOptions(Rhythm, total=False):
+    tz: str | ZoneInfo | None
     missed: Missed
     overlap: Overlap
-    jitter: int
+    jitter: Duration | None
 
 
-def check_policies(missed: object, overlap: object, jitter: object) -> Policies:
-    return Policies(
-        checks.choice("missed", missed, get_args(Missed)),
-        checks.choice("overlap", overlap, get_args(Overlap)),
-        0 if jitter is None else checks.duration("jitter", jitter),
-    )
+def policies_for(when: When, given: Mapping[str, Any]) -> Policies:
+    """Checks all the options but `on_stale`, which needs the schedule's name."""
+    checked = check_policies({key: value for key, value in given.items() if key != "on_stale"})
+    check_since(checked.get("since"), when)
+    if given.get("on_stale") is not None and given.get("stale_after") is None:
+        raise InvalidValue("on_stale needs stale_after, which says when the schedule is stale.")
+    if not (checked.get("tz") or when.tz):
+        with suppress(InvalidValue):  # A duration must work where the local zone has no name.
+            checked["tz"] = zones.find_zone(None).key
+    return Policies(**checked)
+
+
+def _job_when_stale(shared: SharedState, given: object, namespace: str, name: str) -> str | None:
+    if given is None:
+        return None
+    try:
+        job = repeatable(shared, "on_stale", given)._job_for_schedule((name,), {})
+    except InvalidArguments as error:
+        raise InvalidType(f"on_stale must take the schedule's name, a str. {error}") from error
+    if job.options.namespace != shared.namespace(None):
+        raise InvalidValue("on_stale runs in the schedule's namespace, so it cannot name one.")
+    options = msgspec.structs.replace(job.options, namespace=namespace)
+    return msgspec.json.encode(NewJob(options, job.arguments)).decode()
 
 
 def define(name: str, job: NewJob, when: When, policies: Policies, *, declared: bool) -> Schedule:
     run = NewJob(msgspec.structs.replace(job.options, schedule=name), job.arguments)
-    return Schedule(name, when, run, policies.missed, policies.overlap, declared, policies.jitter)
+    return Schedule(name, when, run, policies, declared)
 
 
-def declare(shared: SharedState, task: Task[..., Any], when: When, policies: Policies) -> None:
+def declare(
+    shared: SharedState, task: Task[..., Any], when: When, policies: Policies, on_stale: object
+) -> None:
     """Notes a schedule that code declares. A worker stores it when it starts."""
     job = repeatable(shared, "A schedule's task", task)._job_for_schedule((), {})
+    warning = _job_when_stale(shared, on_stale, job.options.namespace, task._name)
+    policies = msgspec.structs.replace(policies, on_stale=warning)
     schedule = define(task._name, job, when, policies, declared=True)
     if shared.registry.schedules.setdefault((schedule.namespace, task._name), schedule) != schedule:
         raise InvalidValue(
@@ -72,13 +114,18 @@ class Schedules:
         missed: Missed = "once",
         overlap: Overlap = "skip",
         jitter: Duration | None = None,
+        paused: bool = False,
+        **rhythm: Unpack[Rhythm],
     ) -> None:
         """Stores or updates a schedule, which any worker that has the task fires.
 
-        `when` is a cron expression, a duration or one of APScheduler's built-in triggers. If it is
-        unchanged, the schedule keeps its position. Options come from `task.using(...)`.
-        `jitter` delays each run by a random time, up to that long.
+        `when` is a cron expression, a duration, one of APScheduler's built-in triggers, or None to
+        run only by `run_now`. If it is unchanged, the schedule keeps its position. The jobs'
+        options come from `task.using(...)`. `jitter` delays each run by a random time, up to that
+        long. `paused` is only for a new schedule, and what `update` has set stays in force.
         """
+        checks.known("add", rhythm, Rhythm.__annotations__)
+        checks.flag("paused", paused)
         name = checks.name("name", name)
         if not isinstance(args, tuple | list):
             raise checks.wrong_type("args", "a tuple or a list", args)
@@ -86,13 +133,51 @@ class Schedules:
         if not (isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)):
             raise checks.wrong_type("kwargs", "a dict with string keys", kwargs)
         job = repeatable(self._shared, "task", task)._job_for_schedule(tuple(args), dict(kwargs))
-        schedule = define(
-            name, job, When.parse(when, tz), check_policies(missed, overlap, jitter), declared=False
-        )
+        times = When.parse(when, tz)
+        given = {"tz": tz, "missed": missed, "overlap": overlap, "jitter": jitter, **rhythm}
+        warning = _job_when_stale(self._shared, given.get("on_stale"), job.options.namespace, name)
+        policies = msgspec.structs.replace(policies_for(times, given), on_stale=warning)
+        schedule = define(name, job, times, policies, declared=False)
         if (schedule.namespace, name) in self._shared.registry.schedules:
             raise InvalidValue(f"name {name!r} is that of a schedule in the code. Choose another.")
         save = deferred.schedules.save
-        self._shared.db.write(lambda tx: save(tx, schedule))
+        self._shared.db.write(lambda tx: save(tx, schedule, paused=paused))
+
+    def update(
+        self,
+        name: str,
+        when: object = ...,
+        *,
+        namespace: str | None = None,
+        **options: Unpack[ScheduleOptions],
+    ) -> None:
+        """Changes a schedule's times or options, and keeps what is omitted.
+
+        What it sets wins over a decorator, a crontab and a later `add`, until `reset`.
+        """
+        checks.known("update", options, ScheduleOptions.__annotations__)
+        edited = check_policies({key: value for key, value in options.items() if key != "on_stale"})
+        if "tz" in options:
+            edited["tz"] = zones.find_zone(options["tz"]).key
+
+        def edit(tx: "Transaction", namespace: str, name: str) -> None:
+            stored, more = deferred.schedules.get(tx, namespace, name), dict[str, Any]()
+            if when is not ...:
+                is_cron = isinstance(when, str)
+                times = When.parse(when, edited.get("tz") or (stored.tz if is_cron else None))
+                more["rule"] = times.to_json()
+                if times.tz and not is_cron:  # A trigger brings its own zone.
+                    more["tz"] = times.tz
+            if "on_stale" in options:
+                given = options["on_stale"]
+                more["on_stale"] = _job_when_stale(self._shared, given, namespace, name)
+            deferred.schedules.override(tx, namespace, name, edited | more)
+
+        self._act(edit, name, namespace)
+
+    def reset(self, name: str, *, namespace: str | None = None) -> None:
+        """Undoes every `update`, so that the schedule is again as it was last declared or added."""
+        self._act(deferred.schedules.reset, name, namespace)
 
     def remove(self, name: str, *, namespace: str | None = None) -> None:
         """Ends a schedule. Its jobs stay. One that code declares is back at the next start."""
@@ -106,7 +191,11 @@ class Schedules:
         self._act(deferred.schedules.resume, name, namespace)
 
     def run_now(self, name: str, *, namespace: str | None = None) -> Job[Any]:
-        """Enqueues an extra run. Unless runs may overlap, it waits for an unfinished one."""
+        """Enqueues an extra run.
+
+        Unless runs may overlap, it waits for one that is under way. If a run is waiting already,
+        this makes that one due and returns it.
+        """
         job = self._shared.job_handle(self._act(deferred.schedules.run_now, name, namespace))
         if self._shared.on_new_work:
             self._shared.on_new_work(None)
@@ -125,6 +214,17 @@ class Schedules:
 
         return self._shared.db.write(act)
 
+    def get(self, name: str, *, namespace: str | None = None) -> ScheduleInfo:
+        key = self._shared.namespace(namespace), checks.name("name", name)
+        declared = self._shared.registry.schedules.get(key)
+
+        def read(tx: "Transaction") -> "Stored":
+            if declared is None:
+                return deferred.schedules.get(tx, *key)
+            return deferred.schedules.find(tx, *key) or deferred.schedules.as_new(declared, tx.now)
+
+        return self._infos([self._shared.db.read(read)], key[0])[0]
+
     def list(self) -> builtins.list[ScheduleInfo]:
         """The stored schedules, and those that this process's code declares."""
         db, namespace = self._shared.db, self._shared.visible(None)
@@ -134,8 +234,14 @@ class Schedules:
         }
         for key, declared in self._shared.registry.schedules.copy().items():
             if key not in found:
-                found[key] = deferred.schedules.as_stored(declared, None, db.now())
+                found[key] = deferred.schedules.as_new(declared, db.now())
         visible = [found[key] for key in sorted(found) if namespace in (None, key[0])]
-        live = deferred.live_workers.live(db, namespace) if visible else []
+        return self._infos(visible, namespace)
+
+    def _infos(
+        self, stored: "Sequence[Stored]", namespace: str | None
+    ) -> builtins.list[ScheduleInfo]:
+        db = self._shared.db
+        live = deferred.live_workers.live(db, namespace) if stored else []
         able = [worker.profile for worker in live if not worker.frozen]
-        return db.read(lambda tx: deferred.schedules.infos(tx, visible, able))
+        return db.read(lambda tx: deferred.schedules.infos(tx, stored, able))

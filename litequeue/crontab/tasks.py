@@ -10,7 +10,7 @@ from random import SystemRandom
 
 from litequeue.api.current_job import current_job
 from litequeue.api.inspector import Inspector
-from litequeue.api.schedules import check_policies, define
+from litequeue.api.schedules import define
 from litequeue.api.task import Task
 from litequeue.crontab import alerts, places
 from litequeue.crontab.alerts import hook_of, report_of
@@ -25,7 +25,7 @@ from litequeue.model.jobs import PAUSE_NOTE
 from litequeue.model.retries import Abort
 from litequeue.model.schedules import rules
 from litequeue.model.schedules.cron import REBOOT
-from litequeue.model.schedules.schedule import Schedule, When
+from litequeue.model.schedules.schedule import Policies, Schedule, When
 from litequeue.model.text import printable, storable
 from litequeue.model.values import JobInfo
 from litequeue.system import sessions
@@ -99,7 +99,7 @@ class CrontabTasks:
 
     def _schedule(self, entry: Entry, command: Command) -> Schedule:
         when = When(rules.NEVER) if entry.times is None else When.parse(entry.times, entry.tz)
-        policies = check_policies(entry.missed, entry.overlap, entry.jitter / clock.SECOND)
+        policies = Policies(entry.missed, entry.overlap, entry.jitter, entry.tz)
         job = self._inspector.job_for_schedule(self._task_for(entry), command)
         return define(entry.name, job, when, policies, declared=False)
 

@@ -237,3 +237,14 @@ class ScheduleInfo:
     """When the newest run that succeeded ended."""
     served: bool = False
     """Whether a live worker has this schedule, and so will fire it unless it is paused."""
+    rule: Any = field(default=None, hash=False)
+    """A `when` that `add` takes back: an expression, a `timedelta`, None, or a stored trigger."""
+    arguments: dict[str, Any] = field(default_factory=dict, hash=False)
+    meta: dict[str, Any] = field(default_factory=dict, hash=False)
+    declared: bool = False
+    """Whether a decorator defines it."""
+    overridden: bool = False
+    """Whether an `update` is in force."""
+    running: bool = False
+    stale: bool = False
+    """Whether it has gone without a success for its `stale_after`."""

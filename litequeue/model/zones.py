@@ -3,10 +3,14 @@
 A wall time is what a clock in the zone shows, counted like an instant: in microseconds from 1970.
 """
 
+import io
 import os
+import re
+import struct
 from bisect import bisect_left
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, datetime, time, timedelta, timezone
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from litequeue.model import clock
@@ -19,10 +23,13 @@ NextWall = Callable[[int], int | None]
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _HINT = "an IANA name such as 'Europe/Berlin' or 'UTC'"
+# Not "UTC+05:30", which in a TZ variable means the opposite.
+_FIXED = "UTC offset "
+_OFFSET = re.compile(_FIXED + r"[+-]([01][0-9]|2[0-3])(:[0-5][0-9]){1,2}")
 
 
 def find_zone(tz: object) -> ZoneInfo:
-    """The zone for an IANA name or a `ZoneInfo`, or the local zone for None."""
+    """The zone for an IANA name, a `name_of_offset` or a `ZoneInfo`. None is the local one."""
     if tz is None:
         return _local_zone()
     if tz is UTC:
@@ -33,11 +40,29 @@ def find_zone(tz: object) -> ZoneInfo:
         tz = tz.key
     if not isinstance(tz, str):
         raise InvalidType(f"tz must be a ZoneInfo or {_HINT}, not {type(tz).__name__}")
+    if _OFFSET.fullmatch(tz):
+        return _fixed_zone(tz)
     try:
         return ZoneInfo(tz)
     except (KeyError, ValueError, OSError, TypeError, RecursionError):
         # zoneinfo treats the name as a path and then as a module, and leaks the errors of both.
         raise InvalidValue(f"unknown time zone {quoted(tz)}; use {_HINT}") from None
+
+
+@lru_cache(maxsize=64)
+def _fixed_zone(name: str) -> ZoneInfo:
+    """A `ZoneInfo` like any other, made from the smallest zone file: one offset and no changes."""
+    label = name.removeprefix(_FIXED)
+    offset = time.fromisoformat(f"00:00{label}").utcoffset() or timedelta()
+    counts, seconds = (0, 0, 0, 0, 1, len(label) + 1), int(offset.total_seconds())
+    file = struct.pack(">4s16x6llbb", b"TZif", *counts, seconds, 0, 0) + f"{label}\0".encode()
+    return ZoneInfo.from_file(io.BytesIO(file), key=name)
+
+
+def name_of_offset(offset: timedelta) -> str:
+    """What `find_zone` calls the zone that always has this offset."""
+    text = time(tzinfo=timezone(offset)).isoformat().removeprefix("00:00:00")
+    return _FIXED + text if offset else "UTC"
 
 
 def _local_zone() -> ZoneInfo:
@@ -70,6 +95,12 @@ def wall_from_datetime(shown: datetime) -> int:
 
 def wall_at(zone: ZoneInfo, instant: int) -> int:
     return wall_from_datetime(clock.to_datetime(instant).astimezone(zone))
+
+
+def same_wall_time(instant: int, old: str, new: str) -> int:
+    """When the clocks of zone `new` show what those of zone `old` show at `instant`."""
+    wall = wall_at(find_zone(old), instant)
+    return wall - _offsets(find_zone(new), wall)[0]
 
 
 def comparable(moment: datetime) -> datetime:

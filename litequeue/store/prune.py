@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Table, and_, delete, exists, func, or_, select, tuple_
+from sqlalchemy import Column, Table, and_, case, delete, exists, func, or_, select, tuple_, update
 
 from litequeue.model import clock
 from litequeue.model.jobs import Stage
@@ -31,6 +31,30 @@ def _find_and_delete(table: Table) -> tuple[Statement, Statement]:
 
 _SIDE_ROWS = [_find_and_delete(table) for table in SIDE_TABLES]
 _DELETE = Statement(delete(jobs).where(among(jobs.c.id)))
+_END = func.coalesce(jobs.c.finished_at, p.now)
+_SUCCEEDED = unindexed(jobs.c.stage) == Stage.SUCCEEDED
+_TIMES_OF_RUNS = Statement(
+    select(
+        jobs.c.schedule_namespace,
+        jobs.c.schedule,
+        func.max(case((_SUCCEEDED, jobs.c.started_at), else_=0)),
+        func.max(case((_SUCCEEDED, jobs.c.finished_at), else_=0)),
+        func.max(_END),
+    )
+    .where(among(jobs.c.id))
+    .group_by(jobs.c.schedule_namespace, jobs.c.schedule)
+)
+_KEPT_TIMES = tables.schedules.c["deleted_success_start", "deleted_success_end", "deleted_run_end"]
+_KEEP_TIMES = Statement(
+    update(tables.schedules)
+    .where(tables.schedules.c.namespace == p.namespace, tables.schedules.c.name == p.name)
+    .values(
+        {
+            kept: case((kept < time, time), else_=kept)
+            for kept, time in zip(_KEPT_TIMES, (p.start, p.success, p.end), strict=True)
+        }
+    )
+)
 
 
 def discard(tx: Transaction, rows: Collection[Row]) -> int:
@@ -39,12 +63,20 @@ def discard(tx: Transaction, rows: Collection[Row]) -> int:
         ids = [row.id for row in rows]
         limits.leave_parking(tx, rows)
         dependencies.leave_line(tx, rows)
+        _keep_times_of_runs(tx, [row for row in rows if row.schedule is not None])
         tx.run(_DELETE, ids=to_json(ids))
         bookmarks.put(tx, Work.LEFTOVERS, map(Bookmark, _delete_side_rows(tx, ids)))
         for row in rows:
             tx.count(row.lane, row.stage, Total.REMOVED)
         cascades.pass_on_end(tx, ids, {row.id for row in rows if row.stage == Stage.SUCCEEDED})
     return len(rows)
+
+
+def _keep_times_of_runs(tx: Transaction, runs: Collection[Row]) -> None:
+    """So that clearing the history neither makes a schedule stale nor has it run early."""
+    found = tx.all(_TIMES_OF_RUNS, ids=job_rows.ids_of(runs), now=tx.now) if runs else []
+    for namespace, name, start, success, end in found:
+        tx.run(_KEEP_TIMES, namespace=namespace, name=name, start=start, success=success, end=end)
 
 
 def has_leftovers(tx: Transaction) -> bool:

@@ -1,78 +1,144 @@
-"""Stores schedules, fires each slot once, and tells how their runs went."""
+"""Stores and edits schedules, fires each slot once, and tells how their runs went.
 
-from collections.abc import Sequence
+The end of a run writes nothing here. What depends on it, the next slot of `since="finish"` and the
+turn to stale, is stored as the earliest time at which it could come. Then the runs are read, and
+either it has come, or a later time is stored.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from random import SystemRandom
 from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import delete, exists, func, insert, select, update
+from sqlalchemy import Column, delete, exists, func, insert, select, update
 
+from litequeue.model import zones
 from litequeue.model.clock import optional_time
+from litequeue.model.crontabs import shown_arguments
 from litequeue.model.errors import InvalidValue, ScheduleNotFound
 from litequeue.model.jobs import Stage
-from litequeue.model.options import NewJob
-from litequeue.model.schedules.schedule import GRACE, Plan, Schedule, When
+from litequeue.model.options import NewJob, decode_meta
+from litequeue.model.schedules import rules, schedule
+from litequeue.model.schedules.schedule import GRACE, MAX_CLOCK_WAIT, Plan, Policies, Schedule, When
 from litequeue.model.values import ScheduleInfo
-from litequeue.store import enqueue
+from litequeue.store import enqueue, job_rows
 from litequeue.store.engine.sql import Statement, among, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import HELD, dependencies, jobs, meta, schedules
 from litequeue.store.workers import Profile
 
+#: Values by column: of `rule`, and of the fields of `Policies`.
+Settings = Mapping[str, Any]
+_SETTINGS = ("rule", *Policies.__struct_fields__)
+_when = lru_cache(maxsize=1024)(When.from_json)
 
-class Stored(Struct, frozen=True):
-    """A schedule's row."""
+
+class _Override(Struct, frozen=True):
+    """A row has the settings that are in force. This says where they come from."""
+
+    defined: dict[str, Any]
+    edited: dict[str, Any]
+
+
+class Stored(Policies, frozen=True, kw_only=True):
+    """A schedule's row. `store/schema/tables.py` explains its columns."""
 
     namespace: str
     name: str
     task: str
     rule: str
     rule_text: str
-    tz: str | None
     job: str
-    missed: str
-    overlap: str
     declared: int
-    jitter: int
-    #: When its rule was first stored. Intervals count from there.
     anchor: int
-    #: Every slot up to this time has been dealt with.
     position: int
     next_at: int | None
     paused: int = 0
-    #: Rises with each edit, so that a worker reloads only what has changed.
     revision: int = 0
     last_at: int | None = None
     last_job: int | None = None
     missed_count: int = 0
     missed_at: int | None = None
     skipped_count: int = 0
-    #: The latest slot that was skipped, until a run is enqueued again.
     skipped_at: int | None = None
+    override: str | None = None
+    owed: str | None = None
+    ran_until: int = 0
+    watched_since: int = 0
+    stale_check_at: int | None = None
+    stale_since: int | None = None
+    deleted_success_start: int = 0
+    deleted_success_end: int = 0
+    deleted_run_end: int = 0
 
     def new_job(self) -> NewJob:
+        return self.decode(self.job, NewJob)  # type: ignore[no-any-return]
+
+    def check(self) -> None:
+        """Raises `InvalidValue` for damage that would fail the write that fires many schedules."""
+        self.owed_slots()
+        for job in self.job, self.on_stale or self.job:
+            self.decode(job, NewJob)
+
+    def decode(self, text: str, kind: Any) -> Any:
         try:
-            return msgspec.json.decode(self.job, type=NewJob)
+            return msgspec.json.decode(text, type=kind)
         except msgspec.DecodeError as error:
             raise InvalidValue(
                 f"Schedule {self.name!r} is damaged ({error}). Add it again."
             ) from error
 
+    def owed_slots(self) -> list[int]:
+        return self.decode(self.owed, list[int]) if self.owed else []
+
+    @property
+    def rest(self) -> int | None:
+        """How long after a run's end the next is due, if that is how this schedule counts."""
+        with suppress(InvalidValue):
+            return _when(self.rule).period if self.since else None
+        return None
+
+    def plan(self, now: int) -> Plan:
+        """What its rule has made due. It can take a while, and may raise `InvalidValue`."""
+        return schedule.plan(
+            _when(self.rule),
+            anchor=self.position if self.rest else self.anchor,
+            last=self.position,
+            now=now,
+            missed="once" if self.rest and self.missed == "all" else self.missed,
+            ran_until=self.ran_until,
+        )
+
     def info(self) -> ScheduleInfo:
+        """Without what only its runs and the workers can tell. A damaged row is still shown."""
+        rule, tz, arguments, job_meta = None, self.tz, {}, {}
+        with suppress(InvalidValue):
+            rule, tz = _when(self.rule).as_given(), _when(self.rule).tz
+        with suppress(InvalidValue):
+            job = self.new_job()
+            job_meta = decode_meta(job.options.meta)
+            arguments = shown_arguments(self.task, self.decode(job.arguments, dict[str, Any]))
         return ScheduleInfo(
             name=self.name,
             namespace=self.namespace,
             task=self.task,
             when=self.rule_text,
-            tz=self.tz,
+            tz=tz,
             paused=bool(self.paused),
             next_at=None if self.paused else optional_time(self.next_at),
             last_at=optional_time(self.last_at),
             last_job_id=self.last_job,
             missed_count=self.missed_count,
             skipped_count=self.skipped_count,
+            rule=rule,
+            arguments=arguments,
+            meta=job_meta,
+            declared=bool(self.declared),
+            overridden=self.override is not None,
         )
 
 
@@ -84,6 +150,7 @@ class Fired(Struct, frozen=True):
     skipped: int = 0
     #: The unfinished run that they were skipped for.
     in_the_way: int | None = None
+    turned_stale: bool = False
 
 
 _FIELDS = Stored.__struct_fields__
@@ -94,7 +161,9 @@ _CHANGED = Statement(_ALL.where(schedules.c.revision > p.revision))
 _PUT = Statement(
     insert(schedules).values({name: getattr(p, name) for name in _FIELDS}),
     tail="ON CONFLICT (namespace, name) DO UPDATE SET "
-    + ", ".join(f"{name} = excluded.{name}" for name in _FIELDS[2:]),
+    + ", ".join(
+        f"{name} = excluded.{name}" for name in _FIELDS if not schedules.c[name].primary_key
+    ),
 )
 _DELETE = Statement(delete(schedules).where(*_THIS))
 _NEXT_REVISION = Statement(
@@ -129,14 +198,31 @@ _LAST_OPEN_RUN = Statement(
         _RUNS.where(HELD, func.coalesce(jobs.c.schedule, "") == p.name).scalar_subquery(),
     )
 )
+# One that has stopped at a wait is under way, and to make it due would cut its wait short.
+_FIRST_WAITING_RUN = Statement(
+    select(func.min(unindexed(jobs.c.id))).where(
+        jobs.c.stage.in_([stage for stage in _UNFINISHED if stage is not Stage.RUNNING]),
+        jobs.c.schedule == p.name,
+        _IN_NAMESPACE,
+        jobs.c.wait_kind.is_(None),
+    )
+)
+_MAKE_DUE = Statement(update(jobs).where(jobs.c.id == p.id).values(due_at=p.now))
+_BEGUN_AT = Statement(
+    select(func.coalesce(jobs.c.started_at, jobs.c.enqueued_at)).where(jobs.c.id == p.id)
+)
+
+
+def _stored(row: Sequence[Any]) -> Stored:
+    return Stored(**dict(zip(_FIELDS, row, strict=True)))
 
 
 def find(tx: Transaction, namespace: str, name: str) -> Stored | None:
     row = tx.first(_GET, namespace=namespace, name=name)
-    return Stored(*row) if row else None
+    return _stored(row) if row else None
 
 
-def _get(tx: Transaction, namespace: str, name: str) -> Stored:
+def get(tx: Transaction, namespace: str, name: str) -> Stored:
     if stored := find(tx, namespace, name):
         return stored
     raise ScheduleNotFound(
@@ -146,7 +232,7 @@ def _get(tx: Transaction, namespace: str, name: str) -> Stored:
 
 def changed_since(tx: Transaction, revision: int) -> list[Stored]:
     """The schedules that were added or edited after a revision. Firing one is no edit."""
-    return [Stored(*row) for row in tx.all(_CHANGED, revision=revision)]
+    return [_stored(row) for row in tx.all(_CHANGED, revision=revision)]
 
 
 def _put(tx: Transaction, stored: Stored, **changes: Any) -> Stored:
@@ -160,81 +246,289 @@ def _edit(tx: Transaction, stored: Stored, **changes: Any) -> None:
     _put(tx, stored, revision=tx.column(_NEXT_REVISION)[0], **changes)
 
 
-def as_stored(schedule: Schedule, old: Stored | None, now: int) -> Stored:
-    """The row for a schedule. It keeps the old row's position, unless the rule has changed."""
-    when = schedule.when
-    fields: dict[str, Any] = {
-        "namespace": schedule.namespace,
-        "name": schedule.name,
-        "task": schedule.job.options.task,
-        "rule": when.to_json(),
-        "rule_text": when.text,
-        "tz": when.tz,
-        "job": to_json(schedule.job),
-        "missed": schedule.missed,
-        "overlap": schedule.overlap,
-        "jitter": schedule.jitter,
-        "declared": int(schedule.declared),
+# Defining and editing.
+
+
+def as_new(defined: Schedule, now: int) -> Stored:
+    """The row of a schedule that is first stored now."""
+    settings = _in_force(_settings_of(defined), {})
+    first = defined.policies.first
+    return Stored(
+        **_columns_of(defined),
+        **settings,
+        anchor=now,
+        position=now,
+        owed=to_json([now]) if first else None,
+        next_at=now if first else defined.when.next_after(now, now),
+        watched_since=now,
+        stale_check_at=_first_stale_check(settings, now),
+    )
+
+
+def _columns_of(defined: Schedule) -> dict[str, Any]:
+    """Those that no edit can override."""
+    return {
+        "namespace": defined.namespace,
+        "name": defined.name,
+        "task": defined.job.options.task,
+        "job": to_json(defined.job),
+        "declared": int(defined.declared),
     }
-    if old is None or old.rule != fields["rule"]:
-        fields |= {"anchor": now, "position": now, "next_at": when.next_after(now, now)}
-    return msgspec.structs.replace(old, **fields) if old else Stored(**fields)
 
 
-def save(tx: Transaction, *defined: Schedule) -> None:
-    for schedule in defined:
-        old = find(tx, schedule.namespace, schedule.name)
-        if (new := as_stored(schedule, old, tx.now)) != old:
-            _edit(tx, new)
+def _settings_of(defined: Schedule) -> Settings:
+    when, policies = defined.when, msgspec.structs.asdict(defined.policies)
+    return policies | {"rule": when.to_json(), "tz": when.tz or policies["tz"]}
+
+
+def _override_of(stored: Stored) -> _Override:
+    if stored.override:
+        return stored.decode(stored.override, _Override)  # type: ignore[no-any-return]
+    return _Override({name: getattr(stored, name) for name in _SETTINGS}, {})
+
+
+def _in_force(defined: Settings, edited: Settings) -> dict[str, Any]:
+    """The columns that these settings give. Edited times follow the zone that is defined."""
+    settings = {**defined, **edited}
+    when = _when(settings["rule"])
+    if settings["tz"]:
+        when = when.in_zone(settings["tz"])
+    override = to_json(_Override(dict(defined), dict(edited))) if edited else None
+    return settings | {"rule": when.to_json(), "rule_text": when.text, "override": override}
+
+
+def _first_stale_check(settings: Settings, now: int) -> int | None:
+    return now if settings["stale_after"] else None
+
+
+def save(tx: Transaction, *defined: Schedule, paused: bool = False) -> None:
+    """Stores or updates schedules, and keeps their users' edits. `paused` is for new ones."""
+    for each in defined:
+        if (old := find(tx, each.namespace, each.name)) is None:
+            _edit(tx, as_new(each, tx.now), paused=int(paused))
+            continue
+        try:
+            old.owed_slots()
+            settings = _in_force(_settings_of(each), _override_of(old).edited)
+        except InvalidValue:  # The row is damaged, and adding it again is the way to mend it.
+            settings = _in_force(_settings_of(each), {}) | {"owed": None}
+        _change(tx, old, settings | _columns_of(each))
+
+
+def override(tx: Transaction, namespace: str, name: str, edited: Settings) -> None:
+    """Lays settings over those that are defined, and over any earlier edits."""
+    old = get(tx, namespace, name)
+    before = _override_of(old)
+    settings = _in_force(before.defined, {**before.edited, **edited})
+    schedule.check_since(edited.get("since"), _when(settings["rule"]))
+    _change(tx, old, settings)
+
+
+def reset(tx: Transaction, namespace: str, name: str) -> None:
+    old = get(tx, namespace, name)
+    _change(tx, old, _in_force(_override_of(old).defined, {}))
+
+
+def _change(tx: Transaction, old: Stored, columns: Mapping[str, Any]) -> None:
+    """A schedule keeps its position, unless its times have changed."""
+    new = msgspec.structs.replace(old, **columns)
+    if new == old:
+        return
+    changes: dict[str, Any] = {"watched_since": old.watched_since or old.anchor}
+    if new.stale_after != old.stale_after:
+        changes["stale_check_at"] = _first_stale_check(columns, tx.now)
+    if (new.rule, new.rest) != (old.rule, old.rest):
+        changes |= _retimed(tx, old, new)
+    _edit(tx, new, **changes)
+
+
+def _retimed(tx: Transaction, old: Stored, new: Stored) -> dict[str, Any]:
+    """The columns by which new times take over from the old, and from what those have made due."""
+    now, when = tx.now, _when(new.rule)
+    anchor, position, ran_until = now, now, 0
+    due = Plan((), 0, now, None)
+    with suppress(InvalidValue):  # A damaged rule owes nothing.
+        before, runs = _when(old.rule), _runs_of(tx, old)
+        if old.paused:
+            due = Plan(tuple(old.owed_slots()), 0, old.position, None)
+        else:
+            due = _with_owed(old, _plan_after(runs, old, now), now)
+        if before.only_moves_to(when):
+            assert before.tz and when.tz
+            # A calendar interval counts its days from the date of the anchor.
+            anchor = zones.same_wall_time(old.anchor, before.tz, when.tz)
+            if due.slots or old.ran_until or (old.last_at or 0) > old.anchor:
+                # It goes on from the same time on the wall, which the new zone may have yet to
+                # reach. If it has passed it, a slot in between is caught up.
+                last = max(due.last, old.ran_until)
+                ran_until = zones.same_wall_time(last, before.tz, when.tz)
+                position = min(ran_until, now)
+            else:
+                anchor = now
+        elif new.rest and runs.end and not due.slots:
+            position = min(runs.end, now)
+            if position + new.rest <= now and not (runs.unfinished or old.paused):
+                due, position = replace(due, slots=(now,)), now
+    owed = () if when.rule == rules.NEVER else due.slots
+    moved = {"anchor": anchor, "position": position, "ran_until": ran_until}
+    return {
+        **moved,
+        **_counting_missed(old, due, now),
+        "owed": to_json(owed) if owed else None,
+        "next_at": owed[0] if owed else _next_slot(msgspec.structs.replace(new, **moved)),
+    }
+
+
+def _next_slot(stored: Stored) -> int | None:
+    """The first after its position."""
+    return stored.plan(stored.position).next_at
 
 
 def remove(tx: Transaction, namespace: str, name: str) -> None:
-    _get(tx, namespace, name)
+    get(tx, namespace, name)
     tx.run(_DELETE, namespace=namespace, name=name)
 
 
 def pause(tx: Transaction, namespace: str, name: str) -> None:
-    _edit(tx, _get(tx, namespace, name), paused=1)
+    _edit(tx, get(tx, namespace, name), paused=1)
 
 
 def resume(tx: Transaction, namespace: str, name: str) -> None:
     """Goes on from now. The slots of the pause were not missed, so none is caught up."""
-    stored = _get(tx, namespace, name)
-    if stored.paused:
-        position = max(stored.position, tx.now)
-        next_at = When.from_json(stored.rule).next_after(position, stored.anchor)
-        _edit(tx, stored, paused=0, position=position, next_at=next_at)
+    stored, now = get(tx, namespace, name), tx.now
+    if not stored.paused:
+        return
+    position = _plan_after(_runs_of(tx, stored), stored, now).last if stored.rest else now
+    stored = msgspec.structs.replace(stored, position=max(stored.position, position))
+    _edit(
+        tx,
+        stored,
+        paused=0,
+        owed=stored.owed and to_json([now]),
+        next_at=now if stored.owed else _next_slot(stored),
+        watched_since=now,
+    )
+
+
+# Enqueueing runs.
 
 
 def run_now(tx: Transaction, namespace: str, name: str) -> int:
-    """Enqueues an extra run. If runs may not overlap, it waits for the unfinished one."""
-    stored = _get(tx, namespace, name)
+    """Enqueues an extra run. If runs may not overlap, one that is waiting already serves as it."""
+    stored = get(tx, namespace, name)
+    if stored.overlap == "skip":
+        [waiting] = tx.column(_FIRST_WAITING_RUN, namespace=namespace, name=name)
+        if waiting is not None:
+            _make_due(tx, job_rows.lock_one(tx, waiting))
+            return int(waiting)
     job_id = _add_run(tx, stored.new_job(), tx.now, run_in_the_way(tx, stored))
+    if _owes_first_run(stored):
+        stored = msgspec.structs.replace(stored, owed=None, next_at=_next_slot(stored))
     _put(tx, stored, last_at=tx.now, last_job=job_id, skipped_at=None)
     return job_id
 
 
+def _make_due(tx: Transaction, row: job_rows.Row) -> None:
+    """It keeps its slot, which the retry or the jitter that put it off has stored."""
+    if row.due_at > tx.now:
+        tx.run(_MAKE_DUE, id=row.id, now=tx.now)
+        if row.stage == Stage.SCHEDULED:
+            job_rows.move(tx, [row], Stage.READY)
+
+
+def _owes_first_run(stored: Stored) -> bool:
+    return bool(stored.owed and stored.first and stored.last_job is None)
+
+
 def fire(tx: Transaction, seen: Stored, plan: Plan) -> Fired:
-    """Carries out a plan, unless the schedule has moved since `seen`."""
-    stored = find(tx, seen.namespace, seen.name)
-    if stored is None or (stored.position, stored.revision) != (seen.position, seen.revision):
+    """Carries out `seen.plan`, unless the schedule has moved since, and looks if it is stale."""
+    stored, now = find(tx, seen.namespace, seen.name), tx.now
+    if stored is None or _progress(stored) != _progress(seen):
         return Fired(stored)
-    changes: dict[str, Any] = {"position": plan.last, "next_at": plan.next_at}
-    if plan.missed_count:
-        changes |= {"missed_count": stored.missed_count + plan.missed_count, "missed_at": tx.now}
-    if plan.slots:
+    needs_runs = stored.since or stored.min_gap or stored.stale_after
+    runs = _runs_of(tx, stored) if needs_runs else _Runs()
+    if plan.last < stored.position:  # The clock was set back.
+        since = min(stored.watched_since, now)
+        stored = msgspec.structs.replace(stored, ran_until=0, watched_since=since)
+    plan = _with_owed(stored, _plan_after(runs, stored, now) if stored.rest else plan, now)
+    stored, turned_stale = _check_staleness(tx, stored, runs)
+    changes = {"position": plan.last, "next_at": plan.next_at, "owed": None}
+    changes |= _counting_missed(stored, plan, now)
+    skipped, behind = 0, None
+    if slots := [slot for slot in plan.slots if not _too_soon(stored, slot, runs.success_start)]:
         behind = run_in_the_way(tx, stored)
         # Whoever asked for every missed slot gets them, behind the run that the outage cut short.
-        catching_up = len(plan.slots) > 1 or tx.now - plan.slots[0] > GRACE
-        if behind is not None and not (stored.missed == "all" and catching_up):
-            skipped = len(plan.slots)
-            changes |= {"skipped_count": stored.skipped_count + skipped, "skipped_at": plan.last}
-            return Fired(_put(tx, stored, **changes), plan.missed_count, skipped, behind)
-        job = stored.new_job()
-        for slot in plan.slots:
-            behind = _add_run(tx, job, slot, behind, _random_delay(stored, plan))
-        changes |= {"last_at": plan.slots[-1], "last_job": behind, "skipped_at": None}
-    return Fired(_put(tx, stored, **changes), plan.missed_count)
+        catching_up = len(slots) > 1 or now - slots[0] > GRACE
+        if behind is None or (stored.missed == "all" and catching_up):
+            job = stored.new_job()
+            for slot in slots:
+                behind = _add_run(tx, job, slot, behind, _random_delay(stored, plan))
+            changes |= {"last_at": slots[-1], "last_job": behind, "skipped_at": None}
+        elif not _stands_in(tx, stored, behind, slots[-1]):
+            skipped = len(slots)
+            changes |= {"skipped_count": stored.skipped_count + skipped, "skipped_at": slots[-1]}
+    return Fired(_put(tx, stored, **changes), plan.missed_count, skipped, behind, turned_stale)
+
+
+def _progress(stored: Stored) -> tuple[object, ...]:
+    return stored.revision, stored.position, stored.owed, stored.stale_check_at
+
+
+def _plan_after(runs: "_Runs", stored: Stored, now: int) -> Plan:
+    """`stored.plan`, from the end of the last run if that is what the schedule counts from."""
+    if not (rest := stored.rest):
+        return stored.plan(now)
+    if runs.unfinished:
+        return Plan((), 0, now, now + rest)
+    return msgspec.structs.replace(stored, position=max(stored.position, runs.end)).plan(now)
+
+
+def _with_owed(stored: Stored, plan: Plan, now: int) -> Plan:
+    owed = stored.owed_slots()
+    if stored.missed == "skip" and not _owes_first_run(stored):
+        on_time = [slot for slot in owed if now - slot <= GRACE]
+        plan, owed = (
+            replace(plan, missed_count=plan.missed_count + len(owed) - len(on_time)),
+            on_time,
+        )
+    return plan.with_owed(owed, stored.missed)
+
+
+def _counting_missed(stored: Stored, plan: Plan, now: int) -> dict[str, Any]:
+    count = stored.missed_count + plan.missed_count
+    return {"missed_count": count, "missed_at": now} if plan.missed_count else {}
+
+
+def _too_soon(stored: Stored, slot: int, run_start: int | None) -> bool:
+    """Whether `min_gap` rules the slot out. Unless each is wanted, so does any later run."""
+    if not (stored.min_gap and run_start):
+        return False
+    return (abs(slot - run_start) if stored.missed == "all" else slot - run_start) < stored.min_gap
+
+
+def _stands_in(tx: Transaction, stored: Stored, run: int, slot: int) -> bool:
+    """Whether it is no cause for alarm that the slot is skipped for this unfinished run."""
+    return any(_too_soon(stored, slot, begun_at) for begun_at in tx.column(_BEGUN_AT, id=run))
+
+
+def _check_staleness(tx: Transaction, stored: Stored, runs: "_Runs") -> tuple[Stored, bool]:
+    """Enqueues `on_stale` if the schedule has turned stale since the last look, and says so."""
+    if not stored.stale_after:
+        return stored, False
+    since = _without_success_since(stored, runs)
+    if since + stored.stale_after > tx.now:
+        changes = {"stale_check_at": since + stored.stale_after, "stale_since": None}
+        return msgspec.structs.replace(stored, **changes), False
+    turned = stored.stale_since != since
+    if turned and stored.on_stale:
+        enqueue.enqueue(tx, [stored.decode(stored.on_stale, NewJob).alone()])
+    # It needs another success to turn stale again, and so cannot do that any sooner.
+    changes = {"stale_check_at": tx.now + stored.stale_after, "stale_since": since}
+    return msgspec.structs.replace(stored, **changes), turned
+
+
+def _without_success_since(stored: Stored, runs: "_Runs") -> int:
+    return max(runs.success_end, stored.watched_since or stored.anchor)
 
 
 def _random_delay(stored: Stored, plan: Plan) -> int:
@@ -264,40 +558,102 @@ def _add_run(tx: Transaction, job: NewJob, slot: int, behind: int | None, delay:
     return job_id
 
 
+# How the runs went.
+
+
+class _Runs(Struct, frozen=True):
+    """A time is 0 if there has been no such run."""
+
+    success_start: int = 0
+    success_end: int = 0
+    #: That of the last run to finish, in whatever way.
+    end: int = 0
+    running: bool = False
+    unfinished: bool = False
+
+
+_ITS_RUN = jobs.c.schedule == schedules.c.name, jobs.c.schedule_namespace == schedules.c.namespace
+
+
+def _of_newest(stage: Stage, column: Column[int]) -> Any:
+    newest = select(column).where(jobs.c.stage == stage, *_ITS_RUN).order_by(jobs.c.id.desc())
+    return newest.limit(1).scalar_subquery()
+
+
+_runs = select(
+    *schedules.c["namespace", "name"],
+    exists().where(jobs.c.stage == Stage.RUNNING, *_ITS_RUN),
+    exists().where(jobs.c.stage.in_(_UNFINISHED), *_ITS_RUN),
+    _of_newest(Stage.SUCCEEDED, jobs.c.started_at),
+    _of_newest(Stage.SUCCEEDED, jobs.c.finished_at),
+    _of_newest(Stage.DEAD, jobs.c.finished_at),
+    _of_newest(Stage.CANCELLED, jobs.c.finished_at),
+    *schedules.c["deleted_success_start", "deleted_success_end", "deleted_run_end"],
+)
+_RUNS_OF_ALL, _RUNS_OF_ONE = Statement(_runs), Statement(_runs.where(*_THIS))
 _LAST_RUNS = Statement(
     select(*jobs.c["id", "stage", "due_at", "started_at"]).where(among(jobs.c.id))
 )
-_last_success = (
-    select(jobs.c.finished_at)
-    .where(jobs.c.stage == Stage.SUCCEEDED, jobs.c.schedule == schedules.c.name)
-    .where(jobs.c.schedule_namespace == schedules.c.namespace)
+_LAST_RESULT = Statement(
+    select(*jobs.c["id", "result", "error"])
+    .where(jobs.c.stage == Stage.SUCCEEDED, jobs.c.schedule == p.name, _IN_NAMESPACE)
+    .where(unindexed(jobs.c.id) != p.id)
     .order_by(jobs.c.id.desc())
     .limit(1)
 )
-_SUCCESSES = Statement(
-    select(schedules.c.namespace, schedules.c.name, _last_success.scalar_subquery())
-)
+
+
+def _runs_of(tx: Transaction, stored: Stored) -> _Runs:
+    row = tx.first(_RUNS_OF_ONE, namespace=stored.namespace, name=stored.name)
+    return _read_runs(row, tx.now) if row else _Runs()
+
+
+def _read_runs(row: Sequence[Any], now: int) -> _Runs:
+    def latest(*times: int | None) -> int:
+        # One that is far ahead was read from a clock that has since been put right.
+        return max((time for time in times if time and time - now < MAX_CLOCK_WAIT), default=0)
+
+    running, unfinished, start, end, died, cancelled, gone_start, gone_end, gone_run_end = row[2:]
+    last_end = latest(end, died, cancelled, gone_run_end)
+    return _Runs(
+        latest(start, gone_start), latest(end, gone_end), last_end, bool(running), bool(unfinished)
+    )
+
+
+def last_success(
+    tx: Transaction, namespace: str, name: str, but: int
+) -> tuple[int, str | None, str | None] | None:
+    """The id, result and error of the newest run that has succeeded, other than job `but`."""
+    return tx.first(_LAST_RESULT, namespace=namespace, name=name, id=but)  # type: ignore[no-any-return]
 
 
 def infos(tx: Transaction, stored: Sequence[Stored], able: Sequence[Profile]) -> list[ScheduleInfo]:
     """Schedules as users see them. `able` are the workers that are alive and not frozen."""
     last_jobs = to_json([each.last_job for each in stored if each.last_job])
-    runs = {
+    last_runs = {
         job_id: (Stage(stage).state(due_at <= tx.now), optional_time(started_at))
         for job_id, stage, due_at, started_at in tx.all(_LAST_RUNS, ids=last_jobs)
     }
-    successes = {(namespace, name): at for namespace, name, at in tx.all(_SUCCESSES)}
+    rows = tx.all(_RUNS_OF_ALL) if len(stored) > 1 else []
+    all_runs = {(row[0], row[1]): _read_runs(row, tx.now) for row in rows}
     found = []
     for each in stored:
         key = each.namespace, each.name
-        state, started_at = runs.get(each.last_job, (None, None))
+        runs = all_runs.get(key) or _runs_of(tx, each)
+        if (rest := each.rest) and not each.owed:
+            last = tx.now if runs.unfinished else max(each.position, runs.end)
+            each = msgspec.structs.replace(each, next_at=last + rest)
+        state, started_at = last_runs.get(each.last_job, (None, None))
+        limit = None if each.paused else each.stale_after
         found.append(
             replace(
                 each.info(),
                 last_state=state,
                 last_started_at=started_at,
-                last_success_at=optional_time(successes.get(key)),
+                last_success_at=optional_time(runs.success_end or None),
                 served=any(profile.fires(key, each.task, bool(each.declared)) for profile in able),
+                running=runs.running,
+                stale=bool(limit and _without_success_since(each, runs) + limit <= tx.now),
             )
         )
     return found

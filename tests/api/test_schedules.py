@@ -51,6 +51,8 @@ def test_a_schedule_fires_each_slot_once_and_keeps_a_record(frozen, boot, ran):
     assert only(lq) == ScheduleInfo(
         *("tick", "default", "tick", "30 14 * * *", "Europe/Berlin", False),
         *(utc("01-07 13:30"), ran[0], job.id, 0, 0, "succeeded", ran[0], ran[0], False),
+        rule="30 14 * * *",
+        declared=True,
     )
 
 
@@ -84,10 +86,10 @@ def test_restarts_make_one_schedule_and_no_run_before_its_day(frozen, boot, ran)
     assert (ran, only(lq).next_at) == ([], utc("01-10 18:30"))
 
 
-def test_a_changed_rule_starts_from_now(frozen, boot, ran):
+def test_a_changed_rule_starts_from_now_after_the_run_that_was_owed(frozen, boot, ran):
     boot(60)
     frozen.tick(1000)
-    assert (only(boot(70)).next_at, ran) == (at(1070), [])
+    assert (only(boot(70)).next_at, ran) == (at(1070), [at(960)])
 
 
 def test_deleting_the_code_ends_a_declared_schedule(frozen, boot, lq):
@@ -186,8 +188,8 @@ def test_a_dead_catch_up_run_does_not_hold_up_the_rest(frozen, lq, fail):
     assert lq.run_due(raise_errors=False) == 3
 
 
-@pytest.mark.parametrize(("overlap", "most_ready"), [("skip", 0), ("allow", 4)])
-def test_retried_runs_respect_overlap(frozen, lq, ran, overlap, most_ready):
+@pytest.mark.parametrize(("overlap", "runs", "most_ready"), [("skip", 4, 0), ("allow", 5, 4)])
+def test_retried_runs_respect_overlap(frozen, lq, ran, overlap, runs, most_ready):
     @lq.every(60, name="s", overlap=overlap)
     def tick():
         ran.append(lq.stats().ready)
@@ -199,9 +201,9 @@ def test_retried_runs_respect_overlap(frozen, lq, ran, overlap, most_ready):
     lq.schedules.pause("s")
     assert lq.queue("default").retry_dead() == 4
     lq.schedules.run_now("s")
-    assert (lq.run_due(raise_errors=False), max(ran)) == (5, most_ready)
+    assert (lq.run_due(raise_errors=False), max(ran)) == (runs, most_ready)
     lq.schedules.remove("s")
-    assert lq.queue("default").retry_dead() == lq.stats().ready == 5
+    assert lq.queue("default").retry_dead() == lq.stats().ready == runs
 
 
 def test_catching_up_is_bounded(frozen, boot):
@@ -263,12 +265,12 @@ def test_resume_does_not_catch_up_on_the_pause(frozen, boot):
     assert (lq.run_due(), only(lq).next_at, only(lq).missed_count) == (0, at(660), 0)
 
 
-def test_run_now_adds_a_run_that_waits_for_an_unfinished_one(frozen, lq):
+def test_run_now_adds_a_run_and_leaves_the_next_slot(frozen, lq):
     lq.every(60, name="s")(lambda: None)
     assert only(lq).next_at == at(60)
-    jobs = lq.schedules.run_now("s"), lq.schedules.run_now("s")
-    assert (states(*jobs), lq.run_due()) == (["ready", "scheduled"], 2)
-    assert (only(lq).last_job_id, only(lq).next_at) == (jobs[1].id, at(60))
+    job = lq.schedules.run_now("s")
+    assert (states(job), lq.run_due()) == (["ready"], 1)
+    assert (only(lq).last_job_id, only(lq).next_at) == (job.id, at(60))
 
 
 def test_names_are_per_namespace(frozen, lq, echo, make_lq):
@@ -369,7 +371,7 @@ def test_a_bad_schedule_is_refused_where_it_is_given(lq, echo):
         (lambda: add("declared", echo, 5), ValueError, "in the code"),
         (lambda: add("", echo, 5), ValueError, "name"),
         (lambda: add("s", print, 5), TypeError, "task"),
-        (lambda: add("s", echo, None), TypeError, "when"),
+        (lambda: add("s", echo, [5]), TypeError, "when"),
         (lambda: add("s", echo, 5, "abc"), TypeError, "args"),
         (lambda: add("s", echo, 5, (), [1]), TypeError, "kwargs"),
         (lambda: add("s", echo, 5, (), {1: 2}), TypeError, "kwargs"),

@@ -53,8 +53,9 @@ def test_an_entry_that_moves_between_files_keeps_its_name_position_and_waiting_r
     cron.write(named("moves", HOLD, "@daily") + named("same", "echo tab"))
     (cron.folder / "d").mkdir()
     runner = cron.start("d")
-    runs = [cron.lq.schedules.run_now("moves") for _ in range(2)]
+    runs = [cron.lq.schedules.run_now("moves")]
     cron.pid()
+    runs.append(cron.lq.schedules.run_now("moves"))
     cron.write(named("same", "echo tab"))
     cron.write(named("same", "echo d") + named("moves", HOLD, "@daily"), "d/new")
     hangup(runner)
@@ -68,7 +69,7 @@ def test_a_file_that_was_split_while_its_runner_was_down_catches_up_under_the_sa
     cron.write("@hourly echo >> a\n@hourly echo >> b\n")
     cron.stop(cron.start())
     names = set(cron.schedules())
-    stranded = [cron.lq.schedules.run_now(min(names)) for _ in range(2)]
+    stranded = [cron.lq.schedules.run_now(name) for name in names]
     (cron.folder / "tab").unlink()
     for name in "ab":
         cron.write(f"@hourly echo >> {name}\n", f"d/{name}")

@@ -178,8 +178,9 @@ def test_sighup_reloads_and_a_bad_edit_keeps_the_old_entries(cron):
     cron.write("A=old\n" + named("kept", "echo $A") + named("gone", HOLD))
     runner = cron.start()
     cron.lq.schedules.pause("kept")
-    running, waiting = (cron.lq.schedules.run_now("gone") for _ in range(2))
+    running = cron.lq.schedules.run_now("gone")
     cron.pid()
+    waiting = cron.lq.schedules.run_now("gone")
     cron.reload(runner, "61 * * * * true\n", answer="not reloaded")
     assert "tab, line 1: minute field '61'" in runner.log()
     assert cron.run("kept").result == "old\n"

@@ -204,7 +204,8 @@ def test_run_now_says_when_the_job_waits_for_another(lq, client, shop):
     lq.schedules.add("digest", shop.send, 3600, ["ann"])
     first = lq.schedules.run_now("digest")
     told = text(press(client, "/schedules", "Run now"))
-    assert f"cannot start yet. It waits for job {first.id}" in told
+    assert f"job {first.id} for digest" in told.lower()
+    assert len(lq.jobs(schedule="digest")) == 1
 
 
 @sqlite_only

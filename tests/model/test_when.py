@@ -1,5 +1,5 @@
 import random
-from datetime import UTC, date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 
 import pytest
 from apscheduler.triggers.calendarinterval import CalendarIntervalTrigger
@@ -208,12 +208,20 @@ def test_slots_end_with_the_calendar(when):
     assert When.parse(when, BERLIN).next_after(at("9999-12-31 22:00"), 0) is None
 
 
+class Nameless(tzinfo):
+    def utcoffset(self, moment):
+        return moment and timedelta(hours=moment.month % 2)
+
+    def tzname(self, moment):
+        return None
+
+
 class Custom(IntervalTrigger):
     pass
 
 
 @pytest.mark.parametrize(
-    "when", [None, True, b"@daily", Custom(hours=1, timezone=UTC), OrTrigger(["@daily"])]
+    "when", [True, b"@daily", Custom(hours=1, timezone=UTC), OrTrigger(["@daily"])]
 )
 def test_anything_but_the_built_in_kinds_is_refused(when):
     with pytest.raises(InvalidType, match="must be a cron string, a duration or one of APS"):
@@ -237,7 +245,8 @@ def test_a_duration_must_be_positive_and_finite(duration):
         (calendar(days=1), "UTC", "contradicts"),
         (DateTrigger("2030-01-01", BERLIN), "UTC", "contradicts"),
         (interval(hours=1, start_date="2030-01-01"), BERLIN, "contradicts"),
-        (cron(timezone=timezone(timedelta(hours=2))), None, "no IANA name"),
+        (cron(timezone=timezone(timedelta(hours=2))), BERLIN, "contradicts"),
+        (cron(timezone=Nameless()), None, "no IANA name"),
         (backwards(), None, "never advances"),
         (calendar(days=-1), None, "not negative"),
         (OrTrigger([]), None, "never fires"),

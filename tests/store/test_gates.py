@@ -19,8 +19,11 @@ def line_of_runs(lq, count):
     @lq.task
     def tick(): ...
 
-    lq.schedules.add("s", tick, 3600)
-    return [lq.schedules.run_now("s") for _ in range(count)]
+    lq.queue("default").pause()
+    with freeze_time(datetime.now(UTC) - timedelta(hours=count, minutes=5)):
+        lq.schedules.add("s", tick, 3600, missed="all")
+    lq.run_due()
+    return [lq.job(job.id) for job in reversed(lq.jobs(limit=count))]
 
 
 def test_a_run_can_be_cancelled_when_a_retried_one_is_behind_it(lq):
@@ -31,10 +34,9 @@ def test_a_run_can_be_cancelled_when_a_retried_one_is_behind_it(lq):
 
 
 def test_cancelling_a_retried_run_keeps_the_line_single(lq):
-    a, b, c = line_of_runs(lq, 3)
-    b.cancel()
-    b.retry()
-    d = lq.schedules.run_now("s")
+    a, b, c, d = line_of_runs(lq, 4)
+    d.cancel(), b.cancel()
+    b.retry(), d.retry()
     b.cancel()
     a.cancel()
     assert [c.info().state, d.info().state] == [State.READY, State.SCHEDULED]

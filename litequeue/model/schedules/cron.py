@@ -78,11 +78,16 @@ def describe(expr: str) -> str:
 
 def next_slot(fields: str, zone: ZoneInfo, after: int) -> int | None:
     """The first instant after `after` at which checked `fields` fire."""
-    minute, hour, _ = fields.split(" ", 2)
-    fixed = not minute.startswith("*") and not hour.startswith("*")
+    fixed = has_fixed_times(fields)
     return zones.next_instant(
         zone, lambda wall: _next_wall(fields, wall - wall % clock.MINUTE), after, fixed=fixed
     )
+
+
+def has_fixed_times(fields: str) -> bool:
+    """Whether checked `fields` name times of day, which run once however the clock is changed."""
+    minute, hour, _ = fields.split(" ", 2)
+    return not minute.startswith("*") and not hour.startswith("*")
 
 
 # Many schedules share an expression, and ask the same question in the same minute.

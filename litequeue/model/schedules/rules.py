@@ -194,6 +194,7 @@ class OrRule(_Stored, frozen=True, tag="or"):
 
 
 Rule = CronRule | IntervalRule | FieldsRule | CalendarRule | DateRule | NeverRule | AndRule | OrRule
+Zoned = CronRule | FieldsRule | CalendarRule
 
 
 def leaves(rule: Rule) -> list[Rule]:
@@ -201,6 +202,30 @@ def leaves(rule: Rule) -> list[Rule]:
     if isinstance(rule, AndRule | OrRule):
         return [leaf for part in rule.rules for leaf in leaves(part)]
     return [rule]
+
+
+def in_zone(rule: Rule, tz: str) -> Rule:
+    """The same times on the clocks of another zone."""
+    if isinstance(rule, AndRule | OrRule):
+        return type(rule)(tuple(in_zone(part, tz) for part in rule.rules))
+    return msgspec.structs.replace(rule, tz=tz) if isinstance(rule, Zoned) else rule
+
+
+def fixed_times(rule: Rule) -> list[Rule] | None:
+    """The plain rules without their zones, if each fires at fixed times of day."""
+    found: list[Rule] = []
+    for leaf in leaves(in_zone(rule, "UTC")):
+        match leaf:
+            case CronRule() if cron.has_fixed_times(cron.checked(leaf.expr)):
+                found.append(leaf)
+            case FieldsRule() if _times_of_day(tuple(leaf.fields.items())).fixed:
+                # Its bounds are instants, which a trigger works out in its zone.
+                found.append(FieldsRule(leaf.fields, leaf.tz))
+            case CalendarRule():
+                found.append(leaf)
+            case _:
+                return None
+    return found
 
 
 def _step(trigger: Any, previous: datetime) -> datetime:

@@ -1,11 +1,11 @@
 """A schedule: when it fires, what its owner has chosen for it, and which slots to run now."""
 
 import reprlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import islice
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -17,6 +17,8 @@ from litequeue.model.schedules import cron, rules
 
 Missed = Literal["once", "all", "skip"]
 Overlap = Literal["skip", "allow"]
+First = Literal["now"]
+Since = Literal["finish"]
 
 #: A slot that is later than this is missed.
 GRACE = 60 * clock.SECOND
@@ -38,11 +40,15 @@ class When:
 
     @classmethod
     def parse(cls, when: object, tz: str | ZoneInfo | None = None) -> Self:
-        """Read a cron string, a duration or one of APScheduler's built-in triggers."""
+        """Read a cron string, a duration, one of APScheduler's built-in triggers, or None."""
         if isinstance(when, str):
             cron.checked(when)
             return cls(rules.CronRule(" ".join(when.split()), zones.find_zone(tz).key))
         zone = None if tz is None else zones.find_zone(tz)
+        if when is None:
+            return cls(rules.NEVER)
+        if isinstance(when, rules.Rule):  # As `as_given` gave it.
+            return cls(when) if zone is None else cls(when).in_zone(zone.key)
         if isinstance(when, int | float | timedelta) and not isinstance(when, bool):
             return cls(rules.IntervalRule(_period(when)))
 
@@ -74,6 +80,32 @@ class When:
     def to_json(self) -> str:
         return msgspec.json.encode(self.rule).decode()
 
+    def as_given(self) -> object:
+        """What `parse` takes back. A trigger would not do, as it forgets what was its default."""
+        if self.period:
+            return timedelta(microseconds=self.period)
+        if isinstance(self.rule, rules.CronRule):
+            return self.rule.expr
+        return None if self.rule == rules.NEVER else self.rule
+
+    def in_zone(self, tz: str) -> Self:
+        """The same times in that zone, if they follow one."""
+        return self if self.tz in (None, tz) else type(self)(rules.in_zone(self.rule, tz))
+
+    def only_moves_to(self, other: "When") -> bool:
+        """Whether both name the same fixed times of day, each in a zone of its own."""
+        if not (self.tz and other.tz and self.tz != other.tz):
+            return False
+        times = rules.fixed_times(self.rule)
+        return times is not None and times == rules.fixed_times(other.rule)
+
+    @property
+    def period(self) -> int | None:
+        """None unless it is a plain duration."""
+        rule = self.rule
+        plain = isinstance(rule, rules.IntervalRule) and rule.start is None and rule.end is None
+        return rule.period if plain else None  # type: ignore[union-attr]
+
     @property
     def text(self) -> str:
         """For people: the expression, "every 6h", and so on."""
@@ -99,8 +131,7 @@ class When:
             raise InvalidValue(f"schedule {self.text!r}: {error}") from None
 
     def _zone_names(self) -> set[str]:
-        zoned = rules.CronRule | rules.FieldsRule | rules.CalendarRule
-        return {rule.tz for rule in rules.leaves(self.rule) if isinstance(rule, zoned)}
+        return {rule.tz for rule in rules.leaves(self.rule) if isinstance(rule, rules.Zoned)}
 
 
 def _period(duration: float | timedelta) -> int:
@@ -112,6 +143,52 @@ def _period(duration: float | timedelta) -> int:
     return round(seconds * clock.SECOND)
 
 
+class Policies(msgspec.Struct, frozen=True):
+    """The options of a schedule, as they are stored."""
+
+    missed: str = "once"
+    overlap: str = "skip"
+    #: The longest random delay of a run.
+    jitter: int = 0
+    #: The zone of its times. A duration has one too, for when it is given times of day.
+    tz: str | None = None
+    first: str | None = None
+    since: str | None = None
+    min_gap: int | None = None
+    stale_after: int | None = None
+    #: A `NewJob`, as JSON.
+    on_stale: str | None = None
+
+
+def check_policies(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored form of those that are given, but for `on_stale`, which only the API can read."""
+
+    def check(option: str, value: object) -> object:
+        match option:
+            case "missed" | "overlap":
+                kind = Missed if option == "missed" else Overlap
+                return checks.choice(option, value, get_args(kind))
+            case "jitter":
+                return 0 if value is None else checks.duration(option, value)
+            case _ if value is None:
+                return None
+            case "tz":
+                return zones.find_zone(value).key
+            case "first" | "since":
+                return checks.choice(option, value, get_args(First if option == "first" else Since))
+        return checks.duration(option, value, zero=False)
+
+    return {option: check(option, value) for option, value in given.items()}
+
+
+def check_since(since: str | None, when: When) -> None:
+    if since and not when.period and when.rule != rules.NEVER:
+        raise InvalidValue(
+            f'since="finish" needs a duration to count, and {when.text!r} is none. To keep a slot '
+            "from following a late run too soon, use min_gap."
+        )
+
+
 @dataclass(frozen=True, slots=True)
 class Schedule:
     """A schedule as its owner defines it."""
@@ -119,12 +196,9 @@ class Schedule:
     name: str
     when: When
     job: NewJob
-    missed: Missed
-    overlap: Overlap
+    policies: Policies
     #: Code declares it, and only a process with that code fires it.
     declared: bool
-    #: The longest random delay of a run.
-    jitter: int = 0
 
     @property
     def namespace(self) -> str:
@@ -140,24 +214,32 @@ class Plan:
     last: int
     next_at: int | None
 
+    def with_owed(self, owed: Sequence[int], missed: str) -> "Plan":
+        """This plan, with slots that were due before the rule was changed."""
+        due = sorted({*owed, *self.slots})
+        slots = tuple(due[-(MAX_CATCH_UP if missed == "all" else 1) :])
+        return replace(self, slots=slots, missed_count=self.missed_count + len(due) - len(slots))
 
-def plan(when: When, *, anchor: int, last: int, now: int, missed: str) -> Plan:
+
+def plan(when: When, *, anchor: int, last: int, now: int, missed: str, ran_until: int = 0) -> Plan:
     """Deal with every slot after the position `last`, up to and including `now`.
 
     With `missed="once"` there is one run, for the latest slot: if that one is on time, it also
-    stands for those missed before it. Raises `InvalidValue` if `when` cannot be followed.
+    stands for those missed before it. The slots up to `ran_until` have run in another zone.
+    Raises `InvalidValue` if `when` cannot be followed.
     """
     if missed not in get_args(Missed):
         raise InvalidValue(f"missed must be 'once', 'all' or 'skip', not {missed!r}")
     if last - now >= MAX_CLOCK_WAIT:
-        last = now
-    origin = _origin(when, anchor, last)
-    first = when.next_after(last, origin)
+        last, ran_until = now, 0
+    start = max(last, ran_until)
+    origin = _origin(when, anchor, start)
+    first = when.next_after(start, origin)
     if first is None or first > now:
         return Plan((), 0, last, first)
 
     keep = MAX_CATCH_UP if missed == "all" else 1
-    slots, count = _Due(when, origin, last, now).latest(first, keep)
+    slots, count = _Due(when, origin, start, now).latest(first, keep)
     last = slots[-1]
     if missed == "skip" and now - last > GRACE:
         slots = []

@@ -105,8 +105,9 @@ def _instant(moment: datetime | None) -> int | None:
 
 
 def _zone_name(own: tzinfo, zone: ZoneInfo | None) -> str:
+    offset = None if isinstance(own, ZoneInfo) else own.utcoffset(None)  # None unless it is fixed.
     try:
-        name = _key(zones.find_zone(own))
+        name = _key(zones.find_zone(own if offset is None else zones.name_of_offset(offset)))
     except (InvalidType, InvalidValue):
         raise InvalidValue(
             f"the trigger's time zone ({own}) has no IANA name; "

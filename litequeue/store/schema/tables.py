@@ -281,8 +281,8 @@ schedules = _table(
     _text("overlap", nullable=False),
     _count("declared"),
     _count("paused"),
-    _count("revision"),
-    _count("anchor"),
+    _count("revision"),  # Rises with each edit, so that a worker reloads only what has changed.
+    _count("anchor"),  # When its rule was first stored. Intervals count from there.
     _count("position"),  # The last slot dealt with, whether it ran or not.
     _int("next_at"),
     _int("last_at"),
@@ -292,6 +292,21 @@ schedules = _table(
     _count("jitter"),
     _int("skipped_at"),  # The latest slot that was skipped, until there is another run.
     _int("missed_at"),  # When slots were last found to have been missed.
+    _text("first"),
+    _text("since"),
+    _int("min_gap"),
+    _int("stale_after"),
+    _text("on_stale"),
+    _text("override"),  # Set while a user's edit wins over what was declared or added.
+    _text("owed"),  # Slots that are due, though its rule does not give them.
+    _count("ran_until"),  # The slots up to then have run, in the zone that it had before.
+    _count("watched_since"),  # When it was added or resumed. If 0, that was at its anchor.
+    _int("stale_check_at"),
+    _int("stale_since"),  # When the time without success began, once that has been reported.
+    # The latest times of runs that have been deleted, which still set its rhythm.
+    _count("deleted_success_start"),
+    _count("deleted_success_end"),
+    _count("deleted_run_end"),
 )
 
 # SQLite uses a partial index only for a query that repeats its condition word for word.

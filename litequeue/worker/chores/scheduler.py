@@ -3,9 +3,10 @@
 import heapq
 
 from litequeue.model import clock
+from litequeue.model.durations import format_duration
 from litequeue.model.errors import LiteQueueError
 from litequeue.model.schedules import schedule
-from litequeue.model.schedules.schedule import Plan, Schedule, When
+from litequeue.model.schedules.schedule import Plan, Schedule
 from litequeue.model.text import count, printable
 from litequeue.store import schedules
 from litequeue.store.engine.database import Database
@@ -131,8 +132,8 @@ class Scheduler:
             return
         self._stored[key] = stored
         self._latest_position = max(self._latest_position, stored.position)
-        if stored.next_at is not None:
-            heapq.heappush(self._heap, (stored.next_at, key))
+        if (time := _next_look(stored)) is not None:
+            heapq.heappush(self._heap, (time, key))
 
     def _rebuild(self, now: int) -> None:
         times = {key: _due_at(stored, now) for key, stored in self._stored.items()}
@@ -163,16 +164,13 @@ class Scheduler:
         finally:
             for key, each in zip(plans, fired, strict=True):
                 self._track(key, each.row)
-                _warn_of_lost_slots(key, each)
+                _warn(key, each)
 
     def _plan(self, stored: Stored, now: int) -> Plan | None:
         """Works out the slots before the write lock is taken, as a long catch-up takes a while."""
         try:
-            stored.new_job()
-            when = When.from_json(stored.rule)
-            return schedule.plan(
-                when, anchor=stored.anchor, last=stored.position, now=now, missed=stored.missed
-            )
+            stored.check()
+            return stored.plan(now)
         except Exception as error:
             if machine.lacks_descriptors(error):  # For its time zone's file.
                 self._tasks = None  # So that all are loaded again, as some are off the heap now.
@@ -188,7 +186,7 @@ class Scheduler:
             return None
 
 
-def _warn_of_lost_slots(key: _Key, fired: Fired) -> None:
+def _warn(key: _Key, fired: Fired) -> None:
     namespace, name = key
     fields = {"schedule": name, "namespace": namespace}
     if fired.missed:
@@ -204,8 +202,20 @@ def _warn_of_lost_slots(key: _Key, fired: Fired) -> None:
             *(name, count(fired.skipped, "slot"), fired.in_the_way),
             extra=fields,
         )
+    if fired.turned_stale and fired.row:
+        log.warning(
+            "Schedule %r is stale: it has had no success for %s.",
+            *(name, format_duration(fired.row.stale_after or 0)),
+            extra=fields,
+        )
+
+
+def _next_look(stored: Stored) -> int | None:
+    """Its next slot, or the time at which it may turn stale."""
+    times = stored.next_at, stored.stale_check_at
+    return min((time for time in times if time is not None), default=None)
 
 
 def _due_at(stored: Stored, now: int) -> int | None:
     """0, for at once, if the clock was set back: the next plan then restarts it from now."""
-    return 0 if stored.position - now >= schedule.MAX_CLOCK_WAIT else stored.next_at
+    return 0 if stored.position - now >= schedule.MAX_CLOCK_WAIT else _next_look(stored)
