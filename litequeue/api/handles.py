@@ -7,6 +7,7 @@ they follow it when it is closed and opened again.
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
@@ -28,7 +29,7 @@ from litequeue.model.errors import (
 )
 from litequeue.model.filters import Filter
 from litequeue.model.jobs import Stage
-from litequeue.model.options import Scope
+from litequeue.model.options import Changes, Scope
 from litequeue.model.text import excerpt
 from litequeue.model.values import DEFAULT, ErrorGroup, ErrorInfo, JobInfo, LogLine, State, Stats
 from litequeue.system.threads import in_thread
@@ -300,6 +301,55 @@ class Job(JobHandle, Generic[R]):
         """
         return self._write(lambda db: deferred.repair.cancel_job(db, self.id))
 
+    def pause(self) -> bool:
+        """Keeps the job and its unfinished descendants from running until `resume`.
+
+        A running job is interrupted, and spends no retry. It is `paused` once its handler has
+        stopped, or succeeds if that returns without seeing it. Returns False if the job is paused
+        already, has finished or is being cancelled.
+        """
+        return self._write(lambda db: deferred.steering.pause_job(db, self.id))
+
+    def resume(self) -> bool:
+        """Frees the job and the descendants that its pause reached. Returns False if none was."""
+        return self._write(lambda db: deferred.steering.resume_job(db, self.id))
+
+    def update(
+        self,
+        *,
+        priority: int | None = None,
+        at: datetime | None = None,
+        queue: str | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> bool:
+        """Changes what is given, and keeps all else. Returns False if the job has finished.
+
+        `meta` is merged into the job's. `at` and `queue` raise a `ValueError` for a job that is
+        running or at a wait.
+        """
+        changes = Changes.checked(priority=priority, at=at, queue=queue, meta=meta)
+        return self._write(lambda db: deferred.steering.update_job(db, self.id, changes))
+
+    async def apause(self) -> bool:
+        """`pause`, without blocking the event loop."""
+        return await self._shared.off_the_loop(self.pause)
+
+    async def aresume(self) -> bool:
+        """`resume`, without blocking the event loop."""
+        return await self._shared.off_the_loop(self.resume)
+
+    async def aupdate(
+        self,
+        *,
+        priority: int | None = None,
+        at: datetime | None = None,
+        queue: str | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> bool:
+        """`update`, without blocking the event loop."""
+        update = partial(self.update, priority=priority, at=at, queue=queue, meta=meta)
+        return await self._shared.off_the_loop(update)
+
     def retry(self, *, restart: bool = False, forget: Collection[str] = ()) -> None:
         """Gives a dead or cancelled job fresh retries, or makes a scheduled one due now.
 
@@ -323,7 +373,9 @@ def _result_timeout(job: JobInfo, limit: float | None) -> ResultTimeout:
     if (wait := job.waiting_for) is not None:
         name = "" if wait.name is None else f" {wait.name!r}"
         state += f" (waiting for: {wait.kind}{name})"
-    if error := job.error or (job.history[-1].error if job.history else None):
+    if job.state is State.PAUSED:
+        advice = "Resume it."
+    elif error := job.error or (job.history[-1].error if job.history else None):
         advice = (
             f"Its last error was {error.type}: {excerpt(error.message, 500)}\n"
             "The job's info() has the traceback."
@@ -386,13 +438,17 @@ class Queue:
 
 Action = Literal["retry", "cancel", "delete"]
 
+_UNFINISHED = (State.SCHEDULED, State.READY, State.RUNNING, State.PAUSED)
 #: The states of the jobs that each action does anything to.
-_ACTS_ON: dict[Action, tuple[State, ...]] = {
+_ACTS_ON: dict[str, tuple[State, ...]] = {
     "retry": (State.SCHEDULED, State.DEAD, State.CANCELLED),
-    "cancel": (State.SCHEDULED, State.READY, State.RUNNING),
+    "cancel": _UNFINISHED,
+    "pause": (State.SCHEDULED, State.READY, State.RUNNING),
+    "resume": (State.RUNNING, State.PAUSED),
+    "update": _UNFINISHED,
     "delete": tuple(state for state in State if state is not State.RUNNING),
 }
-_FAILING = (State.SCHEDULED, State.READY, State.RUNNING, State.DEAD)
+_FAILING = (*_UNFINISHED, State.DEAD)
 
 
 class Selection:
@@ -433,9 +489,53 @@ class Selection:
         """`Job.delete` for all but those that a handler holds."""
         return self._act("delete")
 
-    def _act(self, action: Action) -> int:
+    def pause(self) -> int:
+        """`Job.pause` for the unfinished ones."""
+        return deferred.steering.pause_matches(self._shared.db, *self._matches_for("pause"))
+
+    def resume(self) -> int:
+        """`Job.resume` for those that are paused, or about to be."""
+        return deferred.steering.resume_matches(self._shared.db, *self._matches_for("resume"))
+
+    def update(
+        self,
+        *,
+        priority: int | None = None,
+        at: datetime | None = None,
+        queue: str | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> int:
+        """`Job.update` for the unfinished ones. It leaves out, uncounted, any that is refused."""
+        changes = Changes.checked(priority=priority, at=at, queue=queue, meta=meta)
+        found, ids = self._matches_for("update")
+        return deferred.steering.update_matches(self._shared.db, found, ids, changes)
+
+    async def apause(self) -> int:
+        """`pause`, without blocking the event loop."""
+        return await self._shared.off_the_loop(self.pause)
+
+    async def aresume(self) -> int:
+        """`resume`, without blocking the event loop."""
+        return await self._shared.off_the_loop(self.resume)
+
+    async def aupdate(
+        self,
+        *,
+        priority: int | None = None,
+        at: datetime | None = None,
+        queue: str | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> int:
+        """`update`, without blocking the event loop."""
+        update = partial(self.update, priority=priority, at=at, queue=queue, meta=meta)
+        return await self._shared.off_the_loop(update)
+
+    def _matches_for(self, action: str) -> "tuple[Search, list[int]]":
         found = self._search_for(action)
-        ids = found.ids() if self._counted is None else self._counted
+        return found, found.ids() if self._counted is None else self._counted
+
+    def _act(self, action: Action) -> int:
+        found, ids = self._matches_for(action)
         act = {
             "retry": deferred.repair.retry_matches,
             "cancel": deferred.repair.cancel_matches,
@@ -443,7 +543,7 @@ class Selection:
         }
         return act[action](self._shared.db, found, ids)
 
-    def _search_for(self, action: Action) -> "Search":
+    def _search_for(self, action: str) -> "Search":
         filters.refuse_vague(action, self._wanted)
         return deferred.search.Search(self._shared.db, self._in(_ACTS_ON[action]))
 

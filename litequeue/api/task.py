@@ -62,6 +62,7 @@ class JobOptions(TypedDict, total=False):
     sequence: str | None
     meta: Mapping[str, Any] | None
     connection: object
+    max_delay: Duration | None
 
 
 @dataclass(slots=True)

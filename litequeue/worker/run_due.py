@@ -88,6 +88,8 @@ class InlinePool(Pool):
         if isinstance(error, KeyboardInterrupt):
             attempt.signal()  # Ctrl-C is no fault of the job's.
             self.error = error
+        elif attempt.reason == "pause":
+            pass  # Whatever it has raised, the job was only interrupted.
         elif self._raise_errors and isinstance(error, outcomes.CannotRun):
             self.error = error.__cause__ or error
         elif self._raise_errors and not _is_deliberate(signal_in(error)):

@@ -33,6 +33,7 @@ _STYLES = {
     State.SUCCEEDED: "green",
     State.DEAD: "red",
     State.CANCELLED: "dim",
+    State.PAUSED: "magenta",
 }
 
 

@@ -15,7 +15,7 @@ from litequeue.model.text import count, printable, some
 from litequeue.model.values import DEFAULT, State, qualified
 
 if TYPE_CHECKING:
-    from litequeue.api.handles import Action, Queue, Selection
+    from litequeue.api.handles import Action, Job, Queue, Selection
     from litequeue.api.inspector import Inspector
     from litequeue.api.lite_queue import LiteQueue
 
@@ -34,7 +34,17 @@ def _complete_queue(ctx: click.Context, _: click.Parameter, start: str) -> list[
     return sorted(name for name in names if name.startswith(start) and name.isprintable())
 
 
-_queue = click.argument("name", metavar="QUEUE", type=NAME, shell_complete=_complete_queue)
+_queue = click.argument(
+    "name", metavar="[QUEUE]", type=NAME, required=False, shell_complete=_complete_queue
+)
+_job_ids = click.option(
+    "--job",
+    "ids",
+    metavar="ID",
+    type=JOB_ID,
+    multiple=True,
+    help="A job, in place of a queue. It can be repeated.",
+)
 _namespace = click.option(
     "--namespace", type=NAME, default=DEFAULT, help="The queue's namespace, if it has one."
 )
@@ -50,25 +60,65 @@ def _find_queue(lq: "LiteQueue", namespace: str, name: str) -> "Queue":
     return lq.queue(name, namespace=namespace)
 
 
-@click.command(epilog=examples("pause jobs.db emails", "pause jobs.db emails --namespace acme"))
+def _queue_or_jobs(name: str | None, ids: tuple[int, ...]) -> None:
+    if (name is None) == (not ids):
+        raise click.UsageError("Give either the name of a queue, or --job ID.")
+
+
+def _pause_job(job: "Job[Any]") -> str:
+    accepted, info = job.pause(), job.info()
+    if info.state is State.PAUSED:
+        return f"Job {job.id} is paused{'' if accepted else ' already'}."
+    if info.cancel_requested or (info.finished_at and not accepted):
+        over = "is being cancelled" if info.cancel_requested else f"has finished ({info.state})"
+        raise InvalidValue(f"Job {job.id} {over}, so it cannot be paused.")
+    return f"Job {job.id} was running, and has been asked to stop."
+
+
+def _resume_job(job: "Job[Any]") -> str:
+    return f"Job {job.id} is {'resumed' if job.resume() else 'not paused'}."
+
+
+@click.command(
+    epilog=examples(
+        "pause jobs.db emails", "pause jobs.db emails --namespace acme", "pause jobs.db --job 42"
+    )
+)
 @arguments.database
 @_queue
 @_namespace
-def pause(db: str, name: str, namespace: str) -> None:
-    """Keep workers from starting a queue's jobs.
+@_job_ids
+def pause(db: str, name: str | None, namespace: str, ids: tuple[int, ...]) -> None:
+    """Keep workers from starting a queue's jobs, or one job.
 
-    Running jobs finish, and the queue still accepts new ones.
+    In a paused queue, running jobs finish, and new ones are still accepted. A job that is paused
+    with --job is interrupted if it runs, and its descendants are paused too.
     """
+    _queue_or_jobs(name, ids)
+    if name is None:
+        lq = opened(db)
+        _for_each(ids, lambda job_id: _pause_job(lq.job(job_id)))
+        return
     _find_queue(opened(db), namespace, name).pause()
     say(f"Paused {qualified(namespace, name)}. Its jobs wait until you resume it.")
 
 
-@click.command(epilog=examples("resume jobs.db emails", "resume jobs.db emails --namespace acme"))
+@click.command(
+    epilog=examples(
+        "resume jobs.db emails", "resume jobs.db emails --namespace acme", "resume jobs.db --job 42"
+    )
+)
 @arguments.database
 @_queue
 @_namespace
-def resume(db: str, name: str, namespace: str) -> None:
-    """Let a paused queue's jobs run again."""
+@_job_ids
+def resume(db: str, name: str | None, namespace: str, ids: tuple[int, ...]) -> None:
+    """Let a paused queue's jobs, or a paused job, run again."""
+    _queue_or_jobs(name, ids)
+    if name is None:
+        lq = opened(db)
+        _for_each(ids, lambda job_id: _resume_job(lq.job(job_id)))
+        return
     queue, label = _find_queue(opened(db), namespace, name), qualified(namespace, name)
     if queue.paused:
         ready = queue.stats().ready
@@ -267,9 +317,7 @@ def cancel(db: str, ids: tuple[int, ...], yes: bool, **wanted: Any) -> None:
     )
 )
 @arguments.database
-@click.argument(
-    "name", metavar="[QUEUE]", type=NAME, required=False, shell_complete=_complete_queue
-)
+@_queue
 @arguments.filters(without=State.RUNNING)
 @_yes
 def purge(db: str, name: str | None, yes: bool, **wanted: Any) -> None:
