@@ -24,7 +24,7 @@ from litequeue.api.task import Task
 from litequeue.api.waiting import Reason
 from litequeue.model import checks, clock
 from litequeue.model.codec import details, messages
-from litequeue.model.crontabs import Command, ScheduleChanges, StoredEntry
+from litequeue.model.crontabs import Command, ScheduleChanges, StoredEntry, label_of
 from litequeue.model.errors import InvalidValue
 from litequeue.model.filters import Page
 from litequeue.model.journal import Key, RetryBlock
@@ -160,6 +160,8 @@ class Inspector:
 
     def command_of(self, schedule: ScheduleInfo) -> Command | None:
         """None unless the schedule is a crontab's entry. Its variables' values are hidden."""
+        if label_of(schedule.task) is None:
+            return None
         stored = self._db.read(lambda tx: schedules.find(tx, schedule.namespace, schedule.name))
         return None if stored is None else crontabs.shown_command(stored)
 

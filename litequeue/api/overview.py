@@ -18,7 +18,7 @@ from litequeue.model.crontabs import job_title, label_of
 from litequeue.model.durations import relative
 from litequeue.model.options import Scope
 from litequeue.model.text import count, some
-from litequeue.model.values import JobInfo, ScheduleInfo, Stats, WorkerInfo, qualified
+from litequeue.model.values import JobInfo, ScheduleInfo, State, Stats, WorkerInfo, qualified
 from litequeue.store import lanes
 from litequeue.store.crontabs import runner_arguments
 from litequeue.store.engine.database import Database
@@ -71,8 +71,24 @@ class Overview:
         """The largest first, without those that only wait for room in a pool."""
         return [each for each in self.survey.holdups.values() if each.cause]
 
-    def fault_of(self, name: str) -> waiting.WorkerFault | None:
-        return next((f for f in self.survey.faults if worker_name(f.worker) == name), None)
+    @property
+    def troubled_workers(self) -> list[WorkerInfo]:
+        return [each for each in self.workers if self.troubles_of(each)]
+
+    def troubles_of(self, worker: WorkerInfo) -> list[tuple[str, str]]:
+        """Each in a word or two, and in full."""
+        faults = [each for each in self.survey.faults if each.worker == worker]
+        bad = [("bad crontab", each) for each in self.survey.reports[worker].load_errors]
+        return [*((each.kind, each.message) for each in faults), *bad]
+
+    def is_stopping(self, worker: WorkerInfo) -> bool:
+        return self.survey.reports[worker].stopping
+
+    def is_abandoned(self, job: JobInfo) -> bool:
+        """Whether it only counts as running, since no worker has yet replaced its dead one."""
+        if job.state is not State.RUNNING or self.scope.namespace not in (None, job.namespace):
+            return False
+        return all(job.worker != worker_name(each) for each in self.workers)
 
 
 def read(db: Database, scope: Scope) -> Overview:
@@ -174,8 +190,9 @@ class _Finder:
         groups: dict[tuple[str, str, str], list[Holdup]] = defaultdict(list)
         for holdup in self._overview.holdups:
             groups[holdup.lane.namespace, holdup.lane.queue, holdup.reason.message].append(holdup)
-        # Limits come last, so that they cannot crowd out a fault.
-        ordered = sorted(groups.values(), key=lambda group: group[0].cause == "limit")
+        # What someone has asked for comes last, so that it cannot crowd out a fault.
+        asked_for: dict[Cause | None, int] = {"paused": 1, "limit": 2}
+        ordered = sorted(groups.values(), key=lambda group: asked_for.get(group[0].cause, 0))
         for group in self._first("waiting", ordered):
             first, jobs = group[0], count(sum(each.ready for each in group), "job")
             lane, tasks = first.lane, [each.lane.task for each in group]

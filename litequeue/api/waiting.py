@@ -23,6 +23,7 @@ from litequeue.store import journal
 from litequeue.store.engine.database import Database
 from litequeue.store.queries import listing, live_workers
 from litequeue.store.queries.live_workers import LiveWorker, Suspect
+from litequeue.store.workers import Report
 from litequeue.worker.dispatch import in_flight
 from litequeue.worker.running.outcomes import LeftToNewerWorker, NeedsNewerCode
 
@@ -133,6 +134,8 @@ class Survey:
     #: What is wrong with each crontab that a live runner could not load.
     bad_crontabs: tuple[str, ...]
     holdups: dict[Lane, Holdup]
+    #: What each worker says of itself.
+    reports: dict[WorkerInfo, Report]
 
 
 # The words.
@@ -331,6 +334,7 @@ def survey(
         tuple(fault for each in live if (fault := _fault(each))),
         tuple(dict.fromkeys(bad for each in live for bad in each.profile.report.load_errors)),
         holdups,
+        {each.info(): each.profile.report for each in live},
     )
 
 

@@ -27,10 +27,14 @@ class CommandResult:
 
     @property
     def note(self) -> str | None:
-        """Says so if the start of the output may be missing."""
+        """Says so if the job's log may have output that `output` lacks."""
         # One less, as a failure's output loses its last newline.
-        full = len(self.output.encode()) >= TAIL_BYTES - 1
-        return f"Only the last {TAIL_BYTES >> 10} KiB of the output are kept." if full else None
+        if len(self.output.encode()) >= TAIL_BYTES - 1:
+            return f"Only the last {TAIL_BYTES >> 10} KiB are here. The log may have more."
+        # After a crash or a timeout, the attempt can be recorded before its command has ended.
+        if not self.output and self.exit_status is None:
+            return "Any output is in the log."
+        return None
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,8 +36,8 @@ LABELS = {
 #: The values of `only`, which stand for several states.
 _STATE_SETS = {
     "waiting": (State.SCHEDULED, State.READY),
-    "unfinished": (State.SCHEDULED, State.READY, State.RUNNING),
-    "unfinished or dead": (State.SCHEDULED, State.READY, State.RUNNING, State.DEAD),
+    "unfinished": (State.SCHEDULED, State.READY, State.RUNNING, State.PAUSED),
+    "unfinished or dead": (State.SCHEDULED, State.READY, State.RUNNING, State.PAUSED, State.DEAD),
 }
 
 

@@ -4,6 +4,7 @@ import contextlib
 import reprlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -16,7 +17,7 @@ from litequeue.dashboard import charts, filters, render
 from litequeue.dashboard.request import PAGING, PageRequest, address, whole_number
 from litequeue.model import checks, clock
 from litequeue.model.errors import InvalidValue, JobNotFound
-from litequeue.model.values import Activity
+from litequeue.model.values import Activity, JobInfo, ScheduleInfo, State, Stats
 
 _JOBS_PER_PAGE = 30
 _ROWS_PER_PAGE = 50
@@ -77,6 +78,8 @@ def _newer_page(request: PageRequest, chosen: Selection) -> str:
 # Counts and charts: the overview, what needs attention, queues and tasks.
 
 _MOST_NOTICES = 5
+#: A queue whose oldest ready job has waited for longer is of more interest than a larger one.
+_BACKLOG_SECONDS = 60
 _LEVELS = ("problem", "warning", "info")
 #: The notices that name no queue, and yet explain why any queue waits.
 _OF_ALL_QUEUES = ("worker", "abandoned", "busy")
@@ -99,14 +102,15 @@ def _gravest_first(notices: Iterable[Notice]) -> list[Notice]:
 
 
 def _top_notices(notices: Iterable[Notice], omitted: int = 0) -> dict[str, Any]:
-    """Each kind gets a place before any gets a second, so that none crowds the others out."""
+    """Every kind of trouble gets a place before any gets a second. Harmless ones get the rest."""
     ordered, places = _gravest_first(notices), Counter[str]()
 
-    def place_in_kind(notice: Notice) -> int:
+    def turn(notice: Notice) -> tuple[bool, int]:
         places[notice.kind] += 1
-        return places[notice.kind]
+        return notice.level == "info", places[notice.kind]
 
-    top = sorted(ordered, key=place_in_kind)[:_MOST_NOTICES]
+    troubles = {notice.kind for notice in ordered if notice.level != "info"}
+    top = sorted(ordered, key=turn)[: max(_MOST_NOTICES, len(troubles))]
     return {"notices": _gravest_first(top), "other_notices": len(ordered) - len(top) + omitted}
 
 
@@ -115,18 +119,31 @@ def _notices(request: PageRequest, overview: Overview) -> dict[str, Any]:
     return _top_notices(found.notices, sum(found.omitted.values()))
 
 
-def _paused_then_largest(queue: QueueOverview) -> tuple[bool, int]:
-    # By a total, which only creeps, so that rows do not swap places at every refresh.
-    return not queue.paused, -queue.stats.total_enqueued
+def _worst_queues(overview: Overview, most: int | None = None) -> dict[str, Any]:
+    """The stopped ones, the paused ones, those with dead jobs, and the rest, each by name."""
+    stopped = {
+        (each.lane.namespace, each.lane.queue)
+        for each in overview.holdups
+        if each.cause not in ("limit", "paused")
+    }
+
+    def trouble(queue: QueueOverview) -> tuple[bool, ...]:
+        return (queue.namespace, queue.name) not in stopped, not queue.paused, not queue.stats.dead
+
+    def interest(queue: QueueOverview) -> tuple[object, ...]:
+        # A total only creeps, so that rows do not swap places at every refresh.
+        has_backlog = (queue.stats.oldest_ready_age or 0) > _BACKLOG_SECONDS
+        return trouble(queue), not has_backlog, -queue.stats.total_enqueued
+
+    top = set(sorted(overview.queues, key=interest)[:most])
+    rows = sorted((queue for queue in overview.queues if queue in top), key=trouble)
+    return {"rows": rows, "stopped": stopped}
 
 
 def home(request: PageRequest) -> Response:
     overview = request.inspector.overview(request.namespace)
-    top = set(sorted(overview.queues, key=_paused_then_largest)[:10])
-    rows = [queue for queue in overview.queues if queue in top]
-    return _show(
-        request, "home.html", overview, rows=rows, **_charts(request), **_notices(request, overview)
-    )
+    values = _worst_queues(overview, 10) | _charts(request) | _notices(request, overview)
+    return _show(request, "home.html", overview, **values)
 
 
 def all_notices(request: PageRequest) -> Response:
@@ -137,13 +154,8 @@ def all_notices(request: PageRequest) -> Response:
 
 def queues(request: PageRequest) -> Response:
     overview = request.inspector.overview(request.namespace)
-    return _show(
-        request,
-        "queues.html",
-        overview,
-        **_paged(request, overview.queues),
-        **_notices(request, overview),
-    )
+    values = _worst_queues(overview) | _notices(request, overview)
+    return _show(request, "queues.html", overview, **values | _paged(request, values["rows"]))
 
 
 def queue(request: PageRequest) -> Response:
@@ -165,6 +177,15 @@ def queue(request: PageRequest) -> Response:
     return _missing(request, "queues", "No such queue", message)
 
 
+def _per_minute(stats: Stats, entries: Sequence[Activity], start: datetime) -> float:
+    """Successes since `start`, or for a task that is younger than that, since its first attempt."""
+    attempts = sum(each.succeeded + each.failed for each in entries)
+    if entries and attempts >= stats.total_succeeded + stats.total_failed:
+        start = min(each.minute for each in entries)
+    minutes = (clock.now() - clock.from_datetime(start)) / clock.MINUTE
+    return sum(each.succeeded for each in entries) / max(minutes, 1)
+
+
 def tasks(request: PageRequest) -> Response:
     overview, values = request.inspector.overview(request.namespace), _span(request)
     start = values["window"].start
@@ -173,20 +194,19 @@ def tasks(request: PageRequest) -> Response:
         if request.namespace in (None, lane.namespace):
             entries[lane.task].append(entry)
     rows = [
-        (name, stats, charts.merge(start, entries[name]))
+        (name, stats, charts.merge(start, entries[name]), _per_minute(stats, entries[name], start))
         for name, stats in overview.by_task.items()
     ]
     orders = {
         "name": lambda row: row[0],
-        "rate": lambda row: -row[2].succeeded,
+        "rate": lambda row: -row[3],
         "failed": lambda row: -row[2].failed,
         "run": lambda row: -row[2].mean_run,
         "wait": lambda row: -row[2].mean_wait,
     }
     order = checks.choice("order", request.query.get("order", "name"), orders)
     values |= _paged(request, sorted(rows, key=orders[order]))
-    minutes = (clock.now() - clock.from_datetime(start)) / clock.MINUTE
-    return _show(request, "tasks.html", overview, order=order, minutes=minutes, **values)
+    return _show(request, "tasks.html", overview, order=order, **values)
 
 
 def task(request: PageRequest) -> Response:
@@ -292,6 +312,7 @@ def job(request: PageRequest) -> Response:
         timeline=request.inspector.timeline(info),
         retry_block=request.inspector.retry_blocks([info.id]).get(info.id),
         existing=request.inspector.among(lq.select(), related) if related else [],
+        dead=request.inspector.among(lq.select(state="dead"), related) if related else [],
     )
 
 
@@ -309,11 +330,28 @@ def whole_text(request: PageRequest) -> Response:
 # Schedules.
 
 
+def _last_runs(request: PageRequest, of: Iterable[ScheduleInfo]) -> dict[int, JobInfo]:
+    """Those that count as running, since their worker may have died."""
+    ids = [each.last_job_id or 0 for each in of if each.last_state is State.RUNNING]
+    return {job.id: job for job in request.inspector.infos(ids)}
+
+
+def _is_well(schedule: ScheduleInfo) -> bool:
+    return schedule.last_state is not State.DEAD and (schedule.served or not schedule.next_at)
+
+
 def schedules(request: PageRequest) -> Response:
     every = request.lq.schedules.list()
     chosen = [each for each in every if request.namespace in (None, each.namespace)]
-    namespaces = {each.namespace for each in every}
-    return _show(request, "schedules.html", namespaces=namespaces, **_paged(request, chosen))
+    values = _paged(request, sorted(chosen, key=_is_well))
+    return _show(
+        request,
+        "schedules.html",
+        namespaces={each.namespace for each in every},
+        commands=[request.inspector.command_of(each) for each in values["rows"]],
+        last_runs=_last_runs(request, values["rows"]),
+        **values,
+    )
 
 
 def schedule(request: PageRequest) -> Response:
@@ -324,9 +362,13 @@ def schedule(request: PageRequest) -> Response:
         return RedirectResponse(_newer_page(request, every_run), 303)
     runs = lq.select(schedule=name, namespace=namespace, before_id=_before(request))
     for each in request.inspector.schedules(namespace, name):
-        command = request.inspector.command_of(each)
         return _show(
-            request, "schedule.html", schedule=each, command=command, **_page_of_jobs(request, runs)
+            request,
+            "schedule.html",
+            schedule=each,
+            command=request.inspector.command_of(each),
+            last_runs=_last_runs(request, [each]),
+            **_page_of_jobs(request, runs),
         )
     message = f"There is no schedule {reprlib.repr(name)}. It may have been removed."
     return _missing(request, "schedules", "No such schedule", message)
@@ -339,9 +381,8 @@ def workers(request: PageRequest) -> Response:
     overview = request.inspector.overview(request.namespace)
     held = [job_id for each in overview.workers for job_id in each.job_ids]
     visible = set(request.inspector.among(request.lq.select(namespace=request.namespace), held))
-    return _show(
-        request, "workers.html", overview, visible=visible, **_paged(request, overview.workers)
-    )
+    rows = sorted(overview.workers, key=lambda each: not overview.troubles_of(each))
+    return _show(request, "workers.html", overview, visible=visible, **_paged(request, rows))
 
 
 def worker(request: PageRequest) -> Response:

@@ -93,13 +93,18 @@ class Ending(StrEnum):
         return self in (Ending.FAILED, Ending.TIMED_OUT)
 
     @property
+    def is_failure(self) -> bool:
+        """Whether the totals and the activity count it as a failed attempt."""
+        return self.spends_retry or self is Ending.CRASHED
+
+    @property
     def is_cut_short(self) -> bool:
         """Whether the handler was kept from coming to an end of its own."""
         return self in (Ending.TIMED_OUT, Ending.INTERRUPTED, Ending.CRASHED)
 
     @property
     def kept_in_history(self) -> bool:
-        return self.spends_retry or self in (Ending.INTERRUPTED, Ending.CRASHED)
+        return self.is_failure or self is Ending.INTERRUPTED
 
 
 class Claim(Struct, gc=False):

@@ -39,7 +39,9 @@ _MERGED = select(
 _BY_MINUTE = Statement(
     _MERGED.add_columns(activity.c.minute).group_by(activity.c.minute).order_by(activity.c.minute)
 )
-_BY_LANE = Statement(_MERGED.add_columns(activity.c.lane).group_by(activity.c.lane))
+_BY_LANE = Statement(
+    _MERGED.add_columns(func.min(activity.c.minute), activity.c.lane).group_by(activity.c.lane)
+)
 # A job can be due in the year 1. Its wait is capped, so that the sums fit in 64 bits.
 _LONGEST_WAIT = 30 * clock.DAY
 
@@ -59,7 +61,12 @@ def record(tx: Transaction, outcomes: Iterable[Outcome]) -> None:
             begins, lane_id = key = finished_at // minute * minute, claim.lane_id
             ends = begins + minute
             row = rows.setdefault(key, [*key, 0, 0, 0, 0, 0, 0])  # Then `_SUMS` and `_PEAKS`.
-        row[2 if outcome.ending is succeeded else 3] += 1
+        if outcome.ending is succeeded:
+            row[2] += 1
+        else:
+            row[3] += 1
+            if outcome.ending is Ending.CRASHED:
+                run = 0  # It ends when the crash is noticed, which may be days after it.
         row[4] += wait
         row[5] += run
         if wait > row[6]:
@@ -75,10 +82,10 @@ def by_minute(tx: Transaction, scope: Scope, since: int) -> list[Activity]:
 
 
 def by_lane(tx: Transaction, scope: Scope, since: int) -> dict[Lane, Activity]:
-    """Each active lane's minutes as one."""
+    """Each active lane's minutes as one, which has the time of the first."""
     named = lanes.in_scope(tx, scope)
     rows = _read(tx, _BY_LANE, named, since)
-    return {named[lane]: _entry(since, figures) for *figures, lane in rows}
+    return {named[lane]: _entry(first, figures) for *figures, first, lane in rows}
 
 
 def _read(tx: Transaction, statement: Statement, lane_ids: Iterable[int], since: int) -> list[Any]:

@@ -120,7 +120,7 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[Recorded]:
         if one := _apply(tx, outcome):
             recorded.append(one)
             if one.stage is Stage.SUCCEEDED or (
-                one.stage is not None and outcome.ending.spends_retry
+                one.stage is not None and outcome.ending.is_failure
             ):
                 counted.append(one.outcome)
     activity.record(tx, counted)
@@ -222,7 +222,7 @@ def _transition(
         result=outcome.result,
     )
     tx.count(claim.lane_id, Stage.RUNNING, new.stage)
-    if ending.spends_retry:
+    if ending.is_failure:
         tx.count(claim.lane_id, None, Total.FAILED)
     if outcome.unsaved:
         journal.save_with_outcome(tx, claim.id, outcome.unsaved)

@@ -68,8 +68,10 @@ _FINISHED_STEPS = Statement(
 
 # An entry is there already if it is a wait or a checkpoint that moves on, or if this very commit
 # went through before, although we were told otherwise.
-_OVERWRITE = "ON CONFLICT (job, kind, name, repeat) DO UPDATE SET " + ", ".join(
-    f"{name} = excluded.{name}" for name in ("status", "value", "accepts")
+_OVERWRITE = (
+    "ON CONFLICT (job, kind, name, repeat) DO UPDATE SET "
+    "status = excluded.status, value = excluded.value, accepts = excluded.accepts, "
+    f"at = CASE WHEN excluded.status = 'open' THEN {journal.name}.at ELSE excluded.at END"
 )
 _new_entry = select(jobs.c.id, p.now, *(getattr(p, name) for name in _FIELDS)).where(*_STILL_OURS)
 _INTO = ["job", "at", *_FIELDS]

@@ -2,7 +2,7 @@
 
 from tests.cli import terminal
 from tests.crontab.runners import NEVER
-from tests.dashboard.helpers import client_of, text
+from tests.dashboard.helpers import client_of, link, text
 from tests.support import until
 
 CRONTAB = f"""
@@ -99,3 +99,57 @@ def test_no_view_has_a_variables_value_and_no_name_an_argument(cron, database):
         assert all(name in shown for name in names)
     assert cron.lq.jobs(search="hidden-") == []
     assert len(cron.lq.jobs(search="hunter2")) == 4  # Both runs, the mail and the report.
+
+
+def test_output_that_a_runs_result_lacks_is_shown_from_its_log(cron):
+    cron.write(f"""
+        LITEQUEUE_NAME=long
+        {NEVER} seq -f "line \\%g of a rather long report" 3000
+        LITEQUEUE_NAME=killed
+        {NEVER} echo half done; sleep 60
+    """)
+    runner = cron.start()
+    long, killed = cron.run("long"), cron.lq.schedules.run_now("killed")
+    until(killed.logs)
+    cron.crash(runner)
+    with client_of(cron.lq) as client:
+        page = client.get(f"/jobs/{long.id}")
+        assert "line 1 of" in client.get(link(page, "All 3,000 lines")).text
+        until(lambda: not cron.lq.health().workers)
+        for path in ("/schedules", "/schedule?name=killed"):
+            assert "waits for a worker" in text(client.get(path))
+            assert "running" not in text(client.get(path))
+        killed.cancel()
+        cron.start()
+        cron.ended(killed.id)
+        page = text(client.get(f"/jobs/{killed.id}"))
+        assert "INFO half done" in page
+        assert "No output." not in page + text(client.get("/schedule?name=killed"))
+
+
+def test_a_run_that_is_slow_to_exit_after_its_timeout_shows_its_output(cron):
+    cron.write(f"""
+        LITEQUEUE_TIMEOUT=1
+        LITEQUEUE_NAME=slow
+        {NEVER} trap '' TERM; echo so far; until test -e go; do sleep 0.05; done
+    """)
+    cron.start()
+    job = cron.lq.schedules.run_now("slow")
+    until(lambda: job.info().state == "dead")
+    (cron.folder / "go").touch()
+    with client_of(cron.lq) as client:
+        page = text(client.get(f"/jobs/{job.id}"))
+    assert ("INFO so far" in page, "No output." in page) == (True, False)
+
+
+def test_unnamed_entries_are_listed_with_their_commands_and_a_bad_file_with_its_runner(cron):
+    cron.write(f"{NEVER} echo one\n{NEVER} echo two\n")
+    runner = cron.start()
+    cron.reload(runner, "61 * * * * true\n", answer="not reloaded")
+    with client_of(cron.lq) as client:
+        listed = text(client.get("/schedules"))
+        assert ("echo one" in listed, "echo two" in listed) == (True, True)
+        until(lambda: "1 of 1 worker in trouble" in text(client.get("/")))
+        page = text(client.get(link(client.get("/"), "A crontab could not be loaded")))
+    assert "tab was not reloaded" in page and "line 1" in page
+    assert ("bad crontab" in page, "alive" in page) == (True, False)

@@ -29,10 +29,11 @@ sqlite_only = pytest.mark.only("sqlite")
 def test_a_new_database_shows_zeros_and_what_to_do_next(client):
     home = text(client.get("/"))
     assert "Scheduled 0 Ready 0 Running 0 Succeeded 0 Dead 0 Cancelled 0" in home
-    assert "No job ended in the last 1h" in home
+    assert "No attempt succeeded or failed in the last 1h" in home
     for path, hint in {
         "/jobs": "Call a task's enqueue",
         "/jobs?state=dead": "No dead jobs",
+        "/jobs?state=paused": "No paused jobs",
         "/jobs?queue=emails": "No job fits these filters",
         "/queues": "A queue appears with its first job",
         "/schedules": "@lq.cron",
@@ -44,7 +45,7 @@ def test_a_new_database_shows_zeros_and_what_to_do_next(client):
 def test_the_overview_counts_jobs_and_says_why_they_wait(client, shop):
     home = text(client.get("/"))
     assert "Scheduled 1 Ready 1 Running 0 Succeeded 1 Dead 1 Cancelled 0" in home
-    assert "emails 1 1 0 1 0" in home
+    assert "emails held up 1 1 0 1 0" in home
     assert "payments 0 0 0 0 1" in home
     assert "1 job waiting in emails: send No worker is alive." in home
     assert "Throughput 1 succeeded" in home
@@ -140,7 +141,9 @@ def test_many_queues_are_paged_and_the_overview_keeps_the_paused_one(lq, client,
     assert "q30" not in text(home)
     first = client.get(link(home, "See all 62"))
     second = client.get(link(first, "Next"))
-    assert re.findall(r"q(\d\d)", text(first) + text(second)) == [f"{n:02}" for n in range(60)]
+    assert re.findall(r"q(\d\d)", text(first) + text(second)) == [
+        f"{n:02}" for n in (59, *range(59))
+    ]
 
 
 def test_a_job_shows_its_progress_steps_and_each_attempts_traceback(lq, client):

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -84,7 +85,7 @@ def test_a_schedule_shows_its_own_runs_and_how_the_last_one_went(lq, client, sho
     assert "Last dead started" in text(every)
     page = client.get(link(every, "nightly"))
     assert job_ids(page) == [run.id]
-    assert f"dead started {run.info().started_at:%b %d, %H:%M:%S}" in text(page)
+    assert f"dead started {run.info().started_at:%b %d, %H:%M:%S} UTC" in text(page)
     assert "ConnectionError: the bank is down" in text(page)
     run.delete()
     lq.start()
@@ -151,6 +152,9 @@ def test_a_frozen_worker_is_marked_and_so_are_the_jobs_of_a_dead_one(app, lq, cl
     until(lambda: not lq.health().workers)
     assert "1 job left running by a worker that has died" in text(client.get("/"))
     assert "/worker?" not in client.get(f"/jobs/{job.id}").text
+    assert "1 job waiting for a worker" in text(client.get("/workers"))
+    assert "default waits for a worker" in text(client.get("/jobs"))
+    assert f"#{job.id} waits for a worker" in text(client.get(f"/jobs/{job.id}"))
 
 
 def test_a_workflow_is_a_timeline_of_steps_children_and_waits(lq, client, shop):
@@ -169,9 +173,135 @@ def test_a_workflow_is_a_timeline_of_steps_children_and_waits(lq, client, shop):
     page = client.get(f"/jobs/{job.id}")
     assert re.search(
         f"Step split .* Spawn pay 2 children #{first} dead #{second} no longer kept .* Gather over "
-        ".* Step join .* Message approved waiting times out in",
+        ".* Step join .* Message approved waiting times out in .* began",
         text(page),
     )
     assert "It waits for the message 'approved'." in text(page)
     assert job_ids(client.get(link(page, "All its children"))) == [first]
     assert link(client.get(f"/jobs/{first}"), f"#{job.id}") == f"/jobs/{job.id}"
+
+
+def test_a_task_that_crashes_its_worker_counts_as_failing(app, lq, client):
+    app.write("""
+        lq = LiteQueue(DATABASE)
+        work = lq.task(lambda: os._exit(1), name="work")
+    """)
+    app.run("work.enqueue()")
+    for _ in range(5):
+        assert app.spawn("lq.run_due()").wait(WAIT) == 1
+        until(lambda: not lq.health().workers)
+    with freeze_time(datetime.now(UTC) + timedelta(minutes=3), real_asyncio=True):
+        lq.run_due(raise_errors=False)
+    assert lq.stats().dead == 1
+    assert "Failures 5 failed, 100.0%" in text(client.get("/"))
+    assert "5 failed 100.0% runs 0.0 ms max 0.0 ms" in text(client.get("/tasks"))
+    assert 'litequeue_task_failed_total{task="work"} 5.0' in client.get("/metrics").text
+
+
+@sqlite_only
+def test_the_rate_of_a_young_task_counts_from_its_first_attempt(lq, client):
+    old, young = (lq.task(lambda: None, name=name) for name in ("old", "young"))
+    with freeze_time("2030-01-01 10:00", real_asyncio=True) as time:
+        old.enqueue()
+        lq.run_due()
+        time.move_to("2030-01-01 11:54")
+        with lq.batch() as batch:
+            for task in [old, young] * 59:
+                batch.add(task)
+        lq.run_due()
+        time.move_to("2030-01-01 12:00")
+        page = text(client.get("/tasks?order=rate"))
+    assert re.search("young 9.83 /min .* old 1.00 /min", page)
+
+
+def test_a_wait_that_is_over_shows_when_it_ended(lq, client):
+    @lq.task
+    def approve() -> None:
+        current_job().suspend("cool off", 600)
+        current_job().receive("verdict", bool)
+
+    with freeze_time("2030-01-01 10:00", real_asyncio=True) as time:
+        job = approve.enqueue()
+        for moment in ("10:00", "10:30"):
+            time.move_to(f"2030-01-01 {moment}")
+            lq.run_due()
+        time.move_to("2030-01-01 10:55")
+        assert "verdict waiting began 25 min ago" in text(client.get(f"/jobs/{job.id}"))
+        job.send("verdict", True)
+        lq.run_due()
+        time.move_to("2030-01-01 11:00")
+        page = text(client.get(f"/jobs/{job.id}"))
+    assert "cool off over 50 min ago Message verdict received 5 min ago" in page
+
+
+def test_dead_children_come_first_and_both_pages_say_what_to_retry(lq, client):
+    part = lq.task(lambda number: 1 // (number - 18), name="part", retries=0)
+
+    @lq.task(retries=0)
+    def whole() -> None:
+        current_job().gather(current_job().spawn_all("parts", part, range(1, 21)))
+
+    job = whole.enqueue()
+    lq.run_due(raise_errors=False)
+    page = client.get(f"/jobs/{job.id}")
+    assert f"20 children #{job.id + 18} dead #{job.id + 1} " in text(page)
+    assert "Retry this job, and its dead children are retried with it" in text(page)
+    child = client.get(link(page, f"#{job.id + 18} dead"))
+    assert f"Its parent, job {job.id} , is dead too" in text(child)
+
+
+@sqlite_only
+def test_dead_children_that_the_timeline_has_no_room_for_are_a_link_away(lq, client, shop):
+    job = lq.task(
+        lambda: current_job().spawn_all("pay", shop.charge, range(11)), name="w"
+    ).enqueue()
+    lq.run_due(raise_errors=False)
+    assert (
+        len(job_ids(client.get(link(client.get(f"/jobs/{job.id}"), "See every dead child")))) == 11
+    )
+
+
+@sqlite_only
+def test_a_stopped_queue_comes_before_harmless_notices_and_idle_queues(lq, client):
+    work = lq.task(lambda: None, name="work")
+    for number in range(11):
+        for _ in range(2):
+            work.using(queue=f"idle{number}").enqueue()
+    lq.run_due()
+    for number in range(5):
+        lq.queue(f"paused{number}").pause()
+        for _ in range(2):
+            work.using(queue=f"paused{number}").enqueue()
+    work.using(after=work.using(delay=3600).enqueue()).enqueue()
+    lq.schedules.add("digest", work, 3600)
+    lq.schedules.pause("digest")
+    work.using(queue="stopped").enqueue()
+    for path in ("/", "/queues"):
+        page = text(client.get(path))
+        assert re.findall(r"waiting in (\w+)", page)[:2] == ["stopped", "paused0"]
+        assert "schedule paused" not in page
+        assert "Actions stopped held up" in page
+
+
+@sqlite_only
+def test_a_schedule_that_fails_comes_first(lq, client, shop):
+    lq.schedules.add("a-digest", shop.send, 3600, ["ann"])
+    lq.schedules.add("b-billing", shop.charge, 3600, [1])
+    lq.start()
+    run = lq.schedules.run_now("b-billing")
+    until(lambda: run.info().state == "dead" and lq.schedules.list()[0].served)
+    assert re.search("b-billing .* a-digest", text(client.get("/schedules")))
+
+
+@sqlite_only
+def test_a_worker_that_is_stopping_says_so(lq, client):
+    began, release = threading.Event(), threading.Event()
+    lq.task(lambda: began.set() or release.wait(WAIT), name="slow").enqueue()
+    lq.start()
+    assert began.wait(WAIT)
+    (stopper := threading.Thread(target=lq.stop, kwargs={"timeout": WAIT})).start()
+    until(lambda: "1 of 1 worker stopping" in text(client.get("/")))
+    page = text(client.get("/workers"))
+    release.set()
+    stopper.join()
+    assert ("stopping" in page, "alive" in page) == (True, False)

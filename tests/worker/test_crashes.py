@@ -65,7 +65,7 @@ def test_a_crash_spends_no_retry(app):
     assert app.run("print(lq.run_due())") == "1\n"
 
     [job] = app.lq.jobs()
-    assert (job.state, job.attempt, app.lq.stats().total_failed) == ("succeeded", 2, 0)
+    assert (job.state, job.attempt, app.lq.stats().total_failed) == ("succeeded", 2, 1)
 
 
 @pytest.mark.timeout(300)

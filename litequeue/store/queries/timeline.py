@@ -1,7 +1,7 @@
 """Reads a job's steps, spawns and waits, in the order in which it reached them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from sqlalchemy import case, func, select
@@ -17,6 +17,10 @@ from litequeue.store.queries import listing
 from litequeue.store.schema.tables import jobs, journal
 
 _MOST_ENTRIES, _MOST_CHILDREN = 100, 10
+#: The children to show are chosen among this many, which bounds the cost of a huge spawn.
+_MOST_EXAMINED = 5000
+_RANKS: dict[State | None, int] = {State.DEAD: 0, State.CANCELLED: 1, State.SUCCEEDED: 3, None: 3}
+_UNFINISHED_RANK = 2
 
 _SHOWN = (
     journal.c.job == p.job,
@@ -48,15 +52,17 @@ _RETRY_BLOCKS = Statement(
 class Entry:
     kind: Kind
     name: str
-    #: When a step finished, or a wait was reached.
+    #: When it ended, or for an open wait when that was reached.
     at: datetime | None
     status: Status
     deadline: datetime | None
     #: That of a step or spawn that failed.
     error: str | None = None
-    #: How many jobs a spawn made, and the first of them.
+    #: How many jobs a spawn made, and some of them, the worst first.
     size: int = 0
     job_ids: tuple[int, ...] = ()
+    #: Whether dead ones may be among the rest.
+    hides_dead: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +75,22 @@ class Timeline:
 
 
 def read(tx: Transaction, job: int) -> Timeline:
-    entries = [_entry(*row) for row in reversed(tx.all(_LATEST, job=job))]
-    states = listing.states(tx, [job_id for entry in entries for job_id in entry.job_ids])
-    return Timeline(entries, tx.first(_COUNT, job=job)[0] - len(entries), states)
+    entries: list[Entry] = []
+    examined: list[int] = []
+    for row in tx.all(_LATEST, job=job):
+        entries.append(_entry(max(_MOST_EXAMINED - len(examined), _MOST_CHILDREN), *row))
+        examined += entries[-1].job_ids
+    states = listing.states(tx, examined)
+    entries = [_with_worst_children(entry, states) for entry in reversed(entries)]
+    shown = {each: states[each] for entry in entries for each in entry.job_ids if each in states}
+    return Timeline(entries, tx.first(_COUNT, job=job)[0] - len(entries), shown)
+
+
+def _with_worst_children(entry: Entry, states: dict[int, State]) -> Entry:
+    ids = sorted(entry.job_ids, key=lambda each: _RANKS.get(states.get(each), _UNFINISHED_RANK))
+    shown, rest = ids[:_MOST_CHILDREN], ids[_MOST_CHILDREN:]
+    hides_dead = len(ids) < entry.size or (bool(rest) and states.get(rest[0]) is State.DEAD)
+    return replace(entry, job_ids=tuple(shown), hides_dead=hides_dead)
 
 
 def handled_errors(tx: Transaction, job: int) -> list[tuple[str, str]]:
@@ -86,9 +105,17 @@ def retry_blocks(tx: Transaction, ids: Sequence[int]) -> dict[int, RetryBlock]:
 
 
 def _entry(
-    kind: Kind, name: str, at: int | None, status: Status, deadline: int | None, value: str | None
+    most_children: int,
+    kind: Kind,
+    name: str,
+    at: int | None,
+    status: Status,
+    deadline: int | None,
+    value: str | None,
 ) -> Entry:
+    if at and deadline and status != "open" and (kind == "suspend" or status == "timed_out"):
+        at = min(at, deadline)  # A worker may have come to it much later.
     error = errors.summary(value) if value and status != "done" else None
     ids = spawned_in(value).spawned if value and status == "done" else []
     times = optional_time(at), status, optional_time(deadline)
-    return Entry(kind, name, *times, error, len(ids), tuple(ids[:_MOST_CHILDREN]))
+    return Entry(kind, name, *times, error, len(ids), tuple(ids[:most_children]))

@@ -136,7 +136,7 @@ journal = _table(
     _key("kind", Text),
     _key("name", Text),
     _key("repeat"),
-    _int("at"),  # When it was first written. Format 1 did not store that.
+    _int("at"),  # When it ended, or an open wait began. Format 1 did not store that.
     _count("position"),
     _text("status", nullable=False),
     _int("deadline"),

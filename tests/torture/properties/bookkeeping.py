@@ -19,7 +19,7 @@ def the_counters_equal_the_rows(seen):
     for job, *_ in seen.noted[Kind.REVIVED]:
         counts[seen.rows[job].task, _TOTALS[DEAD]] += 1
     for job, attempts in seen.history.items():
-        failures = sum(outcome in ("failed", "timed_out") for outcome, _ in attempts.values())
+        failures = sum(outcome != "interrupted" for outcome, _ in attempts.values())
         counts[seen.rows[job].task, _FAILED] += failures
     for key in counts.keys() | seen.counters.keys():
         if counts[key] != seen.counters.get(key, 0):
