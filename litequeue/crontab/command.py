@@ -112,12 +112,12 @@ class Output:
         self._log(self._lines.last())
         return self._lines.tail.decode(errors="replace")
 
-    def for_mail(self) -> str:
+    def for_mail(self) -> bytes:
         """Empty without `mailed`. Past `MOST_MAILED`, a note stands for the middle."""
         if self._size <= MOST_MAILED or not self._head:
-            return self._head.decode(errors="replace")
+            return bytes(self._head)
         note = f"\n[{self._size - MOST_MAILED:,} bytes are left out here.]\n".encode()
-        return (self._head[:-TAIL_BYTES] + note + self._lines.tail).decode(errors="replace")
+        return bytes(self._head[:-TAIL_BYTES] + note + self._lines.tail)
 
     def _log(self, lines: list[str]) -> None:
         for line in lines:
@@ -165,7 +165,8 @@ def surroundings(user: str | None, variables: Mapping[str, str]) -> dict[str, An
         except (KeyError, UnicodeError):
             raise InvalidValue(f"there is no user {user!r}; create it, or name another") from None
         if account.pw_uid != os.geteuid():
-            groups = os.getgrouplist(user, account.pw_gid)
+            # macOS lists more groups than a process may be given. The user's own comes first.
+            groups = os.getgrouplist(user, account.pw_gid)[: os.sysconf("SC_NGROUPS_MAX")]
             options = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
             env = {"SHELL": SH, "PATH": _USUAL_PATH}  # Any of the runner's own may be a secret.
         env |= {"HOME": account.pw_dir, "LOGNAME": user, "USER": user}

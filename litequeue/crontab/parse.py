@@ -4,8 +4,9 @@ import os
 import re
 import reprlib
 import shutil
+import unicodedata
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -14,7 +15,13 @@ from litequeue.model.clock import MINUTE
 from litequeue.model.crontabs import digest, program_name
 from litequeue.model.durations import parse_duration
 from litequeue.model.errors import InvalidValue
-from litequeue.model.schedules.cron import REBOOT, as_in_cron, five_fields, wrong_count
+from litequeue.model.schedules.cron import (
+    REBOOT,
+    as_in_cron,
+    five_fields,
+    without_cronies_forms,
+    wrong_count,
+)
 from litequeue.model.schedules.schedule import Missed, Overlap
 from litequeue.model.zones import find_zone
 from litequeue.system import machine
@@ -35,6 +42,8 @@ class Entry:
     name: str
     #: The time fields as written, joined by one space, or the macro in lower case.
     schedule: str
+    #: The expression that gives its slots, or None if it has none.
+    times: str | None
     command: str
     stdin: str | None
     user: str | None
@@ -51,11 +60,7 @@ class Entry:
     on_success: str | None = None
     #: The longest random delay of a run, in microseconds.
     jitter: int = 0
-
-    @property
-    def times(self) -> str | None:
-        """The expression that gives its slots, or None if it has none."""
-        return None if self.schedule == REBOOT else as_in_cron(self.schedule).expression
+    mails_only_failures: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,14 +160,8 @@ class _Parser:
     def _add_entry(self, number: int, line: str) -> None:
         env = self._variables.env
         columns = _split_columns(line, system=self._system, path=env.get("PATH"))
-        if columns.schedule != REBOOT and (warning := as_in_cron(columns.schedule).warning):
+        for warning in columns.warnings:
             self._warn(number, warning)
-        if columns.stdin is not None:
-            self._warn(
-                number,
-                "an unescaped % ends the command, and the rest is its standard input; "
-                "write \\% for a percent sign",
-            )
         if not self._system and (user := _misplaced_user(columns.command, env.get("PATH"))):
             self._warn(
                 number,
@@ -180,7 +179,9 @@ class _Parser:
             line=number,
             name=name,
             schedule=columns.schedule,
+            times=columns.times,
             command=columns.command,
+            mails_only_failures=bool(columns.option),
             stdin=columns.stdin,
             user=columns.user,
             env=env,
@@ -201,7 +202,8 @@ class _Parser:
 
 def _derived_name(columns: "_Columns") -> str:
     """The program's name, to know the entry by, and a digest of it all, to tell it apart."""
-    parts = (columns.user or "", columns.schedule.lower(), columns.command, columns.stdin or "")
+    command = columns.option + columns.command
+    parts = (columns.user or "", columns.schedule.lower(), command, columns.stdin or "")
     return f"{program_name(columns.command)}-{digest(*parts)[:8]}"
 
 
@@ -211,19 +213,35 @@ _DAY = "(?:sun|mon|tue|wed|thu|fri|sat)"
 _TIME_FIELD = re.compile(rf"(?:[0-9*?]|{_DAY})(?:[0-9*?,/#l-]|{_DAY})*", re.IGNORECASE)
 _USER = re.compile(r"\w[\w.@$-]*")
 _COMMAND = re.compile(r"(?:[^\\%]+|\\.?)*+")
+_MAIL_OPTION = re.compile(r"(?:-n(?:[ \t]+|$))?")
+_QUOTED = re.compile(r"""\\.|"(?:[^"\\]|\\.)*+"|'[^']*+'""")
+# What a word processor or a web page makes of a space, a quote or an option's hyphen.
+_LOOK_ALIKE = re.compile(
+    r"[\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff\xad\u201c\u201d\u2018]"
+    r"|(?<= )[\u2010-\u2014\u2212](?=[\w-])"
+)
 
 
 @dataclass(frozen=True, slots=True)
 class _Columns:
     schedule: str
+    times: str | None
     user: str | None
+    #: cronie's `-n` as written, with the spaces after it, or nothing.
+    option: str
     command: str
     stdin: str | None
+    warnings: tuple[str, ...]
 
 
 def _split_columns(line: str, *, system: bool, path: str | None) -> _Columns:
     """Split a stripped line. `path` is the `PATH` that the file sets, if it does."""
+    warnings = []
+    if line.startswith("-"):
+        line = line[1:]
+        warnings.append(_as_in_cronie("a leading - is accepted", "refuses it"))
     schedule, rest = _split_schedule(line, system, path)
+    times = _times(schedule, rest, warnings)
     user = None
     if system:
         user, rest = _first_word(rest)
@@ -232,11 +250,52 @@ def _split_columns(line: str, *, system: bool, path: str | None) -> _Columns:
                 f"user field {reprlib.repr(user)}: expected an account's name after the time "
                 "fields; add one, or drop --system"
             )
+    match = _MAIL_OPTION.match(rest)
+    assert match is not None
+    option, rest = match[0], rest[match.end() :]
     command, stdin = _split_input(rest)
     if not command:
         after = f"the user {reprlib.repr(user)}" if system else "the time fields"
         raise InvalidValue(f"command: it is missing; write one after {after}")
-    return _Columns(schedule, user, command, stdin)
+    if option:
+        warnings.append(_as_in_cronie("-n mails only a failure's output", "takes it as a command"))
+    warnings += _command_warnings(rest, command, stdin)
+    return _Columns(schedule, times, user, option, command, stdin, tuple(warnings))
+
+
+def _as_in_cronie(ours: str, debians: str) -> str:
+    return f"as in cronie, {ours}; Debian's cron {debians}"
+
+
+def _times(schedule: str, rest: str, warnings: list[str]) -> str | None:
+    """Adds to `warnings`. `rest` is the rest of the line."""
+    if schedule == REBOOT:
+        return None
+    # cronie chooses anew at each load, which could give a second run in one day.
+    plain = without_cronies_forms(schedule, seed=f"{machine.lasting_id()} {rest}")
+    read = as_in_cron(plain)
+    if "~" in schedule:
+        warnings.append(_as_in_cronie(f"~ picks a value, here '{plain}'", "has no ~"))
+    elif plain != schedule:
+        warnings.append(_as_in_cronie("a range may end on Sunday", "needs that written as 7"))
+    if read.warning:
+        warnings.append(read.warning)
+    return read.expression
+
+
+def _command_warnings(written: str, command: str, stdin: str | None) -> Iterator[str]:
+    if stdin is not None:
+        yield (
+            "an unescaped % ends the command, and the rest is its standard input; "
+            "write \\% for a percent sign"
+        )
+    if (match := _COMMAND.match(written)) and "\\\\" in match[0]:
+        yield "as in Debian's cron, \\\\ reaches the shell as one backslash; cronie passes on both"
+    if odd := _LOOK_ALIKE.search(_QUOTED.sub("", command)):
+        yield (
+            f"the command holds U+{ord(odd[0]):04X} {unicodedata.name(odd[0])}, which the shell "
+            "takes as part of a word; type that place again"
+        )
 
 
 def _misplaced_user(command: str, path: str | None) -> str | None:
@@ -260,7 +319,6 @@ def _split_schedule(line: str, system: bool, path: str | None) -> tuple[str, str
     ):
         count = 7 if _TIME_FIELD.fullmatch(_first_word(after)[0]) else 6
         raise InvalidValue(f"sixth field {reprlib.repr(sixth)}: {wrong_count(count)}")
-    as_in_cron(schedule)
     return schedule, rest
 
 
@@ -397,6 +455,8 @@ class _Variables:
             return "RANDOM_DELAY delays nothing; write a whole number of minutes"
         if name == "PATH" and "$" in value:
             return "PATH holds a '$', but variables are not expanded; write the folders in full"
+        if name in ("MAILTO", "MAILFROM") and "$" in value:
+            return _as_in_cronie(f"variables in {name} are expanded", "expands none")
         if name not in _OPTIONS and (
             name.upper() in _OPTIONS or name.upper().startswith("LITEQUEUE_")
         ):

@@ -16,6 +16,7 @@ from litequeue.model.crontabs import digest
 from litequeue.model.errors import InvalidValue
 from litequeue.model.text import printable
 from litequeue.model.values import DEFAULT
+from litequeue.system import machine
 from litequeue.worker.reporting.log import log
 
 
@@ -117,4 +118,5 @@ def pid_folder(crontab: str, location: str) -> Path:
     """Beside a database file, where every runner looks, or else in the state folder."""
     if os.path.isabs(location):
         return Path(f"{location}-{label(crontab)}")
-    return _state_folder() / f"{label(crontab)}-{digest(location, socket.gethostname())}"
+    host = machine.lasting_id() or socket.gethostname()  # Several may share a home folder.
+    return _state_folder() / f"{label(crontab)}-{digest(location, host)}"

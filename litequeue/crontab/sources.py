@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from litequeue.crontab import trust
 from litequeue.crontab.parse import Entry, read_crontab, unreadable
 from litequeue.model.errors import InvalidValue
+from litequeue.system import machine
 
 # What Debian's cron loads from /etc/cron.d. It keeps out the copies of editors and packagers.
 _LOADED_NAME = re.compile(r"[A-Za-z0-9_-]+")
@@ -47,7 +48,7 @@ class Sources:
     paths: Sequence[str]
     system: bool
     tz: str | None
-    #: For `--check`, which may run on another machine: a file that others can write gets a warning.
+    #: For `--check`, which may run on another machine: what depends on this one gets a warning.
     only_checking: bool = False
 
     def read(self, check: Callable[[str, Sequence[Entry]], None] | None = None) -> Reading:
@@ -62,6 +63,8 @@ class Sources:
                     self._check_writers(path, reading)
                     crontab = read_crontab(path, system=self.system, tz=self.tz)
                     reading.warnings += crontab.warnings
+                    if self.only_checking:
+                        reading.warnings += _missing_users(path, crontab.entries)
                     if check:
                         check(path, crontab.entries)
                     reading.files.append(CrontabFile(path, given, crontab.entries))
@@ -125,6 +128,16 @@ class Sources:
             (path, status and (status.st_ino, status.st_size, status.st_ctime_ns, _flaw(path)))
             for path, status in zip(paths, map(_stat, paths), strict=True)
         ]
+
+
+def _missing_users(path: str, entries: Sequence[Entry]) -> list[str]:
+    first_lines = {each.user: each.line for each in reversed(entries) if each.user}
+    return [
+        f"{path}, line {line}: this machine has no user {user!r}, so a runner here would refuse "
+        "the file; create the user, or name another"
+        for user, line in sorted(first_lines.items(), key=lambda each: each[1])
+        if machine.IS_UNIX and not machine.has_account(user)
+    ]
 
 
 def _stat(path: str) -> os.stat_result | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from itertools import takewhile
 from random import SystemRandom
 
@@ -33,7 +34,7 @@ from litequeue.worker.reporting.log import log
 
 QUEUE = "crontab"
 _LONGER_THAN_A_BOOT = timedelta(days=3650)
-#: For `ON_SUCCESS` and `sendmail`. Without it, one that hangs would never be reported.
+#: Without it, an alert that hangs would never be reported.
 ALERT_TIMEOUT = timedelta(minutes=10)
 #: A command may itself be what stops the runner, so it is not started again without end.
 MOST_STARTS = 3
@@ -56,11 +57,10 @@ class CrontabTasks:
         self.pid_files = sessions.PidFiles(places.pid_folder(file, inspector.location), _warn_of)
         self._at_boot: list[tuple[Entry, Command]] = []
         self.name = name = f"crontab.{self._label}"
-        on_dead = lq.task(self._on_dead, name=f"{name}.on_dead", queue=QUEUE)
-        self._on_success, self._mail = (
-            lq.task(handler, name=f"{name}.{kind}", queue=QUEUE, retries=3, timeout=ALERT_TIMEOUT)
-            for kind, handler in (("on_success", self._tell_of_success), ("mail", self._deliver))
-        )
+        alert = partial(lq.task, queue=QUEUE, retries=3, timeout=ALERT_TIMEOUT)
+        on_dead = alert(self._on_dead, name=f"{name}.on_dead")
+        self._on_success = alert(self._tell_of_success, name=f"{name}.on_success")
+        self._mail = alert(self._deliver, name=f"{name}.mail")
         self._task = lq.task(self._run, name=name, queue=QUEUE, on_dead=on_dead)
 
     def define(self, entries: Sequence[Entry], runner_arguments: Sequence[str]) -> list[Schedule]:
@@ -87,6 +87,7 @@ class CrontabTasks:
             on_success=entry.on_success,
             file=storable(self._file, 4096),
             runner_arguments=tuple(storable(word, 4096) for word in runner_arguments),
+            mails_only_failures=entry.mails_only_failures,
         )
 
     def _task_for(self, entry: Entry) -> Task[[Command], str]:
@@ -123,7 +124,10 @@ class CrontabTasks:
         output = Output(command.name, mailed=bool(alerts.recipients(command.env)))
         try:
             text = self._execute(command, output)
-        finally:
+        except BaseException:
+            self._send_mail(command, output)
+            raise
+        if not command.mails_only_failures:
             self._send_mail(command, output)
         if command.on_success:
             report = report_of(command, job.id, job.attempt, SUCCESS, text)
@@ -149,9 +153,10 @@ class CrontabTasks:
                 return
 
     def _on_dead(self, dead_id: int) -> str:
-        dead = self._lq.job(dead_id).info()
+        dead = next(iter(self._inspector.infos([dead_id])), None)
+        if dead is None or dead.error is None:
+            return "The run has been deleted, or has succeeded since, so nothing was sent."
         command = self._inspector.whole_command(dead_id)
-        assert dead.error
         result = failure(dead.error)
         report = report_of(command, dead.id, dead.attempt, result.ending, result.output)
         return self._alert(hook_of(command, "on_dead", report))

@@ -30,7 +30,7 @@ _TASK = re.compile(r"crontab\.(?P<label>[\w-]*-[0-9a-f]{8})(?:\.\w+)?")
 _VARIABLE = r"\$\w+|\$\{\w+\}"
 _WORD = rf"""(?:[^\s'"`\\$;&|<>()]|\\.|{_VARIABLE}|'[^']*'|"(?:[^"`\\$]|\\.|{_VARIABLE})*+")++"""
 _PREAMBLE = rf"[\s({{]|cd\s+{_WORD}\s*(?:&&|;)|\w+=(?:{_WORD})?[\s;]"
-_PROGRAM = re.compile(rf"(?:{_PREAMBLE})*+(?P<program>{_WORD})(?:[\s;&|<>)]|$)")
+_PROGRAM = re.compile(rf"(?:-n\s)?(?:{_PREAMBLE})*+(?P<program>{_WORD})(?:[\s;&|<>)]|$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +53,8 @@ class Command:
     file: str | None = None
     #: What `litequeue cron` was given to run it: a path, and then options.
     runner_arguments: tuple[str, ...] = ()
+    #: cronie's `-n`.
+    mails_only_failures: bool = False
 
     def is_like(self, other: "Command") -> bool:
         """Whether the two could be one line, in different files."""

@@ -1,18 +1,34 @@
-"""This machine's cores, accounts and shell."""
+"""This machine's identity, cores, accounts and shell."""
 
+import ctypes
 import errno
 import os
 import re
 import shlex
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 #: Whether there is a /bin/sh, for which crontabs are written.
 IS_UNIX = sys.platform != "win32"
 
+_MACHINE_ID = Path("/etc/machine-id")
 _PLAIN = re.compile(r"-{0,2}\w[\w-]*|[^\W\d][\w./:-]*")
 # Between double quotes, cmd or PowerShell still acts on these, and no escape suits both.
 _ACTIVE = re.compile('["%!$`\u201c-\u201e]')
+
+
+@cache
+def lasting_id() -> str:
+    """Unlike the host name, it does not change with the network. Most containers have none."""
+    if sys.platform == "darwin":
+        uuid, wait = ctypes.create_string_buffer(16), (ctypes.c_long * 2)(5, 0)
+        return uuid.raw.hex() if ctypes.CDLL(None).gethostuuid(uuid, wait) == 0 else ""
+    with suppress(OSError):
+        return _MACHINE_ID.read_text("latin-1").strip()
+    return ""
 
 
 def usable_cores() -> int:

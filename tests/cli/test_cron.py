@@ -55,6 +55,14 @@ def test_check_prints_json_and_keeps_warnings_apart(litequeue):
     assert "tab, line 3: an unescaped %" in result.stderr
 
 
+@pytest.mark.unix("It looks up its accounts.")
+def test_check_warns_once_of_a_user_whom_this_machine_lacks(litequeue):
+    crontab = "@daily root a\n@daily no-such-user b\n@daily no-such-user c\n"
+    result = litequeue("cron", "tab", "--check", "--system", crontab=crontab)
+    assert (result.exit_code, result.stderr.count("has no user")) == (0, 1)
+    assert "tab, line 2: this machine has no user 'no-such-user'" in result.stderr
+
+
 def test_an_empty_crontab_is_said_to_be_empty(litequeue):
     assert litequeue("cron", "tab", "--check", crontab="").stdout == "tab has no entries.\n"
 

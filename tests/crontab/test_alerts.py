@@ -90,18 +90,67 @@ def test_output_is_mailed_if_the_file_asks_and_whatever_the_exit_status(cron):
 def test_names_commands_and_output_stay_text_in_a_mail(text, shown):
     run = Command(text, text, None, None, {"MAILTO": "ann\x0bBcc: eve"})
     output = f"Bcc: eve\n\n.\n\0\x1b[2J\r.\r{'y' * 2000}\n"
-    data = alerts.addressed(alerts.mail_of("sendmail", run, output)).stdin.encode()
+    data = alerts.addressed(alerts.mail_of("sendmail", run, output.encode())).stdin.encode()
     message = parsed(data)
     assert (message["X-Litequeue-Entry"], message["Bcc"], len(message)) == (shown, None, 9)
     assert message.get_content() == f"Bcc: eve\n\n.\n\\x00\\x1b[2J\\r.\\r{'y' * 2000}\n"
     assert max(map(len, data.splitlines())) <= 998
+    assert max(map(len, data.partition(b"\n\n")[2].splitlines())) == 76
+
+
+def test_with_cronies_n_only_a_failure_is_mailed(cron):
+    cron.write("MAILTO=root\n" + named("good", "-n echo a") + named("bad", "-n echo b; false"))
+    cron.start()
+    assert (cron.run("good").result, cron.run("bad").state) == ("a\n", "dead")
+    cron.ended(3)
+    assert (len(cron.lq.jobs()), mails(cron)["bad"].get_content()) == (3, "b\n")
+
+
+def test_the_addresses_are_expanded_and_sendmail_gets_the_senders_alone(cron):
+    cron.write(
+        "SITE=example.com\nMAILTO=${USER}$UNSET@$SITE\nCONTENT_TYPE=text/html\n"
+        'MAILFROM="Tâches <cron-$USER@$SITE>"\n' + named("page", "echo '<b>hi</b>'")
+    )
+    cron.start(env={"USER": "ann"})
+    cron.run("page"), cron.ended(2)
+    mail = mails(cron)["page"]
+    assert (mail["From"], mail["To"]) == ("Tâches <cron-ann@example.com>", "ann@example.com")
+    assert (mail.get_content_type(), mail.get_content()) == ("text/html", "<b>hi</b>\n")
+    assert cron.lines("mail-arguments") == ["-i", "-t", "-f", "cron-ann@example.com"]
+    assert "text/html" not in repr(cron.lq.jobs())
+
+
+@pytest.mark.parametrize(
+    ("kind", "encoding", "output", "content"),
+    [
+        ("text/plain; charset=iso-8859-1", "8bit", b"caf\xe9\n", "café\n"),
+        ("text/html; charset=utf-8", "", "é".encode() * 600, "é" * 600 + "\n"),
+        ("", "base64", b"aGkK\n", "hi\n"),
+        ("", "8bit", "é\n".encode(), "é\n"),
+    ],
+    ids=["latin-1", "long", "encoded", "8bit"],
+)
+def test_a_mail_is_read_as_its_variables_say(kind, encoding, output, content):
+    env = {"MAILTO": "ann", "CONTENT_TYPE": kind, "CONTENT_TRANSFER_ENCODING": encoding}
+    mail = alerts.addressed(alerts.mail_of("sendmail", Command("a", "a", None, None, env), output))
+    message = parsed(mail.stdin.encode())
+    assert (message.get_content(), len(message)) == (content, 9)
+
+
+def test_an_on_dead_command_that_hangs_is_ended_and_tried_again(cron):
+    cron.write("LITEQUEUE_ON_DEAD=mkdir hung && sleep 600; touch told\n" + named("bad", "false"))
+    cron.start(patch="from litequeue.crontab import tasks; tasks.ALERT_TIMEOUT = 1")
+    cron.run("bad")
+    skip_waits_until(cron, lambda: cron.lq.stats().succeeded)
+    assert cron.ended(2).history[0].outcome == "timed_out"
+    assert (cron.folder / "told").exists()
 
 
 def test_a_mail_says_how_much_of_a_flood_it_leaves_out():
     output = Output("entry", mailed=True)
     for data in (b"first", b"x" * MOST_MAILED, b"last"):
         output.add(data)
-    start, note, end = output.for_mail().split("\n")
+    start, note, end = output.for_mail().decode().split("\n")
     assert (start[:6], note, end[-5:]) == ("firstx", "[9 bytes are left out here.]", "xlast")
     assert len(start + end) == MOST_MAILED
 
@@ -153,7 +202,7 @@ def test_an_alert_that_fails_is_retried_as_promised_and_then_reported(cron):
     skip_waits_until(cron, lambda: cron.lq.stats().dead == 4)
     alerts = [job for job in cron.lq.jobs(state="dead") if not job.schedule]
     attempts = {job.task.rpartition(".")[2]: job.attempt for job in alerts}
-    assert attempts == {"mail": 4, "on_success": 4, "on_dead": 1}
+    assert attempts == {"mail": 4, "on_success": 4, "on_dead": 4}
     until(lambda: runner.log().count("and is dead") == 4)
     cron.lq.job(next(job.id for job in cron.lq.jobs(state="dead") if job.schedule)).delete()
     assert "3 dead jobs in crontab" in trouble(cron)

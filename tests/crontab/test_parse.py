@@ -1,5 +1,6 @@
 import random
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
 
@@ -7,6 +8,7 @@ from litequeue.crontab.parse import MAX_BYTES, Crontab, Entry, parse_crontab, re
 from litequeue.model.clock import HOUR, SECOND
 from litequeue.model.errors import InvalidValue
 from litequeue.model.schedules.cron import Cron
+from litequeue.system import machine
 
 SAMPLE = (
     '# Tâches\nGREETING = "héllo"\n\n  # 0 0 * * * off\n00 02 * JAN Mon echo café\n@daily b.sh\n'
@@ -31,6 +33,7 @@ def test_an_entry_has_its_line_times_command_and_variables():
         line=5,
         name="echo-ee50b7fa",
         schedule="00 02 * JAN Mon",
+        times="00 02 * JAN Mon",
         command="echo café",
         stdin=None,
         user=None,
@@ -90,6 +93,11 @@ def test_a_command_is_read_as_cron_reads_it(written, command, stdin):
     crontab = parse_crontab(f"\n* * * * * {written}")
     assert [(entry.command, entry.stdin) for entry in crontab.entries] == [(command, stdin)]
     expected = [] if stdin is None else ["crontab, line 2: an unescaped %"]
+    if "\\\\" in written:
+        expected.append(
+            r"crontab, line 2: as in Debian's cron, \\ reaches the shell as one backslash; cronie "
+            "passes on both"
+        )
     assert [warning.partition(" ends")[0] for warning in crontab.warnings] == expected
 
 
@@ -189,6 +197,11 @@ def test_a_chosen_name_is_for_the_next_entry_only():
     [
         (["RANDOM_DELAY=5m"], "line 1: RANDOM_DELAY delays nothing; write a whole number"),
         (["PATH=$PATH:/opt"], "line 1: PATH holds a '$', but variables are not expanded"),
+        (["MAILTO=$USER@a.test"], "line 1: as in cronie, variables in MAILTO are expanded"),
+        (["@daily rsync\xa0-a x y"], "line 1: the command holds U+00A0 NO-BREAK SPACE"),
+        (["@daily back\u200bup"], "U+200B ZERO WIDTH SPACE"),
+        (["@daily rsync \u2013delete x y"], "U+2013 EN DASH"),
+        (["@daily echo \u201chi\u201d"], "U+201C LEFT DOUBLE QUOTATION MARK"),
         (["LITEQUEUE_RETRY=3"], "'LITEQUEUE_RETRY' sets no option; the options are"),
         (["cron_tz=UTC"], "'cron_tz' sets no option"),
         (["@daily a", "LITEQUEUE_NAME=x", ""], "line 2: LITEQUEUE_NAME names nothing"),
@@ -209,11 +222,11 @@ def test_a_likely_mistake_gets_one_warning(lines, message):
     [
         ("0 0 31 2 *", None, "has no day 31"),
         ("0 22-6 * * *", None, "write 22-23,0-6"),
-        ("0 0 * * MON-SUN", None, "write 1-7"),
+        ("0 0 * * SAT-MON", None, "write 6-7,1"),
         ("0 0 */2 * 5-1", None, "write 5-7,1"),
         ("0 0 31 2 5-1", None, "write 5-7,1"),
         ("0 12,22-6 * * *", "0 12 * * *", "write 22-23,0-6"),
-        ("0 0 1 * sat-sun", "0 0 1 * *", "write 6-7"),
+        ("0 0 1 * sat-mon", "0 0 1 * *", "write 6-7,1"),
         ("0 0 30-2 * fri", "0 0 * * fri", "write 30-31,1-2"),
         ("0 0 30-2,*/10 * fri", "0 0 1,*/10 * fri", "write 30-31,1-2"),
     ],
@@ -225,6 +238,45 @@ def test_times_that_select_nothing_load_and_a_warning_says_what_runs(written, ti
     does = f"runs only as '{times}'" if times else "never runs"
     assert warning.startswith(f"crontab, line 1: as in cron, this line {does}: ")
     assert advice in warning
+
+
+def test_a_look_alike_in_quotes_is_meant():
+    assert warnings("@daily echo '5\xa0km' \"\u201chi\u201d\" a\u2013b") == ()
+
+
+@pytest.mark.parametrize(
+    ("line", "times", "command", "words"),
+    [
+        ("0 1 * * * root -n  a -n", "0 1 * * *", "a -n", "-n mails only"),
+        ("-0 1 * * * root a", "0 1 * * *", "a", "a leading - is accepted"),
+        ("-@daily root a", "@daily", "a", "a leading - is accepted"),
+        ("0 1 * * Sat-Sun root a", "0 1 * * sat-7", "a", "a range may end on Sunday"),
+        ("0 1 1 * sun-sun,1-0/2 root a", "0 1 1 * sun-sun,1-7/2", "a", "a range may end"),
+        ("5~5 23~ ~1 * sat~sat root a", "5 23 1 * 6", "a", "~ picks a value, here '5 23 1 * 6'"),
+    ],
+)
+def test_cronies_forms_are_read_as_it_reads_them_and_say_so(line, times, command, words):
+    crontab = parse_crontab(line, system=True)
+    [entry], [warning] = crontab.entries, crontab.warnings
+    assert (entry.times, entry.command, entry.name[:2]) == (times, command, "a-")
+    assert entry.mails_only_failures == ("-n" in line)
+    assert warning.startswith(f"crontab, line 1: as in cronie, {words}")
+    assert Cron(entry.times, "UTC").next_after(datetime.now(UTC))
+
+
+def test_a_weekend_up_to_sunday_has_both_days():
+    cron, day = Cron(entries("0 0 * * sat-sun a")[0].times, "UTC"), datetime(2030, 1, 1, tzinfo=UTC)
+    assert [f"{(day := cron.next_after(day)):%a}" for _ in range(3)] == ["Sat", "Sun", "Sat"]
+
+
+def test_a_random_time_holds_across_loads_and_differs_among_entries_and_machines(monkeypatch):
+    def minutes(on):
+        monkeypatch.setattr(machine, "lasting_id", lambda: on)
+        found = entries(*(f"10~14 * * * * job {number}" for number in range(100)))
+        return [int(each.times.split()[0]) for each in found]
+
+    assert minutes("here") == minutes("here") != minutes("there")
+    assert set(minutes("here")) == {10, 11, 12, 13, 14}
 
 
 def test_jitter_is_set_by_whichever_of_its_two_variables_came_last():
@@ -253,6 +305,10 @@ def test_a_program_named_like_an_account_or_a_weekday_is_a_command(tmp_path):
         ("0 0 12 * * MON-FRI root a", True, "sixth field 'MON-FRI': .* found 6"),
         ("0 0 12 * * ? 2026 a", False, "sixth field .* found 7"),
         ("hello world", False, "expected 5 time fields .* found 2"),
+        ("30~5 * * * * a", False, "minute field '30~5': .* write 5~30"),
+        ("0~60 * * * * a", False, "minute field '0~60': '60' is out of range"),
+        ("0~30/2 * * * * a", False, "minute field '0~30/2': .* no step"),
+        ("@daily -n", False, "command: it is missing"),
         ("@often a", False, "unknown macro '@often'"),
         ("* * * * *", False, "command: it is missing"),
         ("@daily %input", False, "command: it is missing"),

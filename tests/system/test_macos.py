@@ -1,6 +1,7 @@
 """Where macOS answers otherwise than Linux, its answers are given here, on any Unix."""
 
 import os
+import socket
 import subprocess
 import sys
 from contextlib import closing
@@ -41,6 +42,34 @@ def test_without_affinities_every_core_counts(monkeypatch):
     monkeypatch.delattr(os, "sched_getaffinity", raising=False)
     monkeypatch.setattr(os, "cpu_count", lambda: 12)
     assert machine.usable_cores() == 12
+
+
+def test_a_user_with_too_many_groups_gets_as_many_as_a_process_may_have(monkeypatch):
+    from litequeue.crontab.command import surroundings
+
+    monkeypatch.setattr(os, "geteuid", lambda: 501)
+    monkeypatch.setattr(os, "getgrouplist", lambda user, own: [own, *range(100, 130)])
+    monkeypatch.setattr(os, "sysconf", {"SC_NGROUPS_MAX": 16}.get)
+    assert surroundings("root", {})["extra_groups"] == [0, *range(100, 115)]
+
+
+def test_a_crashs_commands_are_looked_for_in_one_place_on_any_network(monkeypatch):
+    from litequeue.crontab import places
+
+    def folder(hardware, host_name):
+        def gethostuuid(into, wait):
+            into.raw = hardware * 16
+            return 0
+
+        monkeypatch.setattr(
+            machine.ctypes, "CDLL", lambda _: SimpleNamespace(gethostuuid=gethostuuid)
+        )
+        monkeypatch.setattr(socket, "gethostname", lambda: host_name)
+        return places.pid_folder("/tab", "postgresql:///cron")
+
+    monkeypatch.setattr(machine, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(machine, "lasting_id", machine.lasting_id.__wrapped__)
+    assert folder(b"a", "mac.local") == folder(b"a", "dhcp-7.office") != folder(b"b", "mac.local")
 
 
 def test_without_proc_a_process_has_a_name_of_its_own_until_it_is_a_zombie(macos, sleeper):

@@ -4,6 +4,8 @@ cronsim finds the times. It takes forms that Debian cron does not, and its error
 each expression is checked here first.
 """
 
+import hashlib
+import os
 import re
 import reprlib
 from dataclasses import dataclass
@@ -28,6 +30,8 @@ MACROS = {
 _MAX_LENGTH = 1000
 _MONTH_LENGTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 _TERM = re.compile(r"(?:\*|(?P<first>\w+)(?:-(?P<last>\w+))?)(?:/(?P<step>\d+))?", re.ASCII)
+_RANDOM = re.compile(r"(?P<low>\w*)~(?P<high>\w*)", re.ASCII)
+_UP_TO_SUNDAY = re.compile(r"(?P<first>0*[1-7]|mon|tue|wed|thu|fri|sat)-(?:sun|0+)(?P<step>/\d+)?")
 _QUARTZ = re.compile(r"\d*(?:l|w|lw)|l-\d+|\w+#\d+")
 
 
@@ -161,6 +165,19 @@ def as_in_cron(expr: str) -> AsInCron:
     return AsInCron(None, f"as in cron, this line never runs: {causes[0]}")
 
 
+def without_cronies_forms(expr: str, seed: str) -> str:
+    """A crontab's times as Debian's cron would have them, with no `0~30` and no `sat-sun`.
+
+    The same `seed` gives the same choices.
+    """
+    words = expr.split()
+    if len(words) != len(_FIELDS) or len(expr) > _MAX_LENGTH:
+        return expr
+    return " ".join(
+        field.without_cronies_forms(word, seed) for field, word in zip(_FIELDS, words, strict=True)
+    )
+
+
 def wrong_count(count: int) -> str:
     advice = "drop the seconds or year field" if count in (6, 7) else "'30 2 * * *' is 02:30 daily"
     names = " ".join(field.name for field in _FIELDS)
@@ -207,6 +224,27 @@ class _Field:
         if kept and kept[0].startswith("*") and not text.startswith("*"):
             kept.insert(0, str(self.low))
         return ",".join(kept)
+
+    def without_cronies_forms(self, text: str, seed: str) -> str:
+        terms = text.split(",")
+        try:
+            for place, term in enumerate(map(str.lower, terms)):
+                if "~" in term:
+                    terms[place] = str(self._choose(term, f"{seed} {self.name} {place}"))
+                elif self.name == "day-of-week" and (match := _UP_TO_SUNDAY.fullmatch(term)):
+                    terms[place] = f"{match['first']}-7{match['step'] or ''}"
+        except InvalidValue as error:
+            raise InvalidValue(f"{self.name} field {reprlib.repr(text)}: {error}") from None
+        return ",".join(terms)
+
+    def _choose(self, term: str, seed: str) -> int:
+        if (match := _RANDOM.fullmatch(term)) is None:
+            raise InvalidValue("a random value is written as 0~30, ~30, 30~ or ~, with no step")
+        low = self._value(match["low"]) if match["low"] else self.low
+        high = self._value(match["high"]) if match["high"] else self.high
+        if high < low:
+            raise InvalidValue(f"a range cannot run backwards; write {high}~{low}")
+        return low + int.from_bytes(hashlib.sha256(os.fsencode(seed)).digest()) % (high - low + 1)
 
     def _term(self, term: str) -> range:
         if term == "?":
