@@ -244,6 +244,23 @@ class CurrentJob:
         """`last_checkpoint` for an async handler."""
         return await in_thread(self.last_checkpoint, type)
 
+    @overload
+    def last_result(self, type: type[T]) -> T | None: ...
+    @overload
+    def last_result(self, type: Any) -> Any: ...
+    def last_result(self, type: Any) -> Any:
+        """The result of the latest success of this job's schedule, as this type, or None."""
+        workflow = self._workflow
+        return workflow.last_result(type) if workflow else None
+
+    @overload
+    async def alast_result(self, type: type[T]) -> T | None: ...
+    @overload
+    async def alast_result(self, type: Any) -> Any: ...
+    async def alast_result(self, type: Any) -> Any:
+        """`last_result` for an async handler."""
+        return await in_thread(self.last_result, type)
+
     @property
     def idempotency_key(self) -> str:
         """Text that is the same in every attempt of this job, or of this step, and in no other."""

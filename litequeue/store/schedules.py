@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from random import SystemRandom
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -19,12 +19,12 @@ from sqlalchemy import Column, delete, exists, func, insert, select, update
 from litequeue.model import zones
 from litequeue.model.clock import optional_time
 from litequeue.model.crontabs import shown_arguments
-from litequeue.model.errors import InvalidValue, ScheduleNotFound
-from litequeue.model.jobs import Stage
+from litequeue.model.errors import InvalidValue, ScheduleNotFound, result_not_stored
+from litequeue.model.jobs import Claim, Stage
 from litequeue.model.options import NewJob, decode_meta
 from litequeue.model.schedules import rules, schedule
 from litequeue.model.schedules.schedule import GRACE, MAX_CLOCK_WAIT, Plan, Policies, Schedule, When
-from litequeue.model.values import ScheduleInfo
+from litequeue.model.values import ErrorInfo, ScheduleInfo
 from litequeue.store import enqueue, job_rows
 from litequeue.store.engine.sql import Statement, among, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
@@ -620,11 +620,19 @@ def _read_runs(row: Sequence[Any], now: int) -> _Runs:
     )
 
 
-def last_success(
-    tx: Transaction, namespace: str, name: str, but: int
-) -> tuple[int, str | None, str | None] | None:
-    """The id, result and error of the newest run that has succeeded, other than job `but`."""
-    return tx.first(_LAST_RESULT, namespace=namespace, name=name, id=but)  # type: ignore[no-any-return]
+class LastResult(NamedTuple):
+    job: int
+    result: str
+
+
+def last_result(tx: Transaction, claim: Claim) -> LastResult | None:
+    """That of the newest other run that has succeeded. Raises if it could not be stored."""
+    keys = {"namespace": claim.lane.namespace, "name": claim.schedule, "id": claim.id}
+    for job, result, note in tx.all(_LAST_RESULT, **keys) if claim.schedule else ():
+        if note:
+            raise result_not_stored(job, msgspec.json.decode(note, type=ErrorInfo).message)
+        return LastResult(job, result or "null")
+    return None
 
 
 def infos(tx: Transaction, stored: Sequence[Stored], able: Sequence[Profile]) -> list[ScheduleInfo]:

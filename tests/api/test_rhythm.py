@@ -8,7 +8,7 @@ from apscheduler.triggers.combining import OrTrigger
 from apscheduler.triggers.cron import CronTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
-from litequeue import Backoff, current_job
+from litequeue import Backoff, LiteQueueError, current_job
 from litequeue.api.inspector import Inspector
 from tests.api.helpers import START, at, execute, refused, states
 from tests.support import WAIT, until
@@ -290,6 +290,54 @@ def test_runs_from_a_clock_that_was_years_ahead_hold_nothing_up(app, frozen):
     app.fails = True
     app.after(DAY)
     assert app.warnings == ["s"]
+
+
+# last_result
+
+
+def test_each_run_gets_the_result_of_its_own_schedules_latest_success(frozen, lq, ran):
+    @lq.task(retries=0)
+    def sync() -> tuple[datetime, int]:
+        ran.append(current_job().last_result(tuple[datetime, int]))
+        assert len(ran) != 2
+        return datetime.now(UTC), len(ran)
+
+    lq.schedules.add("s", sync, None)
+    lq.schedules.add("s", sync.using(namespace="n"), None)
+    for namespace in (None, None, None, "n", None):
+        lq.schedules.run_now("s", namespace=namespace)
+        lq.run_due(raise_errors=False)
+        frozen.tick(1)
+    sync.enqueue()
+    lq.run_due()
+    assert ran == [None, (START, 1), (START, 1), None, (at(2), 3), None]
+    assert current_job().last_result(int) is None
+
+
+def test_an_async_handler_and_a_child_process_get_the_last_result(make_lq):
+    lq = make_lq()
+    for name, task in ("a", lq.task(count_on_the_loop)), ("p", lq.task(count_on, process=True)):
+        lq.schedules.add(name, task, None)
+    lq.start()
+    assert [lq.schedules.run_now(name).result(WAIT) for name in "aapp"] == [1, 2, 1, 2]
+
+
+def count_on() -> int:
+    return (current_job().last_result(int) or 0) + 1
+
+
+async def count_on_the_loop() -> int:
+    return (await current_job().alast_result(int) or 0) + 1
+
+
+@pytest.mark.parametrize(("result", "match"), [("text", "job 1.* not fit"), (print, "not stored")])
+def test_a_last_result_that_cannot_be_had_is_never_taken_for_none(lq, result, match):
+    lq.schedules.add("s", lq.task(lambda: current_job().last_result(int) or result, name="t"), None)
+    lq.schedules.run_now("s")
+    lq.run_due()
+    lq.schedules.run_now("s")
+    with pytest.raises(LiteQueueError, match=match):
+        lq.run_due()
 
 
 # Changes of zone and of times.

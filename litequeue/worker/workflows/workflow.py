@@ -18,7 +18,7 @@ from litequeue.model.jobs import Claim
 from litequeue.model.journal import Entry, Suspension
 from litequeue.model.options import NewJob, NewJobs
 from litequeue.model.values import Progress
-from litequeue.store import journal
+from litequeue.store import journal, schedules
 from litequeue.store import messages as stored_messages
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.transaction import Transaction
@@ -84,6 +84,20 @@ class Workflow:
             raise InvalidArguments(
                 f"The last checkpoint does not fit this type: {misfit}. Ask for the type that it "
                 "was stored as, or retry the job with restart=True."
+            ) from None
+
+    def last_result(self, kind: object) -> Any:
+        typed = messages.MessageType(kind, self.run.registry.job_handle, "last_result")
+        claim = self.run.claim
+        found = self.run.db.read(lambda tx: schedules.last_result(tx, claim))
+        if found is None or found.result == "null":
+            return None
+        try:
+            return typed.decode(found.result)
+        except Misfit as misfit:
+            raise InvalidArguments(
+                f"The result of job {found.job}, this schedule's latest success, does not fit this "
+                f"type: {misfit}. Ask for a type that also takes it, or delete the earlier runs."
             ) from None
 
     def idempotency_key(self) -> str:
