@@ -4,9 +4,10 @@ They reach the database through the `SharedState` of the `LiteQueue` that made t
 they follow it when it is closed and opened again.
 """
 
+import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
@@ -15,6 +16,7 @@ import msgspec
 
 from litequeue.api import deferred
 from litequeue.api.current_job import workflow_of
+from litequeue.api.watching import AsyncWatch, Look, Watch
 from litequeue.model import checks, clock, filters
 from litequeue.model.checks import Duration
 from litequeue.model.codec import calls, messages
@@ -32,6 +34,7 @@ from litequeue.model.jobs import Stage
 from litequeue.model.options import Changes, Scope
 from litequeue.model.text import excerpt
 from litequeue.model.values import DEFAULT, ErrorGroup, ErrorInfo, JobInfo, LogLine, State, Stats
+from litequeue.store.engine.changes import POLL, Waiter
 from litequeue.system.threads import in_thread
 from litequeue.worker.context import current_attempt
 from litequeue.worker.registry import Registry
@@ -70,6 +73,9 @@ class SharedState:
                 raise Closed("This LiteQueue is closed or not yet opened. Call lq.open(database).")
             db = self.open_db = self.connect_later()
         return db
+
+    def is_open_on(self, db: "Database") -> bool:
+        return self.open_db is db
 
     async def off_the_loop(self, write: Callable[[], T]) -> T:
         """A framework may know a better thread than any, such as the one with its transaction."""
@@ -190,55 +196,73 @@ class Job(JobHandle, Generic[R]):
         stored, and a `TimeoutError` after `timeout`. A handler that calls it gives up its place
         among the `threads` meanwhile.
         """
-        naps = self._naps(limit := checks.wait_limit("timeout", timeout))
-        if (brief := self._read(self._succeeded)) is None:
+        limit, began = checks.wait_limit("timeout", timeout), clock.awake()
+        with closing(Waiter(self._db.changes, self.id)) as ended:
+            if (brief := self._read(self._succeeded)) is not None:
+                return self._decode(brief)
             if timeout != 0 and self._shared.is_on_host():
                 raise InvalidValue(
                     "result() would block the event loop that runs the async jobs. Use "
                     "`await job.aresult()`."
                 )
             with self._awaited() as run_it:
-                while brief is None:
-                    if (nap := next(naps, None)) is None:
-                        raise _result_timeout(self.info(), limit)
-                    time.sleep(nap)
+                for seconds in _waits(began, limit, polls=bool(run_it)):
                     if run_it:
+                        time.sleep(seconds)
                         run_it()
-                    brief = self._read(self._succeeded)
+                    elif not ended.wait(seconds):
+                        continue
+                    ended.clear()
+                    if (brief := self._read(self._succeeded)) is not None:
+                        break
+        if (brief := brief or self._read(self._succeeded)) is None:
+            raise _result_timeout(self.info(), limit)
         return self._decode(brief)
 
     async def aresult(self, timeout: Duration | None = None) -> R:
         """`result`, without blocking the event loop."""
         import asyncio
 
-        naps = self._naps(limit := checks.wait_limit("timeout", timeout))
-        if (brief := await in_thread(self._read, self._succeeded)) is None:
+        limit, began = checks.wait_limit("timeout", timeout), clock.awake()
+        read = partial(in_thread, self._read, self._succeeded)
+        with closing(Waiter(self._db.changes, self.id)) as ended:
+            if (brief := await read()) is not None:
+                return self._decode(brief)
             with self._awaited() as run_it:
-                while brief is None:
-                    if (nap := next(naps, None)) is None:
-                        raise _result_timeout(await in_thread(self.info), limit)
-                    await asyncio.sleep(nap)
+                for seconds in _waits(began, limit, polls=bool(run_it)):
                     if run_it:
+                        await asyncio.sleep(seconds)
                         await self._shared.off_the_loop(run_it)
-                    brief = await in_thread(self._read, self._succeeded)
+                    elif not await ended.await_set(seconds):
+                        continue
+                    ended.clear()
+                    if (brief := await read()) is not None:
+                        break
+        if (brief := brief or await read()) is None:
+            raise _result_timeout(await in_thread(self.info), limit)
         return self._decode(brief)
+
+    def watch(self) -> Watch[JobInfo]:
+        """Yields `info()` at once, and again whenever it differs, until the job has finished.
+
+        Any thread may call the iterator's `close()`.
+        """
+        return Watch(self._db, self._shared.is_open_on, self._look)
+
+    def awatch(self) -> AsyncWatch[JobInfo]:
+        """`watch`, for `async for`."""
+        return AsyncWatch(self._db, self._shared.is_open_on, self._look)
+
+    def _look(self) -> Look[JobInfo]:
+        info = self.info()
+        due_at = clock.from_datetime(info.due_at)
+        has_delay = info.waiting_for and info.waiting_for.kind in ("time", "retry")
+        is_last = info.state in (State.SUCCEEDED, State.DEAD, State.CANCELLED)
+        return Look(info, due_at if has_delay and info.state is State.SCHEDULED else None, is_last)
 
     def _awaited(self) -> AbstractContextManager[Callable[[], object] | None]:
         attempt = current_attempt.get()
         return attempt.awaiting(self._location, self.id) if attempt else nullcontext()
-
-    def _naps(self, timeout: float | None) -> Iterator[float]:
-        """Pauses that grow with the wait so far, so that polling adds about a tenth to it.
-
-        They run out at the `timeout`.
-        """
-        began = clock.awake()
-        limit = float("inf") if timeout is None else timeout
-        while (waited := clock.awake() - began) < limit:
-            # A worker that interrupts its jobs would not start the one that is awaited.
-            if (attempt := current_attempt.get()) and attempt.told_to_stop:
-                attempt.raise_interrupted()
-            yield min(0.001 + waited / 10, 0.1, limit - waited)
 
     def _succeeded(self, tx: "Transaction") -> "Brief | None":
         brief = deferred.listing.brief(tx, self.id)
@@ -366,6 +390,20 @@ class Job(JobHandle, Generic[R]):
     def delete(self) -> None:
         """Deletes the job, and cancels its descendants and dependents. A held job is refused."""
         self._write(lambda db: deferred.repair.delete_job(db, self.id))
+
+
+def _waits(began: float, timeout: float | None, polls: bool) -> Iterator[float]:
+    """The seconds of each wait for a result. They run out at the `timeout`.
+
+    It `polls` under `run_due`, where no one else would run the awaited job when it falls due.
+    """
+    limit, attempt = math.inf if timeout is None else timeout, current_attempt.get()
+    while (waited := clock.awake() - began) < limit:
+        # A worker that interrupts its jobs would not start the one that is awaited.
+        if attempt and attempt.told_to_stop:
+            attempt.raise_interrupted()
+        longest = POLL if attempt else math.inf
+        yield min(0.001 + waited / 10 if polls else math.inf, longest, limit - waited)
 
 
 def _result_timeout(job: JobInfo, limit: float | None) -> ResultTimeout:

@@ -138,6 +138,7 @@ def beat(
 ) -> None:
     """Registers a worker, or shows that it still makes progress."""
     profile = replace(profile, beat_at=tx.now, report=report)
+    tx.is_beat = True
     tx.run(_BEAT, id=worker, profile=to_json(profile), stall_timeout=stall_timeout)
 
 

@@ -2,6 +2,7 @@
 
 import random
 import time
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -10,8 +11,11 @@ from typing import ClassVar, Protocol, TypeVar
 
 from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, JobNotFound, UnusableDatabase
+from litequeue.model.jobs import Stage
 from litequeue.model.options import Lane
 from litequeue.store.engine.borrowed import Borrowed, has_begun, unwrap
+from litequeue.store.engine.changes import Changes, Listener
+from litequeue.store.engine.sql_text import SqlText, to_json
 from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.system import clock as system_clock
 from litequeue.system.threads import QuickSwitching
@@ -26,6 +30,14 @@ CALL_TIMEOUT = 30.0
 real_now_ns = system_clock.wall_ns
 
 _random = random.SystemRandom()
+
+_UNFINISHED = "SELECT id FROM litequeue_jobs WHERE stage + 0 NOT IN ({}) AND id ".format(
+    ", ".join(str(stage.value) for stage in Stage if stage.finished)
+)
+_UNFINISHED_AMONG = SqlText(
+    _UNFINISHED + "IN (SELECT value FROM json_each($ids))",
+    postgresql=_UNFINISHED + "= ANY(CAST(translate($ids, '[]', '{}') AS BIGINT[]))",
+)
 
 
 class RowLocked(DatabaseUnavailable):
@@ -80,6 +92,9 @@ class Database(ABC):
         #: would wait for a commit, and otherwise None. Enqueues and sends go on that connection.
         self.open_transaction: Callable[[], object] | None = None
         self._lanes: dict[Lane, int] = {}
+        # Weakly, so that a database which is dropped need not wait for the collector.
+        me = weakref.proxy(self)
+        self.changes = Changes(lambda: me._listen(), lambda ids: me._ended(ids))
 
     @property
     def holds_lock(self) -> bool:
@@ -191,6 +206,11 @@ class Database(ABC):
     def _unavailable(self, cause: str) -> DatabaseUnavailable:
         return DatabaseUnavailable(f"{self.location} is unavailable: {cause}")
 
+    def _ended(self, ids: Collection[int]) -> set[int]:
+        packed = to_json(list(ids))
+        unfinished = self.read(lambda tx: tx.column(_UNFINISHED_AMONG, ids=packed), patience=1)
+        return set(ids).difference(unfinished)
+
     def _announce(self) -> None:
         for listener in self.listeners.copy():
             listener()
@@ -218,6 +238,10 @@ class Database(ABC):
     @abstractmethod
     def version(self) -> Hashable:
         """A cheap value that changes when there may be news."""
+
+    @abstractmethod
+    def _listen(self) -> Listener:
+        """For the thread of `changes`."""
 
     @abstractmethod
     def take_worker_lock(self, worker: int) -> WorkerLock:

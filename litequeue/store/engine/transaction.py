@@ -70,6 +70,8 @@ class Transaction:
     read_version: Callable[[], Hashable]
     #: Whether workers should look again once this commits.
     wake_workers = False
+    #: Whether it only shows that a worker lives, which is no news to those who watch jobs.
+    is_beat = False
     #: The jobs in a `gather` whose progress it has moved, for their events.
     gathering: tuple[int, ...] = ()
     committed = False

@@ -43,7 +43,7 @@ from litequeue.store.engine.transaction import Transaction
 from litequeue.store.queries import listing, stats
 from litequeue.store.queries.stats import INDEX_RANGES, READY_RANGE, IndexRange
 from litequeue.store.schema import tables
-from litequeue.store.schema.tables import IS_BLOCKED, PRUNABLE, attempts, jobs, payloads
+from litequeue.store.schema.tables import IS_BLOCKED, PRUNABLE, SCHEDULED, attempts, jobs, payloads
 
 # SQL that finds a text in a column, literally and in any letter case.
 #
@@ -611,6 +611,14 @@ def _places(test: ColumnElement[bool], job_id: ColumnElement[int]) -> ClauseElem
     """Rows that sort in the order "next", finished jobs included, and end with the id."""
     is_finished = _stage.in_([int(stage) for stage in Stage if stage.finished])
     return select(case((is_finished, -jobs.c.id), else_=-checks.INT64), *_PLACE).where(test)
+
+
+_NEXT_DUE = Statement(select(func.min(jobs.c.due_at)).where(SCHEDULED, jobs.c.due_at > p.now))
+
+
+def next_due(tx: Transaction) -> int | None:
+    """When the next scheduled job falls due."""
+    return tx.first(_NEXT_DUE, now=tx.now)[0]  # type: ignore[no-any-return]
 
 
 def oldest_from(db: Database, wanted: Filter, first: int, limit: int) -> list[int]:

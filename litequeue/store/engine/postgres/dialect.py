@@ -18,6 +18,7 @@ from litequeue.model import clock
 from litequeue.model.errors import InvalidValue, UnusableDatabase
 from litequeue.store.engine import database
 from litequeue.store.engine.borrowed import Borrowed, unwrap
+from litequeue.store.engine.changes import Listener
 from litequeue.store.engine.connections import ConnectionPool
 from litequeue.store.engine.database import (
     Database,
@@ -46,8 +47,11 @@ from litequeue.store.engine.postgres.session import (
     was_dropped,
 )
 from litequeue.store.engine.postgres.worker_lock import (
+    CHANGES,
     CHANNEL,
+    NOTIFY_LISTENERS,
     SessionHold,
+    SessionListener,
     SessionWorkerLock,
     living,
 )
@@ -216,9 +220,7 @@ class Postgres(Database):
             pool = self._appenders if access is Access.APPEND else self._writers
             with self._session(pool) as session:
                 sent = self._prepare(session, work, access)
-                # Notifying takes a lock of the server's own, which is always worth the wait.
-                notify = f"SET LOCAL lock_timeout = 0; NOTIFY {CHANNEL}, '{self._sender}';"
-                session.script(f"{notify if sent.tx.wake_workers else ''} COMMIT")
+                session.script(f"{self._notification(sent)} COMMIT")
                 return sent
         except psycopg.errors.LockNotAvailable:
             if access is not Access.APPEND:
@@ -230,6 +232,16 @@ class Postgres(Database):
             if sent and was_dropped(error) and self._went_through(sent, deadline):
                 return sent
             raise
+
+    def _notification(self, sent: _Sent[Any]) -> str:
+        if sent.tx.wake_workers:
+            notify = f"NOTIFY {CHANNEL}, '{self._sender}'"
+        elif sent.xid is None or sent.tx.is_beat:
+            return ""
+        else:
+            notify = NOTIFY_LISTENERS
+        # Notifying takes a lock of the server's own, which is always worth the wait.
+        return f"SET LOCAL lock_timeout = 0; {notify};"
 
     def _prepare(self, session: Session, work: Work[T], access: Access) -> _Sent[T]:
         try:
@@ -282,8 +294,9 @@ class Postgres(Database):
             if self._durable:
                 cursor.execute(SYNC_COMMIT)  # It outlasts the savepoint's release.
             # A transaction that has notified cannot be prepared. `FALLBACK` covers those.
-            if tx.wake_workers and not borrowed.two_phase:
-                cursor.execute(f"NOTIFY {CHANNEL}")  # The server sends it at the caller's commit.
+            if not borrowed.two_phase:
+                # The server sends it at the caller's commit.
+                cursor.execute(f"NOTIFY {CHANNEL if tx.wake_workers else CHANGES}")
 
     def _cause(self, error: Exception) -> str | None:
         return cause_of(error)
@@ -311,6 +324,9 @@ class Postgres(Database):
 
     def version(self) -> Hashable:
         return self._wake_count, clock.awake() // FALLBACK
+
+    def _listen(self) -> Listener:
+        return SessionListener(self._connect)
 
     def take_worker_lock(self, worker: int) -> WorkerLock:
         worker_lock = self._retry(
@@ -379,5 +395,6 @@ class Postgres(Database):
         return max(freed, 0)
 
     def close(self) -> None:
+        self.changes.close()
         for each in (self._compactors, self._readers, self._writers, self._appenders):
             each.close()

@@ -16,11 +16,28 @@ import psycopg
 
 from litequeue.model import clock
 from litequeue.store.engine import connections
+from litequeue.store.engine.changes import POLL
 from litequeue.store.engine.postgres.session import Session, SharedSession
 from litequeue.store.engine.transaction import Transaction
 from litequeue.system.forks import on_fork
 
 CHANNEL = "litequeue"
+#: For changes to jobs that give the workers nothing to do.
+CHANGES = "litequeue_changes"
+
+# Commits that notify take turns, so one notifies on `CHANGES` only if someone listens. Each
+# listener shares all of these locks, and a commit tries for one. If it gets it, no listener can
+# begin until the commit is done. There are many, so that two commits seldom want the same.
+_LISTENER_LOCKS, _LISTENER_CLASS = 16, int.from_bytes(b"lite")
+NOTIFY_LISTENERS = f"""
+SELECT pg_notify('{CHANGES}', '')
+WHERE NOT pg_try_advisory_xact_lock({_LISTENER_CLASS}, mod(pg_backend_pid(), {_LISTENER_LOCKS}))
+"""
+_LISTEN_FOR_CHANGES = f"""
+LISTEN {CHANNEL}; LISTEN {CHANGES};
+SELECT pg_advisory_lock_shared({_LISTENER_CLASS}, n)
+FROM generate_series(0, {_LISTENER_LOCKS - 1}) n
+"""
 
 # Keeps workers' ids, which have 53 bits, clear of the small keys that applications tend to use.
 _FIRST_KEY = 0x26C << 53
@@ -142,6 +159,54 @@ class SessionHold:
 
     def close(self) -> None:
         _unlock(self._session)
+
+
+class SessionListener:
+    """Hears of changes to jobs on a session of its own.
+
+    A pooler may lend that to others, and a two-phase commit sends no notification. Where there
+    may be either, it polls the server's snapshot, which changes with any write at all.
+    """
+
+    def __init__(self, connect: Callable[[], Session]) -> None:
+        session = self._session = _new_session(connect)
+        try:
+            self.is_prompt = not session.pooled
+            if self.is_prompt:
+                session.script(f"{_SETTINGS}; {_LISTEN_FOR_CHANGES}")
+            two_phase = session.script("SHOW max_prepared_transactions")[0] != "0"
+            self._polls, self._seen = session.pooled or two_phase, self._snapshot()
+            self._alarm, self._bell = socket.socketpair()
+        except BaseException:
+            _close(self._session)
+            raise
+        self._heard = False
+        # Those that arrive during a statement go here, and the rest to `notifies`.
+        self._session.connection.add_notify_handler(lambda _: setattr(self, "_heard", True))
+
+    def _snapshot(self) -> object:
+        return self._session.script("SELECT pg_current_snapshot()::text")
+
+    def wait(self, seconds: float) -> bool:
+        raw = self._session.connection.pgconn
+        with selectors.DefaultSelector() as selector:
+            for source in raw.socket, self._alarm:
+                selector.register(source, selectors.EVENT_READ)
+            selector.select(min(seconds, POLL) if self._polls else seconds)
+        before = self._seen
+        if self._polls:
+            self._seen = self._snapshot()
+        raw.consume_input()
+        heard, self._heard = self._heard, False
+        return bool(list(iter(raw.notifies, None))) or heard or self._seen != before
+
+    def wake(self) -> None:
+        self._bell.send(b".")
+
+    def close(self) -> None:
+        _close(self._session)
+        self._alarm.close()
+        self._bell.close()
 
 
 _sessions: set[Session] = set()

@@ -15,6 +15,7 @@ from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, DuplicateJob, InvalidValue, UnusableDatabase
 from litequeue.store.engine import connections
 from litequeue.store.engine.borrowed import Borrowed, another_database
+from litequeue.store.engine.changes import Listener
 from litequeue.store.engine.connections import ConnectionPool, PooledConnection
 from litequeue.store.engine.database import Database, Hold, Work, WorkerLock, deadline_for
 from litequeue.store.engine.sql_text import SqlText
@@ -22,7 +23,12 @@ from litequeue.store.engine.sqlite import errors, files, wal
 from litequeue.store.engine.sqlite.group_commit import GroupCommit, StillWaiting
 from litequeue.store.engine.sqlite.open_files import FileLost, OpenFiles
 from litequeue.store.engine.sqlite.wal import WAL_LIMIT, Wal
-from litequeue.store.engine.sqlite.worker_lock import FileHold, FileWorkerLock, WorkerFolder
+from litequeue.store.engine.sqlite.worker_lock import (
+    FileHold,
+    FileListener,
+    FileWorkerLock,
+    WorkerFolder,
+)
 from litequeue.store.engine.transaction import Access, NeedsSync, Transaction
 from litequeue.system.files import as_uri, sync_name
 
@@ -49,6 +55,9 @@ class SQLite(Database):
         self._writers = ConnectionPool(self._connect_writer, 1, self._files.close)
         self._wal = Wal(path, self._connect, self._files, durable)
         self._readers = ConnectionPool(self._connect_reader, 4, self._files.close)
+        # Its own connection, as `data_version` means nothing on another.
+        self._listening = ConnectionPool(self._connect_listener, 1, self._files.close)
+        self._listeners_opened = 0
         self._writer = self._writers.all[0]
         self._line = GroupCommit(self._transact, self._retry, errors.cause)
         # `data_version` is blind to the writer's own commits, so they are counted here.
@@ -123,6 +132,10 @@ class SQLite(Database):
         # must not do. But with no WAL there, a read-only one would leave an empty one behind.
         return self._connect("ro" if not self._create and os.path.exists(self._wal.path) else "rw")
 
+    def _connect_listener(self) -> sqlite3.Connection:
+        self._listeners_opened += 1
+        return self._connect_reader()
+
     def _connection(self, pooled: PooledConnection[sqlite3.Connection]) -> sqlite3.Connection:
         """Call with its lock held."""
         try:
@@ -137,7 +150,7 @@ class SQLite(Database):
         with its own. A connection that is in use closes at the next call, which fails likewise.
         """
         self.write_error = str(error)
-        for pool in (self._readers, self._wal.checkpointers, self._writers):
+        for pool in (self._listening, self._readers, self._wal.checkpointers, self._writers):
             pool.close_idle()
         self._folder.leave_error(str(error))
 
@@ -187,6 +200,7 @@ class SQLite(Database):
         with self._writer.lock, self._writer.quick_switching:
             connection = self._connection(self._writer)
             self._set_syncing(connection, skip=self._durable and access is Access.UNSYNCED)
+            changes = connection.total_changes
             try:
                 self._files.locks.begin_write()
                 tx, result = self._commit(work, connection)
@@ -194,6 +208,8 @@ class SQLite(Database):
                 self._files.locks.end_write()
             if tx.wake_workers:
                 self._folder.hint()
+            elif connection.total_changes != changes and not tx.is_beat:
+                self._folder.hint_listeners()
         if tx.new_lanes:
             self._lanes.update(tx.new_lanes)
         if tx.wake_workers:
@@ -248,6 +264,7 @@ class SQLite(Database):
             # A process maps the WAL's index once, so any other connection would keep that so too.
             self._wal.close()
             self._readers.close()
+            self._listening.close()
 
     @contextmanager
     def _borrow(self, borrowed: Borrowed) -> Iterator[Transaction]:
@@ -287,6 +304,21 @@ class SQLite(Database):
     def _version(self) -> Hashable:
         [row] = self._writer.connection().execute("PRAGMA data_version").fetchall()
         return row, self._wake_count
+
+    def _listen(self) -> Listener:
+        return FileListener(self._folder, self._version_for_listener, self._listening.close)
+
+    def _version_for_listener(self) -> Hashable:
+        """Unlike `version`, it sees all our own commits, and never waits for the writer."""
+
+        def read() -> Hashable:
+            with (pooled := self._listening.all[0]).lock:
+                connection = self._connection(pooled)
+                with self._files.locks.reading():
+                    [row] = connection.execute("PRAGMA data_version").fetchall()
+                return row, self._listeners_opened
+
+        return self._retry(read, deadline_for(1))
 
     def take_worker_lock(self, worker: int) -> WorkerLock:
         self._files.check()
@@ -361,7 +393,8 @@ class SQLite(Database):
                 self._files.locks.end_write()
 
     def close(self) -> None:
-        for each in (self._readers, self._wal, self._writers):
+        self.changes.close()
+        for each in (self._listening, self._readers, self._wal, self._writers):
             each.close()
 
 

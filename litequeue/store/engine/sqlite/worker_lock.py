@@ -1,15 +1,17 @@
-"""A worker's lock and doorbell, in the folder beside the database."""
+"""The locks and doorbells in the folder beside the database: of workers, and of listeners."""
 
 import math
 import os
 import re
+import secrets
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from contextlib import suppress
 from pathlib import Path
 
 from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, UnusableDatabase
+from litequeue.store.engine.changes import POLL
 from litequeue.system import doorbell, file_lock, files
 from litequeue.system.file_lock import FileLock
 
@@ -17,7 +19,9 @@ from litequeue.system.file_lock import FileLock
 RENEWAL = 0.5
 # A hinted worker polls quickly for a while, and so finds what follows without another hint.
 _HINT_GAP = 0.002
-_NAME = re.compile(rf"([0-9]+)\.(lock|{doorbell.KIND}|error)(\.[0-9a-f]+)?")
+# How the name of a `FileListener`'s doorbell ends.
+_LISTENER = "watch"
+_NAME = re.compile(rf"([0-9]+)\.(lock|{doorbell.KIND}|{_LISTENER}|error)(\.[0-9a-f]+)?")
 
 
 class WorkerFolder:
@@ -28,7 +32,7 @@ class WorkerFolder:
         #: For each lock that this process has taken here, the function that renews it.
         self.own: dict[int, Callable[[], None]] = {}
         self._database = database
-        self._next_hint = 0.0
+        self._next_hint = self._next_for_listeners = 0.0
 
     def file(self, worker: int, kind: str) -> Path:
         return self.path / f"{worker}.{kind}"
@@ -59,7 +63,7 @@ class WorkerFolder:
     def forget(self, worker: int) -> None:
         """Removes a worker's files, unless some process still holds its lock."""
         if not self.alive(worker):
-            for kind in (doorbell.KIND, "error", "lock"):
+            for kind in (doorbell.KIND, _LISTENER, "error", "lock"):
                 with suppress(OSError):
                     self.file(worker, kind).unlink()
 
@@ -96,11 +100,63 @@ class WorkerFolder:
         now = clock.awake()
         if now < self._next_hint:
             return
-        self._next_hint = now + _HINT_GAP
+        self._next_hint = self._next_for_listeners = now + _HINT_GAP
+        self._ring(f".{doorbell.KIND}", f".{_LISTENER}")
+
+    def hint_listeners(self) -> None:
+        """`hint`, for a change that gives the workers nothing to do."""
+        if (now := clock.awake()) >= self._next_for_listeners:
+            self._next_for_listeners = now + _HINT_GAP
+            self._ring(f".{_LISTENER}")
+
+    def _ring(self, *endings: str) -> None:
         with suppress(OSError):
             for name in os.listdir(self.path):
-                if name.endswith(f".{doorbell.KIND}"):
+                if name.endswith(endings):
                     doorbell.wake(os.path.join(self.path, name))
+
+
+class FileListener:
+    """Hears of commits by a doorbell, and by `version`, which changes with each.
+
+    It also looks at that now and then: ever less often after a ring, and at least every `POLL`. So
+    it learns of a commit that rang no bell, such as one of the application's own connection.
+    """
+
+    _SOONEST = 0.001
+
+    def __init__(
+        self, folder: WorkerFolder, version: Callable[[], Hashable], closed: Callable[[], None]
+    ) -> None:
+        self._folder, self._version, self._closed = folder, version, closed
+        self._seen, self._nap = version(), self._SOONEST
+        self._id, self._woken = secrets.randbits(53), threading.Event()
+        self._lock: FileLock | None = None
+        self._bell: doorbell.Doorbell | None = None
+        with suppress(OSError):  # In a folder that we may only read, polling does it all.
+            like = folder.make()
+            # By this lock, a sweep can tell our doorbell from one that a dead process has left.
+            self._lock = FileLock(folder.file(self._id, "lock"), like)
+            self._bell = doorbell.make(folder.file(self._id, _LISTENER), like)
+        self.is_prompt = self._bell is not None
+
+    def wait(self, seconds: float) -> bool:
+        rung = (self._bell or self._woken).wait(min(seconds, self._nap))
+        before, self._seen = self._seen, self._version()
+        self._nap = self._SOONEST if rung else min(self._nap * 2, POLL)
+        return self._seen != before
+
+    def wake(self) -> None:
+        self._woken.set()
+        if self._bell:
+            self._bell.wake()
+
+    def close(self) -> None:
+        for each in (self._bell, self._lock):
+            if each:
+                each.close()
+        self._folder.forget(self._id)
+        self._closed()
 
 
 # One worker's own files, which it makes again if something deletes them.
