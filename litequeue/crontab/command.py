@@ -43,9 +43,10 @@ def allow_many_commands() -> None:
 
 def run_command(command: Command, pid_file: PidFile, output: "Output") -> str:
     """Returns the end of the output. Raises `CommandFailed` unless the shell exits with 0."""
-    options = surroundings(command.user, command.env)
+    variables = {_as_written(name): _as_written(value) for name, value in command.env.items()}
+    options, line = surroundings(command.user, variables), _as_written(command.text)
     open_files = "unlimited" if _OPEN_FILES == resource.RLIM_INFINITY else str(_OPEN_FILES)
-    args = [SH, "-c", _WITH_OPEN_FILES, options["env"]["SHELL"] or SH, command.text, open_files]
+    args = [SH, "-c", _WITH_OPEN_FILES, options["env"]["SHELL"] or SH, line, open_files]
     stdin = (command.stdin or "").encode()
     # As under cron, it outlives a killed runner. The next one gives it time to clean up.
     shell = Program(args, stdin, output.add, pid_file, dies_with_us=False, **options)
@@ -64,6 +65,11 @@ def run_command(command: Command, pid_file: PidFile, output: "Output") -> str:
     if status < 0:
         raise _failed(f"was killed by signal {-status} ({signal.strsignal(-status)})", text)
     return text
+
+
+def _as_written(text: str) -> str:
+    """What the system will encode to the crontab's own bytes, even if the locale is not UTF-8."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def _failed(ending: str, output: str, exit_status: int | None = None) -> CommandFailed:

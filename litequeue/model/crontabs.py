@@ -88,7 +88,12 @@ def command_in(arguments: object) -> Command | None:
 
 
 def digest(*parts: str) -> str:
-    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:16]
+    text = "\0".join(parts)
+    try:
+        data = os.fsencode(text)
+    except UnicodeEncodeError:  # A crontab is UTF-8, whatever the locale.
+        data = text.encode(errors="surrogateescape")
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def label_of(task: str) -> str | None:

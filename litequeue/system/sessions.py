@@ -324,7 +324,7 @@ def _groups_in(sessions: Collection[int]) -> set[int]:
 
 
 def _digest(*parts: str) -> str:
-    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:16]
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:16]
 
 
 @cache

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from litequeue.crontab.parse import parse_crontab
 from litequeue.system.sessions import identity
+from tests import cold
 from tests.crontab.runners import HOLD, NEVER, named
 from tests.support import WAIT, until
 
@@ -310,6 +312,14 @@ def test_users_that_the_runner_cannot_become_are_listed_and_nothing_starts(cron)
     assert "tab, line 1: cannot become the user 'root'" in runner.log()
     assert "tab, line 2: there is no user 'no-such-user'" in runner.log()
     assert not os.path.exists(cron.database)
+
+
+def test_a_crontab_is_utf_8_in_any_locale(cron):
+    cron.write("WORD=naïve\n" + named("tâche", "echo café $WORD") + "@yearly echo café\n")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    cron.start(env=ascii_only, launch=cold.Python)
+    assert cron.run("tâche").result == "café naïve\n"
+    assert parse_crontab("@yearly echo café").entries[0].name in cron.schedules()
 
 
 def test_the_example_crontab_runs(cron):

@@ -5,7 +5,6 @@ each expression is checked here first.
 """
 
 import hashlib
-import os
 import re
 import reprlib
 from dataclasses import dataclass
@@ -244,7 +243,7 @@ class _Field:
         high = self._value(match["high"]) if match["high"] else self.high
         if high < low:
             raise InvalidValue(f"a range cannot run backwards; write {high}~{low}")
-        return low + int.from_bytes(hashlib.sha256(os.fsencode(seed)).digest()) % (high - low + 1)
+        return low + int.from_bytes(hashlib.sha256(seed.encode()).digest()) % (high - low + 1)
 
     def _term(self, term: str) -> range:
         if term == "?":
