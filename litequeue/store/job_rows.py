@@ -122,7 +122,7 @@ _CANCEL = Statement(
     update(jobs)
     .where(jobs.c.id == _id)
     .values(stage=Stage.CANCELLED, finished_at=p.now, error=_error, expires_at=None)
-    .values(wait_kind=None, wait_name=None, wake_at=None),
+    .values(wait_kind=None, wait_name=None, wake_at=None, paused_by=None),
     row=jobs.c["id", "error"],
 )
 

@@ -199,6 +199,18 @@ def test_jobs_fall_due_and_expire_wholly_or_not_at_all(wire, lq, work, clock):
     assert states(lq) == ["ready", "cancelled", "cancelled"]
 
 
+def test_a_family_is_paused_updated_and_resumed_wholly_or_not_at_all(wire, lq, work):
+    child = work.using(delay=60, expires=60)
+    parent = lq.task(lambda: current_job().gather(current_job().spawn("it", child)), name="parent")
+    job = parent.enqueue()
+    lq.run_due()
+    move = partial(lq.select(parent=job.id).update, queue="slow", priority=1, meta={"a": 1})
+    for action, state in ((job.pause, "paused"), (move, "paused"), (job.resume, "scheduled")):
+        with wire.every_write():
+            action()
+        assert states(lq) == [state] * 2
+
+
 def test_jobs_are_parked_and_unparked_wholly_or_not_at_all(wire, lq, clock):
     call = lq.task(lambda: None, name="call", rate_limit="1/m").using(limit_key="k")
     call.enqueue()

@@ -39,6 +39,13 @@ class Kind(IntEnum):
     NAPPED = auto()
     SENDING = auto()  # The subject is the receiver, and the value is the message.
     RECEIVED = auto()  # The value is the message, or 0. In place of the task, the wait's number.
+    PAUSING = auto()
+    PAUSED = auto()  # `pause` has returned True.
+    UPDATED = auto()  # `update` has found it paused and not held, and put the value in its `meta`.
+    READ_META = auto()  # The value is what its handler found there.
+    RESUMING = auto()
+    RESUMED = auto()
+    LEFT_PAUSED = auto()  # It was still paused after the storm.
     REVIVED = auto()
     SABOTAGED = auto()  # The subject is the sabotage's number.
     # From here on, the subject is a process.

@@ -117,7 +117,10 @@ class Role:
                 total := stats.total_succeeded + stats.total_dead + stats.total_cancelled
             ) != finished:
                 finished, since = total, time.monotonic()
-            idle = not (stats.ready or stats.running)
+            for job in lq.jobs(state="paused", order="oldest", limit=1):  # Its pauser was killed.
+                self.ledger.note(Kind.LEFT_PAUSED, job.id)
+                app.resume(job.id)
+            idle = not (stats.ready or stats.running or stats.paused)
             if idle and not self._revive(app) and not stats.scheduled:
                 return
             time.sleep(0.1)

@@ -167,6 +167,37 @@ def _more_slots(original, reached):
     return start
 
 
+def _unheard_pause(original, reached):
+    """A worker never learns that a job of its own is paused."""
+
+    def holdings(tx, worker):
+        found = original(tx, worker)
+        return {job: reached() if asked == "pause" else asked for job, asked in found.items()}
+
+    return holdings
+
+
+def _ready_although_paused(original, reached):
+    """An update of its time puts a paused job back in line."""
+
+    def move(tx, rows, changes):
+        reached() or job_rows.resume(tx, rows)
+        original(tx, job_rows.lock(tx, [row.id for row in rows]), changes)
+
+    return move
+
+
+def _first_resume_is_lost(original, reached):
+    seen = set()
+
+    def resume_job(db, job_id):
+        if job_id in seen:
+            return original(db, job_id)
+        return reached() or seen.add(job_id)
+
+    return resume_job
+
+
 class Sabotage(NamedTuple):
     #: As `module:name` or `module:Class.name`, below `litequeue`.
     target: str
@@ -254,6 +285,18 @@ SABOTAGES = {
     "child-death": Sabotage(
         "worker.running.outcomes:of_kill", _innocent_child, "a childs death is a failed attempt"
     ),
+    "pause": Sabotage("store.workers:holdings", _unheard_pause, "a pause interrupts the handler"),
+    "paused-start": Sabotage(
+        "store.steering:_move",
+        _ready_although_paused,
+        "a paused job starts no run until its resume",
+    ),
+    "resume": Sabotage(
+        "store.steering:resume_job",
+        _first_resume_is_lost,
+        "a resume frees the job and its descendants",
+    ),
+    "update": Sabotage("store.steering:merge_meta", _gives(None), "an update reaches the next run"),
     "spawn": Sabotage("store.enqueue:spawn", _spawn_twice, "a spawn makes its children once"),
     "gather": Sabotage(
         "worker.workflows.waits:gather_jobs",

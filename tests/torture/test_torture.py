@@ -8,7 +8,7 @@ from tests.torture.soak import ALLOWANCES
 # These leave every job able to finish, so one run serves them all. `make sabotage` has each alone.
 TOGETHER = (
     "commit counters cancel timeout replace unique-for retention async-slots child-kill "
-    "spawn gather suspend messages sequence"
+    "spawn gather suspend messages sequence pause resume update"
 )
 
 

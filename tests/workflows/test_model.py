@@ -16,6 +16,10 @@ from tests.faults import tables
 
 STORIES = int(os.environ.get("LITEQUEUE_STORIES", 0))
 UNFINISHED = "unfinished"
+ACTIONS = [
+    *("add", "tick", "tick", "send", "cancel", "retry", "retry", "delete"),
+    *("pause", "pause", "resume", "resume", "update"),
+]
 
 
 @dataclass
@@ -32,6 +36,13 @@ class Job:
     #: Those of its children that a retry takes along.
     unhandled: list = field(default_factory=list)
     failed_once: bool = False
+    paused_by: str | None = None
+    priority: int = 0
+
+    @property
+    def shown(self):
+        state = "paused" if self.state == UNFINISHED and self.paused_by else self.state
+        return state, self.seen if state == "succeeded" else None, self.priority
 
 
 class Model:
@@ -58,7 +69,7 @@ class Model:
 
     def advance(self, path):
         job = self.jobs[path]
-        if job.state != UNFINISHED:
+        if job.state != UNFINISHED or job.paused_by:
             return False
         line = [
             p for p in self.lines.get(job.sequence, ()) if self.state(p) in (UNFINISHED, "dead")
@@ -111,18 +122,43 @@ class Model:
         job.unhandled = []
         return [state == "succeeded" for state in states]
 
-    def cancel_descendants(self, job):
-        for child in (self.jobs[path] for path in job.children if path in self.jobs):
-            child.state = "cancelled" if child.state == UNFINISHED else child.state
-            self.cancel_descendants(child)
+    def family(self, path):
+        """The job and its descendants."""
+        children = (child for child in self.jobs[path].children if child in self.jobs)
+        return [self.jobs[path], *(job for child in children for job in self.family(child))]
+
+    def cancel_family(self, path):
+        for job in self.family(path):
+            if job.state == UNFINISHED:
+                job.state, job.paused_by = "cancelled", None
 
     def cancel(self, path):
-        if (job := self.jobs[path]).state == UNFINISHED:
-            job.state = "cancelled"
-            self.cancel_descendants(job)
+        if self.state(path) == UNFINISHED:
+            self.cancel_family(path)
 
     def delete(self, path):
-        self.cancel_descendants(self.jobs.pop(path))
+        self.cancel_family(path)
+        del self.jobs[path]
+
+    def pause(self, path):
+        if self.state(path) != UNFINISHED or self.jobs[path].paused_by:
+            return False
+        for job in self.family(path):
+            if job.state == UNFINISHED:
+                job.paused_by = job.paused_by or path
+        return True
+
+    def resume(self, path):
+        pause = self.jobs[path].paused_by or path
+        reached = [job for job in self.family(path) if job.paused_by == pause]
+        for job in reached:
+            job.paused_by = None
+        return bool(reached)
+
+    def update(self, path, priority):
+        if unfinished := self.state(path) == UNFINISHED:
+            self.jobs[path].priority = priority
+        return unfinished
 
     def retry(self, path):
         if self.state(path) in ("dead", "cancelled"):
@@ -183,10 +219,8 @@ def declare(lq):
 
 def tell(seed, lq, follow, clock):
     random, model, infos = Random(seed), Model(), {}
-    for number in range(30):
-        action = random.choice(
-            ["add", "tick", "tick", "send", "cancel", "retry", "retry", "delete"]
-        )
+    for number in range(40):
+        action = random.choice(ACTIONS)
         path = random.choice(sorted(model.jobs) or [None])
         if action == "add" or number < 3 or path is None:
             call = [f"{seed}-{number}", random_plan(random, 2)]
@@ -196,6 +230,12 @@ def tell(seed, lq, follow, clock):
         elif action == "tick":
             clock.tick(seconds := random.choice([1, 3, 30]))
             model.now += seconds
+        elif action in ("pause", "resume", "update"):
+            if action == "resume":
+                path = random.choice([p for p, job in model.jobs.items() if job.paused_by] + [path])
+            changes = {"priority": number} if action == "update" else {}
+            answer = getattr(lq.job(infos[path].id), action)(**changes)
+            assert answer == getattr(model, action)(path, **changes), f"Story {seed}, {action}."
         elif action == "delete" and "/" in path and model.state(path) == "succeeded":
             continue  # Whether its parent asks for that result again is no part of the contract.
         else:
@@ -208,11 +248,13 @@ def tell(seed, lq, follow, clock):
         found = lq.jobs(namespace=str(seed), limit=1000)
         infos = {info.arguments["call"][0]: info for info in found}
         assert len(infos) == len(found), "A child was spawned twice."
-        real = {p: (i.state.replace("scheduled", UNFINISHED), i.result) for p, i in infos.items()}
-        assert real == {
-            path: (job.state, job.seen if job.state == "succeeded" else None)
-            for path, job in model.jobs.items()
-        }, f"Story {seed}, after {action} {path}."
+        waiting = {"scheduled"}
+        real = {
+            path: (UNFINISHED if info.state in waiting else info.state, info.result, info.priority)
+            for path, info in infos.items()
+        }
+        expected = {path: job.shown for path, job in model.jobs.items()}
+        assert real == expected, f"Story {seed}, after {action} {path}."
     lq.select(namespace=str(seed)).delete()
 
 

@@ -58,6 +58,8 @@ def only_the_current_owner_records_an_outcome(seen):
 
 
 def a_job_runs_again_only_after_a_failure_a_crash_or_a_wait(seen):
+    """Or after a pause."""
+    paused = {entry[0] for entry in seen.noted[Kind.PAUSING]}
     for job, runs in seen.runs.items():
         row = seen.rows.get(job)
         if row is None:
@@ -79,6 +81,8 @@ def a_job_runs_again_only_after_a_failure_a_crash_or_a_wait(seen):
             elif outcome == "crashed":
                 # A job that was claimed and never started, or resumed, left no trace of its worker.
                 real = not run or run.suspended or seen.lost_at(run) < again
+            elif outcome == "interrupted":
+                real = (job in paused or row.parent in paused) and not (run and run.returned)
             else:
                 real = outcome == "timed_out" and row.task in (*plan.OVERDUE, "latecomer")
             if not real:

@@ -27,3 +27,15 @@ class Application:
         with suppress(JobNotFound):  # It has finished, and been pruned.
             if self.lq.job(job_id).cancel():
                 self.ledger.note(Kind.CANCELLED, job_id)
+
+    def pause(self, job_id):
+        self.ledger.note(Kind.PAUSING, job_id)
+        with suppress(JobNotFound):
+            if self.lq.job(job_id).pause():
+                self.ledger.note(Kind.PAUSED, job_id)
+
+    def resume(self, job_id):
+        self.ledger.note(Kind.RESUMING, job_id)
+        with suppress(JobNotFound):
+            self.lq.job(job_id).resume()
+            self.ledger.note(Kind.RESUMED, job_id)

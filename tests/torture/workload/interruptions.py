@@ -1,9 +1,11 @@
-"""Tasks that are cancelled or time out, in threads and on the event loop."""
+"""Tasks that are cancelled, paused or time out, in threads and on the event loop."""
 
 import asyncio
 import time
+from contextlib import contextmanager, suppress
 
-from litequeue import Priority
+from litequeue import JobNotFound, Priority
+from tests.torture.ledger import Kind
 from tests.torture.workload.plan import DOOMED_RETRIES, TIMEOUT
 from tests.torture.workload.witness import Planned
 
@@ -21,6 +23,10 @@ class Interruptions:
         app.declare("quitter_async", self._quit_async)
         app.declare("victim", _victim, priority=Priority.HIGH)
         app.declare("victim_async", _victim_async, priority=Priority.HIGH)
+        app.declare("pausable", self._pausable, priority=Priority.HIGH)
+        app.declare("pausable_async", self._pausable_async, priority=Priority.HIGH)
+        app.declare("pauser", self._pause_itself, retries=0)
+        app.declare("pauser_async", self._pause_itself_async, retries=0)
 
     def _linger(self, job, ticket):
         job.sleep(self._board.linger)
@@ -35,6 +41,37 @@ class Interruptions:
     async def _quit_async(self, job, ticket):
         await asyncio.to_thread(self._app.cancel, job.id)
         await self._linger_async(job, ticket)
+
+    def _pausable(self, job, ticket):
+        self._note_meta(job)
+        _victim(job, ticket)
+
+    async def _pausable_async(self, job, ticket):
+        self._note_meta(job)
+        await _victim_async(job, ticket)
+
+    def _note_meta(self, job):
+        self._app.ledger.note(Kind.READ_META, job.id, job.meta.get("mark", 0), attempt=job.attempt)
+
+    def _pause_itself(self, job, ticket):
+        if job.attempt == 1:
+            with self._own_pause(job):
+                self._linger(job, ticket)
+
+    async def _pause_itself_async(self, job, ticket):
+        if job.attempt == 1:
+            with self._own_pause(job):
+                await self._linger_async(job, ticket)
+
+    @contextmanager
+    def _own_pause(self, job):
+        self._app.ledger.note(Kind.PAUSING, job.id)
+        with suppress(JobNotFound):  # It was taken from us, and has finished and been pruned.
+            self._app.lq.job(job.id).pause()
+        try:
+            yield
+        finally:
+            self._app.resume(job.id)
 
 
 def _look_too_late(job, ticket):

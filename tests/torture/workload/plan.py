@@ -17,6 +17,8 @@ SCHEDULES = {"tick": 1, "lone_tick": 1, "catch_up": 600}
 OVERDUE = ("overdue", "overdue_async", "stuck", "deaf_child")
 #: They cancel their own job, and wait to be interrupted.
 QUITTERS = ("quitter", "quitter_async", "quitter_child")
+#: Their first attempt pauses its own job, and resumes it while it is being interrupted.
+PAUSERS = ("pauser", "pauser_async")
 IN_CHILDREN = ("busy_child", "deaf_child", "dying_child", "quitter_child")
 GATHERERS = ("flow", "flow_async")
 WORKFLOWS = (*GATHERERS, "listener", "abandoned", "forlorn")
@@ -30,7 +32,7 @@ TASKS = sorted(
         *("tiny", "slow", "flaky", "child", "keyed", "capped", "tenant", "metered", "stepped"),
         *("transfer", "mourn", "poison", "hostage", "debounced", "once", "sleeper_async"),
         *("victim", "victim_async", "part", "courier", "canceller", "ordered", "ordered_async"),
-        "latecomer",
+        *("latecomer", "pausable", "pausable_async", *PAUSERS),
         *(*SCHEDULES, *DOOMED, *QUITTERS, *IN_CHILDREN, *WORKFLOWS),
     }
 )

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from litequeue import DuplicateJob, JobNotFound, Priority
 from tests.torture.ledger import Kind
-from tests.torture.workload.plan import CONCURRENCY, COROUTINES, RATE, WINDOW
+from tests.torture.workload.plan import CONCURRENCY, COROUTINES, PAUSERS, RATE, WINDOW
 
 
 class Producer:
@@ -90,6 +90,24 @@ class Producer:
         for name in ("quitter", "quitter_async", "abandoned"):
             self.one(name)
 
+    def _pauses(self, cycle):
+        """A pause finds a job not yet due, ready, running, between attempts or at a wait."""
+        jobs = [self.one("pausable", delay=0.2)]
+        self._app.pause(jobs[0].id)
+        for name in ("pausable", "pausable_async", "flow"):
+            jobs.append(self.one(name))
+            time.sleep(self._random.choice([0, 0.005, 0.03]))
+            self._app.pause(jobs[-1].id)
+        for job in jobs[:-1]:
+            with suppress(JobNotFound, ValueError):  # It has been pruned, or is still running.
+                if job.update(at=job.info().enqueued_at, priority=cycle, meta={"mark": job.id}):
+                    self._ledger.note(Kind.UPDATED, job.id, job.id)
+        for name in PAUSERS:
+            self.one(name)
+        time.sleep(0.1)
+        for job in jobs:
+            self._app.resume(job.id)
+
     def _timeouts(self, cycle):
         self.one("overdue")
         self.one("overdue_async")
@@ -133,5 +151,5 @@ class Producer:
 FEATURES = [
     *(Producer._deaths, Producer._runners, Producer._limits, Producer._tenants, Producer._keys),
     *(Producer._dependencies, Producer._steps, Producer._cancels, Producer._timeouts),
-    *(Producer._uniqueness, Producer._workflows, Producer._sequences),
+    *(Producer._uniqueness, Producer._workflows, Producer._sequences, Producer._pauses),
 ]
