@@ -2,9 +2,11 @@
 
 import asyncio
 import functools
+import gc
 import importlib
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -25,6 +27,7 @@ from litequeue import (
     current_job,
 )
 from litequeue.store import journal
+from litequeue.worker.workflows import step
 from tests.support import WAIT, until
 
 
@@ -900,3 +903,39 @@ def test_one_that_would_cut_a_suspend_short_is_refused(lq, finish):
             await current_job().asuspend("nap", 3600)
 
     assert "inside an asyncio.timeout" in finish(nap.enqueue()).error.message
+
+
+@contextmanager
+def _traced():
+    yield
+
+
+@_traced()
+def _decorated(n: int) -> Decimal:
+    return Decimal(n)
+
+
+def test_the_hints_of_a_lasting_function_are_read_once_and_a_jobs_own_wrapper_is_not_kept(
+    flow, run, monkeypatch
+):
+    codecs, make, wrappers = [], step.Codec.__init__, []
+
+    def body(job):
+        monkeypatch.setattr(
+            step.Codec, "__init__", lambda *a, **k: codecs.append(a[1]) or make(*a, **k)
+        )
+        for n in range(5):
+            for fn in (_decorated, int, abs):
+                assert job.step(f"{fn.__name__} {n}", fn, n) == n
+        assert len(codecs) == len(set(codecs))
+        wrapper = _traced()(_decorated)
+        assert job.step("wrapped", wrapper, 1) == Decimal(1)
+        wrappers.append(weakref.ref(wrapper))
+
+    job = flow(body)
+    run()
+    codecs.clear()
+    gc.collect()
+
+    assert job.info().state == "succeeded"
+    assert wrappers[0]() is None

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from types import FrameType, FunctionType
+from types import BuiltinFunctionType, FrameType, FunctionType
 from typing import Any, ClassVar, Literal, NoReturn
 
 from msgspec.structs import replace
@@ -436,12 +436,22 @@ def _with_same_hint(fn: Callable[..., Any]) -> Callable[..., Any] | None:
     """A function that is safe to keep in a cache, as it holds none of the job's data."""
     function = getattr(fn, "__func__", fn)
     if type(function) is not FunctionType or vars(function):
-        return None
+        return function if _is_kept_by_its_module(function) else None
     if function.__name__ == "<lambda>":
         return _unhinted
     is_local = "<locals>" in function.__qualname__
     holds_data = function.__closure__ or function.__defaults__ or function.__kwdefaults__
     return None if is_local and holds_data else function
+
+
+def _is_kept_by_its_module(function: Any) -> bool:
+    """As a class or a decorated function usually is, and a wrapper made for one job is not."""
+    if type(function) not in (FunctionType, BuiltinFunctionType, type):
+        return False
+    found: object = sys.modules.get(function.__module__)
+    for name in function.__qualname__.split("."):
+        found = getattr(found, "__dict__", {}).get(name)
+    return found is function
 
 
 @functools.lru_cache(maxsize=256)
