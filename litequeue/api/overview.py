@@ -29,7 +29,8 @@ from litequeue.store.schedules import Stored, changed_since, run_in_the_way
 Kind = Literal[
     "worker", "waiting", "abandoned", "busy", "retrying", "dead", "behind_dead", "blocked",
     "schedule_paused", "schedule_overdue", "schedule_unserved", "schedule_skipped",
-    "schedule_missed", "runner_down", "bad_crontab", "paused",
+    "schedule_missed", "schedule_stale", "schedule_overridden",
+    "runner_down", "bad_crontab", "paused",
 ]  # fmt: skip
 #: "info" explains a wait that is normal or was asked for. The others fail `status --check`.
 Level = Literal["info", "warning", "problem"]
@@ -271,8 +272,33 @@ class _Finder:
         yield from _of_schedules(
             unserved, "schedule_unserved", "warning", "that no live worker will fire", advice
         )
+        for each in self._first("schedule_stale", [s for s in every if s.stale]):
+            yield self._stale(each)
+        yield from _of_schedules(
+            [s for s in every if s.overridden],
+            "schedule_overridden",
+            "info",
+            "overridden",
+            "An update wins over the code or the crontab, until the schedule is reset.",
+        )
         if without_runner:
             yield self._runner_down(without_runner)
+
+    def _stale(self, schedule: ScheduleInfo) -> Notice:
+        at = schedule.last_success_at
+        return Notice(
+            "schedule_stale",
+            "problem",
+            f"Schedule {qualified(schedule.namespace, schedule.name)} is stale",
+            (
+                f"Its last success was {relative(at, self._now)}."
+                if at
+                else "It has had no success yet.",
+            ),
+            namespace=schedule.namespace,
+            job_id=schedule.last_job_id if schedule.last_state else None,
+            schedule=schedule.name,
+        )
 
     def _runner_down(self, entries: list[ScheduleInfo]) -> Notice:
         wanted = {(each.namespace, each.name) for each in entries}

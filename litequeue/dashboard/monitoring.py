@@ -123,14 +123,16 @@ def _of_schedules(schedules: list[ScheduleInfo]) -> list[Metric]:
     skipped = family(CounterMetricFamily, "skipped", "Slots skipped for an unfinished run.")
     missed = family(CounterMetricFamily, "missed", "Slots that passed with no worker up.")
     failed = family(GaugeMetricFamily, "last_run_dead", "1 if its latest run is dead.")
+    stale = family(GaugeMetricFamily, "stale", "1 if it has had no success for its stale_after.")
     for each in schedules:
         labels = [each.namespace, each.name]
         served.add_metric(labels, each.served)
         success.add_metric(labels, each.last_success_at.timestamp() if each.last_success_at else 0)
         failed.add_metric(labels, each.last_state is State.DEAD)
+        stale.add_metric(labels, each.stale)
         skipped.add_metric(labels, each.skipped_count)
         missed.add_metric(labels, each.missed_count)
-    return [served, success, failed, skipped, missed]
+    return [served, success, failed, stale, skipped, missed]
 
 
 def metrics(request: PageRequest) -> Response:

@@ -55,6 +55,15 @@ def test_metrics_give_each_queues_figures(lq, client, shop):
     assert {key[0] for key in found} == documented - {"bad_crontabs"}  # That needs a runner.
 
 
+def test_a_metric_says_which_schedules_are_stale(lq, client):
+    task = lq.task(int, name="work")
+    lq.schedules.add("late", task, None, stale_after=1e-6)
+    lq.schedules.add("fine", task, None, stale_after=3600)
+    page = client.get("/metrics").text
+    for name, value in ("late", 1), ("fine", 0):
+        assert f'litequeue_schedule_stale{{namespace="default",schedule="{name}"}} {value}' in page
+
+
 @pytest.mark.only("sqlite")
 def test_health_fails_while_this_processs_worker_cannot_write(lq, client, database):
     release = threading.Event()

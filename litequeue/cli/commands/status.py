@@ -206,9 +206,11 @@ def _next_commands(notice: "Notice", overview: "Overview") -> Iterator[list[str]
             yield ["retry", str(notice.job_id)]
         case "schedule_paused":
             yield ["schedules", "--resume", notice.schedule or "", *in_namespace(namespace)]
+        case "schedule_stale":
+            yield ["jobs", "--schedule", notice.schedule or "", *in_namespace(namespace)]
         case "schedule_skipped" if notice.job_id is None:
             yield ["schedules", "--run-now", notice.schedule or "", *in_namespace(namespace)]
-        case "schedule_overdue" | "schedule_unserved" | "schedule_missed":
+        case "schedule_overdue" | "schedule_unserved" | "schedule_missed" | "schedule_overridden":
             yield ["schedules"]
 
 
