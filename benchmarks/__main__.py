@@ -36,6 +36,7 @@ MEASURES = {
     "drain": throughput.drain,
     "enqueue": throughput.enqueue,
     "features": throughput.features,
+    "paused": throughput.paused,
     "postgres": postgres.drain,
     "pages": viewing.pages,
     "upgrade": upgrade.upgrade,

@@ -1,6 +1,7 @@
 """Jobs a second, in and out. Each target is a floor, about a fifth below what has been reached."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -99,6 +100,50 @@ class Logging(Ours):
     def settle(self) -> None:
         super().settle()
         require(len(self.lq.job(1).logs()) == 1, "The first job has not kept its line.")
+
+
+class Timed(Ours):
+    """Has `paused` jobs of its own task in front of the load, and notes its drain's CPU time."""
+
+    paused, cpu_seconds = 0, 0.0
+
+    def open(self) -> None:
+        super().open()
+        self.enqueue_many(range(-self.paused, 0))
+        require(self.lq.select().pause() == self.paused, "Not every job was paused.")
+
+    def go(self) -> None:
+        self._began = time.process_time()
+        super().go()
+
+    def settle(self) -> None:
+        super().settle()
+        Timed.cpu_seconds = time.process_time() - self._began
+
+    def unfinished(self) -> int:
+        return super().unfinished() - self.paused
+
+
+def _rates_beside(paused: int, place: Place, count: int) -> tuple[float, float]:
+    Timed.paused = paused  # Each sample has a process of its own.
+    return drain_rate(Timed, place, True, count, 8), count / Timed.cpu_seconds
+
+
+def paused(run: Run) -> Iterator[Figure]:
+    """Drain no-op jobs on 8 threads, beside 100,000 paused jobs of the same task"""
+
+    def rates(paused: int) -> tuple[float, float]:
+        return alone(partial(_rates_beside, paused, run.new_file(), run.count(30_000)))
+
+    cases = {"Plain": partial(rates, 0), "Beside them": partial(rates, run.count(100_000))}
+    samples = run.interleave(cases)
+    for place, clock in enumerate(("by the clock", "by CPU time")):
+        plain, beside = (
+            Figure(f"{name}, {clock}", RATE, [each[place] for each in samples[name]])
+            for name in cases
+        )
+        yield plain
+        yield ratio(f"Beside them / plain, {clock}", beside, plain, at_least=0.9)
 
 
 def features(run: Run) -> Iterator[Figure]:

@@ -20,7 +20,7 @@ from litequeue.model import zones
 from litequeue.model.clock import optional_time
 from litequeue.model.crontabs import shown_arguments
 from litequeue.model.errors import InvalidValue, ScheduleNotFound, result_not_stored
-from litequeue.model.jobs import Claim, Stage
+from litequeue.model.jobs import BLOCKED_STAGES, Claim, Stage
 from litequeue.model.options import NewJob, decode_meta
 from litequeue.model.schedules import rules, schedule
 from litequeue.model.schedules.schedule import GRACE, MAX_CLOCK_WAIT, Plan, Policies, Schedule, When
@@ -179,13 +179,13 @@ _behind = jobs.alias("behind")
 # Not always the newest: a retried run joins the end of the line with its old id.
 _LAST_IN_LINE = Statement(
     select(jobs.c.id)
-    .where(jobs.c.stage == Stage.BLOCKED, jobs.c.schedule == p.name, _IN_NAMESPACE)
+    .where(jobs.c.stage.in_(BLOCKED_STAGES), jobs.c.schedule == p.name, _IN_NAMESPACE)
     .where(
         ~exists().where(
             dependencies.c.blocker == jobs.c.id,
             dependencies.c.needs_success == 0,
             _behind.c.id == dependencies.c.job,
-            _behind.c.stage == Stage.BLOCKED,
+            _behind.c.stage.in_(BLOCKED_STAGES),
         )
     )
     .order_by(jobs.c.id)

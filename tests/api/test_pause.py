@@ -206,6 +206,26 @@ def test_a_purge_takes_paused_jobs_only_when_asked(lq, echo):
     assert lq.jobs() == []
 
 
+def test_a_schedules_runs_stay_in_line_behind_a_paused_one(frozen, lq, ran):
+    lq.every(10, name="poll", missed="all")(lambda: ran.append(current_job().id))
+    lq.queue("default").pause()
+    lq.run_due()
+    frozen.tick(30)
+    lq.run_due()
+    first, second, third = (lq.job(each.id) for each in lq.jobs(order="oldest"))
+    first.cancel()
+    second.pause()
+    third.pause()
+    first.retry()  # It joins the end of the line.
+    second.resume()
+    lq.queue("default").resume()
+    lq.run_due()
+    assert ran == [second.id]
+    third.resume()
+    lq.run_due()
+    assert ran == [second.id, third.id, first.id]
+
+
 def test_a_drain_does_not_wait_for_paused_jobs(lq, latch):
     task = lq.task(lambda: latch.hold(), name="limited", concurrency=1).using(limit_key="k")
     first, parked = task.enqueue(), task.enqueue()

@@ -149,3 +149,37 @@ def test_purge_keeps_to_its_queue_state_and_task(lq, database):
     assert text == "Deleted 1 dead job of a from emails.\n"
     ok("purge", database, "emails", "--yes")
     assert [job.task for job in lq.jobs()] == ["c", "b"]
+
+
+def test_a_job_is_paused_and_resumed_by_its_id_and_says_why_it_waits(lq, database):
+    later = task_of(lq).using(delay=3600)
+    parent = lq.task(lambda: current_job().gather(current_job().spawn("it", later)), name="flow")
+    job, dead = parent.enqueue(), dead_job(lq, "broken")
+    follower = later.using(after=job, delay=None).enqueue()
+    assert ok("pause", database, "--job", job.id) == "Job 1 is paused.\n"
+    assert ok("pause", database, "--job", job.id) == "Job 1 is paused already.\n"
+    assert "has finished (dead)" in refused("pause", database, "--job", dead.id)
+    assert "either" in refused("pause", database, "default", "--job", 1, code=2)
+    assert "either" in refused("resume", database, code=2)
+    dead.delete()
+    assert "It is paused, and does not run until" in ok("show", database, job.id)
+    assert "It was paused with job 1" in ok("show", database, 3)
+    assert "job 1 (paused). Resume job 1." in ok("show", database, follower.id)
+    assert ok("jobs", database).count("paused") == 2
+    status = ok("status", database, "--check")
+    assert "2 paused jobs in default\n  Newest: " in status
+    assert "Paused" in status.splitlines()[0]
+    twice = ok("resume", database, "--job", job.id, "--job", follower.id)
+    assert (twice, lq.stats().paused) == ("Job 1 is resumed.\nJob 4 is not paused.\n", 0)
+
+
+def test_a_running_job_says_that_it_is_being_paused(lq, database):
+    @lq.task
+    def work() -> list[str]:
+        return [ok("pause", database, "--job", 1), ok("show", database, 1)]
+
+    job = work.enqueue()
+    lq.start()
+    answer, shown = job.result(30)
+    assert answer == "Job 1 was running, and has been asked to stop.\n"
+    assert "is paused once its handler has" in shown

@@ -376,3 +376,19 @@ def test_a_run_that_was_cancelled_three_times_can_still_be_retried(cron):
         job.retry()
     cron.release()
     assert cron.ended(job.id).state == "succeeded"
+
+
+def test_a_run_that_is_paused_three_times_is_not_cut_short(cron):
+    (cron.folder / "clock").unlink()
+    (cron.folder / "clock").symlink_to("0")  # The runner's clock is the one that `resume` reads.
+    cron.write(named("it", HOLD))
+    cron.start()
+    job = cron.lq.schedules.run_now("it")
+    for starts in (1, 2, 3):
+        pid = cron.pid(starts)
+        job.pause()
+        until(lambda: job.info().state == "paused")
+        assert not identity(pid)
+        job.resume()
+    cron.release()
+    assert cron.ended(job.id).state == "succeeded"

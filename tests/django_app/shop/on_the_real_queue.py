@@ -238,6 +238,9 @@ def test_context_priority_queue_and_run_after():
     job = lq.job(int(result.id)).info()
     assert (job.queue, job.priority) == ("mail", 7)
     assert tasks.version.get_result(later.id).task.run_after == when
+    assert lq.job(int(later.id)).pause()
+    later.refresh()
+    assert later.status == "READY"
     assert lq.job(int(later.id)).cancel()
     later.refresh()
     assert (later.status, later.errors[0].exception_class) == ("FAILED", JobFailed)
