@@ -41,6 +41,8 @@ def test_a_schedule_is_paused_resumed_and_run_by_name(lq, database):
     assert ok(*command, "--run-now", "poll") == "Enqueued job 1, a run of acme/poll.\n"
     assert lq.job(1).info().arguments == {"to": "bob"}
     assert ok(*command, "--run-now", "poll").startswith("Job 1, a run of acme/poll, was waiting.")
+    lq.job(1).pause()
+    assert ok(*command, "--run-now", "poll").endswith("was waiting. It is paused.\n")
 
 
 def test_a_schedule_is_retimed_and_reset(lq, database):

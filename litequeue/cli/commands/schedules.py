@@ -100,7 +100,8 @@ def schedules(
         job = lq.schedules.run_now(run_now, namespace=home)
         told = f"Enqueued job {job.id}, a run of {qualified(home, run_now)}."
         if job.id <= before:
-            told = f"Job {job.id}, a run of {qualified(home, run_now)}, was waiting. It is due now."
+            state = "paused" if job.info().state is State.PAUSED else "due now"
+            told = f"Job {job.id}, a run of {qualified(home, run_now)}, was waiting. It is {state}."
         say(told, err=wait)
         if wait:
             if not lq.schedules.get(run_now, namespace=home).served:
