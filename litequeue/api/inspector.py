@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
@@ -22,6 +23,7 @@ from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.overview import Attention, Overview
 from litequeue.api.task import Task
 from litequeue.api.waiting import Reason
+from litequeue.api.wording import version
 from litequeue.model import checks, clock
 from litequeue.model.codec import details, messages
 from litequeue.model.crontabs import Command, ScheduleChanges, StoredEntry, label_of
@@ -30,12 +32,13 @@ from litequeue.model.filters import Page
 from litequeue.model.journal import Key, RetryBlock
 from litequeue.model.options import Lane, NewJob, Scope
 from litequeue.model.values import Activity, ErrorGroup, JobInfo, LogLine, ScheduleInfo, State
-from litequeue.store import activity, crontabs, journal, lanes, schedules, sign_outs
+from litequeue.store import activity, crontabs, job_rows, journal, lanes, schedules, sign_outs
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.opening import open_any_format, parse_url
 from litequeue.store.queries import listing, live_workers, search, selections, timeline
 from litequeue.store.queries.search import Search
+from litequeue.store.queries.selections import Reach as Reach
 from litequeue.worker.context import current_attempt
 from litequeue.worker.running.outcomes import LeftToNewerWorker
 
@@ -54,8 +57,12 @@ class Preview:
     action: Action
     #: The jobs that it would act on, oldest first.
     ids: list[int]
-    #: How many other jobs it would cancel, as they run `after` these or descend from them.
-    also_cancelled: int
+    reach: Reach
+
+    @property
+    def also_cancelled(self) -> int:
+        """How many other jobs it would cancel, as they run `after` these or descend from them."""
+        return len(self.reach.cancelled)
 
 
 class Inspector:
@@ -217,16 +224,38 @@ class Inspector:
             after = page.end
             time.sleep(0.1)
 
-    def send_if_it_fits(self, job: Job[Any], name: str, value: object) -> None:
+    # These three take the `version` of the job that someone has `seen`, or None for any. They check
+    # it in the transaction that acts, so that of two processes with the same form only one does.
+
+    def retry(self, job: Job[Any], seen: str | None, *, restart: bool) -> None:
+        guard = partial(_lock_as_seen, job.id, seen)
+        deferred.repair.retry_job(self._db, job.id, restart, guard=guard)
+
+    def delete(self, job: Job[Any], seen: str | None) -> None:
+        deferred.repair.delete_job(self._db, job.id, partial(_lock_as_seen, job.id, seen))
+
+    def send_if_it_fits(
+        self, job: Job[Any], name: str, value: object, seen: str | None = None
+    ) -> None:
         """`job.send`, unless the job waits for this message, and would step over this value."""
-        if schema := self._db.read(lambda tx: journal.awaited_schema(tx, job.id, name)):
-            text = messages.encode(f"The message {name!r}", value, self.max_payload, None)
-            if misfit := messages.misfit_for_schema(schema, text):
+        name = checks.name("A message's name", name)
+        text = messages.encode(f"The message {name!r}", value, self.max_payload, None)
+
+        def guard(tx: Transaction) -> None:
+            _lock_as_seen(job.id, seen, tx)
+            schema = journal.awaited_schema(tx, job.id, name)
+            if schema and (misfit := messages.misfit_for_schema(schema, text)):
                 raise InvalidValue(
                     f"Job {job.id} waits for {name!r} as {messages.type_name(schema)}, and this "
                     f"value does not fit: {misfit}. Nothing was sent."
                 )
-        job.send(name, value)
+
+        deferred.messages.send(self._db, job.id, name, text, None, guard=guard)
+        if self._shared.on_new_work:
+            self._shared.on_new_work(None)
+
+    def reach_of_restart(self, job: Job[Any]) -> Reach:
+        return selections.reach_of_loss(self._db, [job.id], restart=True)
 
     # Selections of jobs.
 
@@ -271,8 +300,9 @@ class Inspector:
         """`only` names jobs to keep to, such as ticked rows."""
         found = selection._search_for(action)
         ids = found.ids() if only is None else found.matching(only)
-        others = 0 if action == "retry" else selections.also_cancelled(self._db, ids)
-        return Preview(action, ids, others)
+        if action == "retry":
+            return Preview(action, ids, Reach(retried=deferred.repair.also_retried(self._db, ids)))
+        return Preview(action, ids, selections.reach_of_loss(self._db, ids))
 
     def carry_out(self, selection: Selection, action: Action, ids: Iterable[int]) -> int:
         """Acts on those of a preview's jobs that still match, and returns on how many."""
@@ -332,6 +362,15 @@ class Inspector:
 
     def sign_out(self, session: str, until: int) -> None:
         sign_outs.add(self._db, session, until)
+
+
+def _lock_as_seen(job_id: int, seen: str | None, tx: Transaction) -> None:
+    job_rows.lock_one(tx, job_id)
+    if seen is not None and seen != version(job := listing.infos(tx, [job_id])[0]):
+        raise InvalidValue(
+            f"Job {job_id} has changed since that page was shown, and is now {job.state}. "
+            "Nothing more was done."
+        )
 
 
 # These take a path or a URL, as they come before there is a `LiteQueue`, or work on a database that

@@ -3,6 +3,7 @@
 import builtins
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 from zoneinfo import ZoneInfo
 
@@ -232,11 +233,16 @@ class Schedules:
             (s.namespace, s.name): s
             for s in db.read(lambda tx: deferred.schedules.changed_since(tx, 0))
         }
+        stored = set(found)
         for key, declared in self._shared.registry.schedules.copy().items():
-            if key not in found:
+            if key not in stored:
                 found[key] = deferred.schedules.as_new(declared, db.now())
         visible = [found[key] for key in sorted(found) if namespace in (None, key[0])]
-        return self._infos(visible, namespace)
+        # Workers fire only what is stored. One that has been removed is not, until the next start.
+        return [
+            each if (each.namespace, each.name) in stored else replace(each, served=False)
+            for each in self._infos(visible, namespace)
+        ]
 
     def _infos(
         self, stored: "Sequence[Stored]", namespace: str | None

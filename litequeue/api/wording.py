@@ -10,7 +10,7 @@ from litequeue.model import clock
 from litequeue.model.durations import parse_duration
 from litequeue.model.errors import InvalidValue
 from litequeue.model.text import printable
-from litequeue.model.values import ErrorInfo, LogLine, WorkerInfo
+from litequeue.model.values import ErrorInfo, JobInfo, LogLine, WorkerInfo
 
 #: For each action on a selection of jobs.
 PAST_TENSE = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
@@ -34,6 +34,11 @@ def log_line(line: LogLine) -> str:
 def worker_name(worker: WorkerInfo) -> str:
     """As `JobInfo.worker` has it. Several workers of one process share a name."""
     return f"{worker.host}:{worker.pid}"
+
+
+def version(job: JobInfo) -> str:
+    """What a form passes as `seen`. It differs once the job has changed state or run again."""
+    return f"{job.state}.{clock.from_datetime(job.started_at or job.enqueued_at)}"
 
 
 def parse_instant(name: str, text: str, zone: tzinfo | None) -> datetime:

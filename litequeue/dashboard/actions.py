@@ -7,26 +7,25 @@ undone first answers with a `Question`, whose own form carries what was counted 
 import base64
 import itertools
 import operator
-import threading
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
 from starlette.responses import Response
 
 from litequeue.api.handles import Action, Job, Queue
-from litequeue.api.wording import PAST_TENSE, parse_instant, parse_message
+from litequeue.api.inspector import Reach
+from litequeue.api.wording import PAST_TENSE, parse_instant, parse_message, version
 from litequeue.dashboard import filters, render
-from litequeue.dashboard.render import version
 from litequeue.dashboard.request import PageRequest, whole_number
 from litequeue.model import checks
 from litequeue.model.crontabs import job_title
 from litequeue.model.errors import InvalidValue, LiteQueueError
-from litequeue.model.text import count, some
+from litequeue.model.text import count
 from litequeue.model.values import State
 
 
@@ -39,8 +38,8 @@ class Question:
     #: The label of the button that says yes, and where that posts to.
     verb: str
     target: str
-    #: How many other jobs a yes would cancel.
-    also_cancelled: int = 0
+    #: The other jobs that a yes would change.
+    reach: Reach = field(default_factory=Reach)
     fields: Sequence[tuple[str, object]] = field(default_factory=tuple)
 
 
@@ -60,50 +59,51 @@ def perform(action: ActionView, request: PageRequest) -> Response:
     return render.go_back_with(request, outcome)
 
 
-def _and_cancelled(others: int) -> str:
-    return f" That also cancelled {count(others, 'other job')}." if others else ""
+def _is_untold(request: PageRequest, reach: Reach) -> bool:
+    """Whether other jobs would change, of which neither a button nor its question has told."""
+    return bool(reach) and ("ask" in request.query or request.posted("others") == "0")
+
+
+def _count_in(request: PageRequest, ids: list[int], *states: State, **times: Any) -> int:
+    chosen = request.inspector.narrowed(request.lq.select(), states=states, **times)
+    return len(request.inspector.among(chosen, ids)) if ids else 0
+
+
+def _asked_to_stop(jobs: str) -> str:
+    return f"Asked {jobs} to stop. A job still succeeds if its handler returns."
+
+
+def _became_of_others(request: PageRequest, reach: Reach, began: datetime) -> str:
+    """Reads it back, as the action may have reached fewer than was foreseen."""
+    told = ""
+    if cancelled := _count_in(request, reach.cancelled, State.CANCELLED):
+        told += f" That also cancelled {count(cancelled, 'other job')}."
+    if running := _count_in(request, reach.cancelled, State.RUNNING):
+        told += f" {_asked_to_stop(count(running, 'other running job'))}"
+    unmoved = _count_in(request, reach.retried, State.DEAD, State.CANCELLED, finished_before=began)
+    if retried := len(reach.retried) - unmoved:
+        told += f" That also retried {count(retried, 'other job')}."
+    if reach.left_without:
+        told += f" {count(len(reach.left_without), 'other job')} must now do without."
+    return told
 
 
 # One job.
 
-# Two posts of one form can arrive together. Without this, both would find the job as it was seen,
-# and both would act.
-_CHECK_AND_ACT = threading.Lock()
-
-
-@contextmanager
-def _as_seen(request: PageRequest) -> Iterator[Job[Any]]:
-    job = request.lq.job(request.job_id)
-    with _CHECK_AND_ACT:
-        if "seen" in request.query and request.query["seen"] != version(info := job.info()):
-            raise InvalidValue(
-                f"Job {job.id} has changed since that page was shown, and is now {info.state}. "
-                "Nothing more was done."
-            )
-        yield job
-
 
 def _ask_of_job(
-    request: PageRequest, title: str, consequence: str, verb: str, others: int
+    request: PageRequest, title: str, consequence: str, verb: str, reach: Reach
 ) -> Question:
     job = request.lq.job(request.job_id).info()
     facts = {"Namespace": job.namespace, "State": job.state, "Task": job_title(job)}
     # A cancel means the same in every state, and a busy job must not be able to outrun it.
-    seen = None if request.path.endswith("cancel") else version(job)
+    seen = None if request.path.endswith("cancel") else request.query.get("seen", version(job))
     target = request.url(request.path, **request.query | {"ask": None, "seen": seen})
-    return Question(title, facts, consequence, verb, target, others, [("others", others)])
+    return Question(title, facts, consequence, verb, target, reach, [("others", len(reach))])
 
 
-def _also_cancelled(request: PageRequest) -> tuple[int, bool]:
-    """How many other jobs would be cancelled, and whether the visitor must hear of them first."""
-    job = request.lq.job(request.job_id)
-    # A finished job cannot be cancelled, and a running one cannot be deleted.
-    others = request.inspector.preview(request.lq.select(), "cancel", only=[job.id]).also_cancelled
-    others = (
-        others
-        or request.inspector.preview(request.lq.select(), "delete", only=[job.id]).also_cancelled
-    )
-    return others, others > 0 and ("ask" in request.query or request.posted("others") == "0")
+def _reach(request: PageRequest, action: Action) -> Reach:
+    return request.inspector.preview(request.lq.select(), action, only=[request.job_id]).reach
 
 
 def _when_it_starts(request: PageRequest, job: Job[Any]) -> str:
@@ -117,40 +117,40 @@ def _when_it_starts(request: PageRequest, job: Job[Any]) -> str:
 
 
 def retry_job(request: PageRequest) -> str | Question:
-    if "ask" in request.query:
-        consequence = (
-            "Its finished steps are forgotten, and run again. Any of its descendants that are "
-            "unfinished are cancelled."
-        )
-        return _ask_of_job(request, f"Restart job {request.job_id}?", consequence, "Restart it", 0)
-    with _as_seen(request) as job:
-        job.retry(restart="restart" in request.query)
-    return _when_it_starts(request, job)
+    """With `ask`, a restart always asks, and a plain retry only if it takes other jobs along."""
+    job, restart = request.lq.job(request.job_id), "restart" in request.query
+    reach = request.inspector.reach_of_restart(job) if restart else _reach(request, "retry")
+    if restart and ("ask" in request.query or _is_untold(request, reach)):
+        consequence = "Its finished steps are forgotten, and run again."
+        return _ask_of_job(request, f"Restart job {job.id}?", consequence, "Restart it", reach)
+    if _is_untold(request, reach):
+        return _ask_of_job(request, f"Retry job {job.id}?", "", "Retry it", reach)
+    began = request.inspector.now()
+    request.inspector.retry(job, request.query.get("seen"), restart=restart)
+    return _when_it_starts(request, job) + _became_of_others(request, reach, began)
 
 
 def cancel_job(request: PageRequest) -> str | Question:
-    """With `ask`, it asks only if other jobs would be cancelled too."""
-    job = request.lq.job(request.job_id)
-    others, untold = _also_cancelled(request)
-    if untold and job.info().finished_at is None:
-        return _ask_of_job(request, f"Cancel job {job.id}?", "", "Cancel it", others)
+    """With `ask`, it asks only if other jobs would change too."""
+    job, reach = request.lq.job(request.job_id), _reach(request, "cancel")
+    if _is_untold(request, reach):
+        return _ask_of_job(request, f"Cancel job {job.id}?", "", "Cancel it", reach)
+    began = request.inspector.now()
     if not job.cancel():
         return f"Job {job.id} had already finished."
-    if job.info().state is State.RUNNING:
-        return f"Job {job.id} was asked to stop."
-    return f"Cancelled job {job.id}.{_and_cancelled(others)}"
+    is_cancelled = job.info().state is State.CANCELLED
+    told = f"Cancelled job {job.id}." if is_cancelled else _asked_to_stop(f"job {job.id}")
+    return told + _became_of_others(request, reach, began)
 
 
 def delete_job(request: PageRequest) -> str | Question:
-    others, untold = _also_cancelled(request)
-    if untold or "ask" in request.query:
+    job, reach = request.lq.job(request.job_id), _reach(request, "delete")
+    if "ask" in request.query or _is_untold(request, reach):
         consequence = "Its history and its log go too. It cannot be undone."
-        return _ask_of_job(
-            request, f"Delete job {request.job_id}?", consequence, "Delete it", others
-        )
-    with _as_seen(request) as job:
-        job.delete()
-    return f"Deleted job {job.id}.{_and_cancelled(others)}"
+        return _ask_of_job(request, f"Delete job {job.id}?", consequence, "Delete it", reach)
+    began = request.inspector.now()
+    request.inspector.delete(job, request.query.get("seen"))
+    return f"Deleted job {job.id}.{_became_of_others(request, reach, began)}"
 
 
 def longest_message(request: PageRequest) -> int:
@@ -166,9 +166,8 @@ def send_message(request: PageRequest) -> str:
     if len(text) > longest_message(request):
         raise InvalidValue("That is far over max_payload, so nothing was sent. Send less.")
     value = parse_message(text.strip() or "null")
-    with _as_seen(request) as job:
-        name = checks.name("A message's name", request.required("name"))
-        request.inspector.send_if_it_fits(job, name, value)
+    job, name = request.lq.job(request.job_id), request.required("name")
+    request.inspector.send_if_it_fits(job, name, value, request.query.get("seen"))
     return f"Sent {name} to job {job.id}."
 
 
@@ -180,7 +179,10 @@ _CONSEQUENCES = {
         "Dead and cancelled jobs get fresh retries, and scheduled ones become due now. A job is "
         "passed over if its key is in use, or if it refuses a plain retry."
     ),
-    "cancel": "Waiting jobs will not run, and running ones are asked to stop.",
+    "cancel": (
+        "Waiting jobs will not run. Running ones are asked to stop, and still succeed if their "
+        "handlers return."
+    ),
     "delete": "Running jobs are left alone. It cannot be undone.",
 }
 
@@ -195,18 +197,21 @@ def act_on_selection(action: Action, request: PageRequest) -> str | Question:
         # One that has been retried and has died again is not the dead job that was counted.
         latest = parse_instant("at", request.posted("at") or "0", UTC) + timedelta(microseconds=1)
         chosen = request.inspector.narrowed(chosen, finished_before=latest)
-    others = (
-        0 if action == "retry" else request.inspector.preview(chosen, action, ids).also_cancelled
-    )
-    if others and request.posted("others") == "0":
-        # Dependents have come since the question, which told of none. So ask again.
-        return _ask_of_selection(action, request, ids)
-    done = request.inspector.carry_out(chosen, action, ids)
+    plan = request.inspector.preview(chosen, action, ids)
+    if _is_untold(request, plan.reach):
+        return _ask_of_selection(action, request, ids)  # They have come since the question.
+    began = request.inspector.now()
+    done = request.inspector.carry_out(chosen, action, plan.ids)
+    asked = 0
+    if action == "cancel":
+        asked = max(done - _count_in(request, plan.ids, State.CANCELLED), 0)
+    told = [f"{PAST_TENSE[action]} {_jobs(request, done - asked)}."] * (done > asked or not done)
+    told += [_asked_to_stop(count(asked, "running job"))] * bool(asked)
     rest = f" {len(ids) - done:,} had changed, or had to be left alone." * (done < len(ids))
     if action == "retry" and (refusing := request.inspector.retry_blocks(ids)):
-        named = some([f"#{each}" for each in refusing], 10)
+        named = render.some_ids(refusing)
         rest += f" These cannot simply run again, and their pages say why: {named}."
-    return f"{PAST_TENSE[action]} {_jobs(request, done)}.{rest}{_and_cancelled(others)}"
+    return " ".join(told) + rest + _became_of_others(request, plan.reach, began)
 
 
 def _ticked(request: PageRequest) -> list[int] | None:
@@ -223,7 +228,7 @@ def _ask_of_selection(action: Action, request: PageRequest, only: list[int] | No
     facts = {"Namespace": "All namespaces" if namespace is None else namespace}
     facts |= {filters.LABELS[name]: value for name, value in filters.given(request).items()}
     if "ticked" in request.query:
-        facts["Jobs"] = some([f"#{each}" for each in found.ids], 10)
+        facts["Jobs"] = render.some_ids(found.ids)
     at = request.inspector.now().isoformat()
     return Question(
         f"{action.capitalize()} {_jobs(request, len(found.ids))}?",
@@ -231,8 +236,8 @@ def _ask_of_selection(action: Action, request: PageRequest, only: list[int] | No
         f"{_CONSEQUENCES[action]} Jobs that match only after this count are not touched.",
         f"{action.capitalize()} {'it' if len(found.ids) == 1 else 'them'}",
         request.url(request.path, **request.query),
-        found.also_cancelled,
-        [("counted", pack_ids(found.ids)), ("at", at), ("others", found.also_cancelled)],
+        found.reach,
+        [("counted", pack_ids(found.ids)), ("at", at), ("others", len(found.reach))],
     )
 
 
@@ -338,4 +343,6 @@ def remove_schedule(request: PageRequest) -> str | Question:
             request.url(request.path, **request.query | {"ask": None}),
         )
     request.lq.schedules.remove(name, namespace=request.namespace)
+    if request.inspector.schedules(request.inspector.namespace_acted_on(request.namespace), name):
+        return f"Removed {name}. The code declares it, so it is back when a worker next starts."
     return f"Removed {name}."

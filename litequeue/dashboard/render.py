@@ -2,6 +2,7 @@
 
 import reprlib
 import zlib
+from collections.abc import Iterable
 from datetime import UTC
 from functools import cache
 from http import HTTPStatus
@@ -16,14 +17,14 @@ from markupsafe import Markup, escape
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, Response
 
-from litequeue.api.wording import headline, parse_instant, worker_name
+from litequeue.api.wording import headline, parse_instant, version, worker_name
 from litequeue.crontab.runs import crontab_run, failure
 from litequeue.dashboard.request import PageRequest
 from litequeue.model import clock
 from litequeue.model.crontabs import job_title, label_of
 from litequeue.model.durations import relative, roughly
-from litequeue.model.text import count, printable
-from litequeue.model.values import JobInfo, State
+from litequeue.model.text import count, printable, some
+from litequeue.model.values import State
 
 #: The cookie that carries an action's outcome to the next page, which shows it once.
 _FLASH = "flash"
@@ -48,9 +49,8 @@ def as_text(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value)).decode()
 
 
-def version(job: JobInfo) -> str:
-    """What a form passes as `seen`. It differs once the job has changed state or run again."""
-    return f"{job.state}.{clock.from_datetime(job.started_at or job.enqueued_at)}"
+def some_ids(ids: Iterable[int]) -> str:
+    return some([f"#{each}" for each in ids], 10)
 
 
 class _Short(reprlib.Repr):
@@ -106,6 +106,7 @@ _templates.filters.update(
     preview=_preview,
     relative=relative,
     roughly=roughly,
+    some_ids=some_ids,
 )
 
 

@@ -75,15 +75,18 @@ def send(
     value: str,
     connection: object,
     also: Callable[[Transaction], object] | None = None,
+    guard: Callable[[Transaction], object] | None = None,
 ) -> None:
     """Stores a message in a commit of ours, or in the transaction of the caller's `connection`.
 
-    `also` commits with it.
+    `also` commits with it. `guard` runs first in the same transaction, and may refuse by raising.
     """
     if connection is None and db.open_transaction:
         connection = db.open_transaction()
 
     def work(tx: Transaction) -> None:
+        if guard:
+            guard(tx)
         _send(tx, job_id, name, value, ours=connection is None)
         if also:
             also(tx)

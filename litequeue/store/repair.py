@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Container
 from contextlib import suppress
+from functools import partial
 
 from sqlalchemy import case, func, select, update
 
@@ -21,7 +22,7 @@ from litequeue.store import (
     prune,
     schedules,
 )
-from litequeue.store.engine.database import Database
+from litequeue.store.engine.database import Database, Work
 from litequeue.store.engine.sql import Statement, among, locked, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import COSTED_ROW, ROW, Row
@@ -115,17 +116,35 @@ _START_OVER = Statement(
     .values(progress=None, wait_kind=None, wait_name=None, nonce=p.nonce)
 )
 _stage = unindexed(jobs.c.stage)
-_FAILED_CHILDREN = Statement(
-    locked(ROW.add_columns(jobs.c.finished_at))
+_failed_children = (
+    ROW.add_columns(jobs.c.finished_at)
     .where(jobs.c.parent == p.parent, _stage != Stage.SUCCEEDED)
     .where((_stage >= Stage.DEAD) | (jobs.c.cancel_requested == 1))
     .order_by(jobs.c.id)
 )
+_FAILED_CHILDREN = Statement(_failed_children)
+_LOCK_FAILED_CHILDREN = Statement(locked(_failed_children))
+_ENDED_WORKFLOWS = Statement(
+    ROW.where(among(jobs.c.id), _stage >= Stage.DEAD, jobs.c.is_workflow == 1)
+)
 
 
-def retry_job(db: Database, job_id: int, restart: bool, forget: Collection[str] = ()) -> None:
+def retry_job(
+    db: Database,
+    job_id: int,
+    restart: bool,
+    forget: Collection[str] = (),
+    guard: Work[None] | None = None,
+) -> None:
+    """`guard` runs first in the same transaction, and may refuse by raising."""
+
+    def work(tx: Transaction) -> None:
+        if guard:
+            guard(tx)
+        _retry(tx, job_id, restart, forget)
+
     cascades.finish_cancelling(db)
-    db.write(lambda tx: _retry(tx, job_id, restart, forget))
+    db.write(work)
     if restart:
         cascades.finish_cancelling(db)
 
@@ -234,7 +253,7 @@ def _revive_descendants(tx: Transaction, row: Row) -> list[int]:
     while parents:
         if not (parent := parents.pop()).is_workflow:
             continue
-        failed = _children_to_retry(tx, parent.id)
+        failed = _children_to_retry(parent.id, _LOCK_FAILED_CHILDREN, tx)
         plain = [child for child in failed if _is_plain(child)]
         _reset(tx, plain, Stage.READY)
         revived += [child.id for child in plain]
@@ -251,12 +270,31 @@ def _revive_descendants(tx: Transaction, row: Row) -> list[int]:
     return revived
 
 
-def _children_to_retry(tx: Transaction, parent: int) -> list[Row]:
-    """Locks its children that are dead, cancelled or about to be, oldest first.
+def also_retried(db: Database, ids: list[int]) -> list[int]:
+    """The other jobs that `_revive_descendants` would take along with these, if keys allow it."""
+
+    def workflows(page: list[int], tx: Transaction) -> list[Row]:
+        return job_rows.find(tx, _ENDED_WORKFLOWS, ids=to_json(page))
+
+    size = job_rows.MOST_ROWS
+    pages = (ids[start : start + size] for start in range(0, len(ids), size))
+    parents = [row for page in pages for row in db.read(partial(workflows, page))]
+    chosen, found = set(ids), []
+    while parents:
+        if (parent := parents.pop()).is_workflow and not parent.retry_block:
+            children = db.read(partial(_children_to_retry, parent.id, _FAILED_CHILDREN))
+            others = [row for row in children if row.id not in chosen and not row.retry_block]
+            parents += others
+            found += [row.id for row in others]
+    return sorted(found)
+
+
+def _children_to_retry(parent: int, failed_children: Statement, tx: Transaction) -> list[Row]:
+    """Its children that are dead, cancelled or about to be, oldest first.
 
     It leaves out those whose failure the parent has handled, and those from before a restart.
     """
-    if not (failed := tx.all(_FAILED_CHILDREN, parent=parent)):
+    if not (failed := tx.all(failed_children, parent=parent)):
         return []
     spawns = journal.values_of(tx, parent, "spawn")
     current = {job for value in spawns for job in journal.spawned_in(value).spawned}
@@ -366,8 +404,10 @@ _OLDER_DEPENDENTS = Statement(
 )
 
 
-def delete_job(db: Database, job_id: int) -> None:
+def delete_job(db: Database, job_id: int, guard: Work[None] | None = None) -> None:
     def work(tx: Transaction) -> None:
+        if guard:
+            guard(tx)
         row = job_rows.lock_one(tx, job_id)
         if row.holder is not None:
             raise InvalidValue(

@@ -3,7 +3,7 @@
 import pytest
 
 from litequeue import ErrorGroup, State
-from litequeue.api.inspector import Inspector, Preview
+from litequeue.api.inspector import Inspector, Preview, Reach
 from litequeue.model.filters import Filters
 from litequeue.store import job_rows
 from litequeue.store.queries import search
@@ -211,7 +211,7 @@ def test_filters_that_leave_no_state_match_no_job(lq, echo, filters):
     echo.using(after=job).enqueue()
     dead = lq.select(state="dead", **filters)
     for only in None, [job.id]:
-        assert Inspector(lq).preview(dead, "cancel", only) == Preview("cancel", [], 0)
+        assert Inspector(lq).preview(dead, "cancel", only) == Preview("cancel", [], Reach())
     assert dead.cancel() == Inspector(lq).carry_out(dead, "cancel", [job.id]) == 0
     none = Inspector(lq).narrowed(dead, states=[State.READY])
     assert (none.count(), Inspector(lq).newest(none, 10), none.errors()) == (0, [], [])

@@ -1,3 +1,4 @@
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
@@ -78,7 +79,7 @@ def test_a_running_job_is_asked_to_stop(lq, client):
     lq.start()
     until(lambda: job.info().state == "running")
     page = text(press(client, f"/jobs/{job.id}", "Cancel"))
-    assert "was asked to stop" in page
+    assert f"Asked job {job.id} to stop." in page
     assert "cancel pending" in page
     release.set()
 
@@ -301,3 +302,100 @@ def test_a_job_that_refuses_a_plain_retry_is_told_so_alone_and_among_many(lq, cl
     assert job.info().state == "dead"
     agree(client, press(client, path, "Restart from the first step"))
     assert job.info().state == "ready"
+
+
+def test_one_form_that_is_posted_to_two_processes_at_once_sends_once(app, lq, client):
+    @lq.task
+    def collect() -> None:
+        while True:
+            taken.append(current_job().receive("number", int))
+
+    app.write("""
+        from litequeue.store import messages
+        from tests.dashboard.helpers import client_of
+
+        def post(name, url):
+            def send_with_the_other(*args, **kwargs):
+                (HERE / name).touch()
+                wait_for("a"), wait_for("b")
+                send(*args, **kwargs)
+
+            send, messages.send = messages.send, send_with_the_other
+            note(client_of(LiteQueue(DATABASE)).post(url, data={"value": "1"}).status_code)
+    """)
+    taken, job = [], collect.enqueue()
+    lq.run_due()
+    url = re.sub("back=[^&]*&", "", buttons(client.get(f"/jobs/{job.id}"))["Send"])
+    posters = [app.spawn(f"post({name!r}, {url!r})") for name in "ab"]
+    assert [each.wait(WAIT) for each in posters] == [0, 0]
+    lq.run_due()
+    assert (taken, sorted(app.ledger())) == ([1], [["200"], ["400"]])
+
+
+@sqlite_only
+def test_cancel_all_tells_the_jobs_that_it_cancelled_from_those_that_it_asked(lq, client):
+    began, release = threading.Event(), threading.Event()
+    slow = lq.task(lambda: began.set() or release.wait(WAIT), name="slow")
+    running, _ = slow.enqueue(), slow.using(delay=3600).enqueue()
+    lq.start()
+    assert began.wait(WAIT)
+    told = text(agree(client, press(client, "/jobs?task=slow", "Cancel all")))
+    release.set()
+    assert "Cancelled 1 job. Asked 1 running job to stop. A job still succeeds if" in told
+    assert running.result(WAIT) is True
+
+
+@pytest.fixture
+def family(lq, shop):
+    """Job 5 is dead, and so are its children 6 and 7. Its child 8 is due in an hour."""
+
+    @lq.task(name="order", retries=0)
+    def order() -> None:
+        charges = current_job().spawn_all("pay", shop.charge, [1, 2])
+        current_job().spawn("remind", shop.send.using(delay=3600), "ann")
+        current_job().gather(charges)
+
+    order.enqueue()
+    lq.run_due(raise_errors=False)
+
+
+@pytest.mark.parametrize(
+    ("path", "label", "will", "did"),
+    [
+        ("/jobs/5", "Retry", "retries 2 other jobs: #6, #7.", "retried 2 other jobs."),
+        ("/jobs?task=order", "Retry", "retries 2 other jobs: #6, #7.", "retried 2 other jobs."),
+        ("/jobs?task=order", "Retry all", "retries 2 other jobs: #6, #7.", "retried 2 other jobs."),
+        ("/jobs/5", "Restart from the first step", "cancels 1 other job: #8.", "cancelled 1 other"),
+        ("/jobs/5", "Delete", "cancels 1 other job: #8.", "cancelled 1 other job."),
+    ],
+)
+def test_a_change_to_a_workflow_counts_its_other_jobs(lq, client, family, path, label, will, did):
+    question = press(client, path, label)
+    assert f"This also {will}" in text(question)
+    assert lq.job(5).info().state == "dead"
+    assert f"That also {did}" in text(agree(client, question))
+    states = [lq.job(each).info().state for each in (6, 7, 8)]
+    assert (
+        states == ["ready", "ready", "scheduled"] if "Retry" in label else states[2] == "cancelled"
+    )
+
+
+@pytest.mark.parametrize("label", ["Cancel", "Delete"])
+def test_the_loss_of_a_child_names_the_workflow_that_must_do_without(lq, client, family, label):
+    lq.job(5).retry()
+    lq.queue("payments").pause()
+    lq.run_due()
+    question = press(client, "/jobs/6", label)
+    assert "1 other job must then do without: #5." in text(question)
+    assert "1 other job must now do without." in text(agree(client, question))
+
+
+@sqlite_only
+def test_a_declared_schedule_that_is_removed_is_not_shown_as_about_to_run(lq, client):
+    lq.every(3600)(lq.task(lambda: None, name="digest"))
+    lq.start()
+    until(lambda: lq.schedules.list()[0].served)
+    page = text(agree(client, press(client, "/schedule?name=digest", "Remove")))
+    assert "The code declares it, so it is back when a worker next starts." in page
+    assert "Next nothing will fire it" in page
+    assert not lq.schedules.list()[0].served

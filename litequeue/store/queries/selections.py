@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from litequeue.model.filters import Filter
 from litequeue.model.jobs import Stage
 from litequeue.model.values import ErrorGroup, ErrorInfo, State
 from litequeue.store import lanes
+from litequeue.store.dependencies import Kind
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.sql import Statement, among, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
@@ -90,7 +92,21 @@ def _decode(text: str | None, kind: str) -> ErrorInfo:
     return ErrorInfo(kind, "")
 
 
-# Works out, without doing it, which other jobs a cancel or a delete would cancel.
+# Works out, without doing it, which other jobs a cancel, a delete or a restart would change.
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    """The jobs that an action would change, beside those that it is given."""
+
+    cancelled: list[int] = field(default_factory=list)
+    retried: list[int] = field(default_factory=list)
+    #: They go on without a child, a job that they gather, or a dead one ahead in their sequence.
+    left_without: list[int] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.cancelled) + len(self.retried) + len(self.left_without)
+
 
 _PAGE = 10_000
 
@@ -104,13 +120,42 @@ _DEPENDENTS = (
 )
 _CHILDREN = select(jobs.c.id, jobs.c.stage).where(jobs.c.parent.is_not(None), among(jobs.c.parent))
 _FOLLOWERS = Statement(union_all(_DEPENDENTS, _CHILDREN))
+_holds_sequence = (dependencies.c.kind == Kind.SEQUENCE) & (
+    unindexed(_blocker.c.stage) == Stage.DEAD
+)
+_WAITERS = (
+    select(dependencies.c.job)
+    .join_from(dependencies, _blocker, _blocker.c.id == dependencies.c.blocker)
+    .where(among(dependencies.c.blocker), dependencies.c.needs_success == 0)
+    .where((dependencies.c.kind == Kind.GATHER) | _holds_sequence)
+)
+_PARENTS = (
+    select(jobs.c.id)
+    .join_from(_blocker, jobs, jobs.c.id == _blocker.c.parent)
+    .where(among(_blocker.c.id), unindexed(jobs.c.stage) < Stage.DEAD)
+)
+_LEFT_WITHOUT = Statement(union_all(_WAITERS, _PARENTS))
 
 
-def also_cancelled(db: Database, ids: Sequence[int]) -> int:
+def reach_of_loss(db: Database, ids: Sequence[int], *, restart: bool = False) -> Reach:
+    """If these jobs were cancelled or deleted, or with `restart` only their descendants."""
+    cancelled = _also_cancelled(db, ids, are_lost=not restart)
+    lost = cancelled if restart else [*ids, *cancelled]
+    waiters: set[int] = set()
+    for start in range(0, len(lost), _PAGE):
+        waiters.update(db.read(partial(_left_without, lost[start : start + _PAGE])))
+    return Reach(cancelled, left_without=sorted(waiters.difference(ids, cancelled)))
+
+
+def _left_without(lost: list[int], tx: Transaction) -> list[int]:
+    return tx.column(_LEFT_WITHOUT, ids=to_json(lost))
+
+
+def _also_cancelled(db: Database, ids: Sequence[int], are_lost: bool) -> list[int]:
     """The unfinished jobs that run `after` these or descend from them, and theirs in turn."""
-    seen, count = set(ids), 0
+    seen, found = set(ids), []
     # With each job, whether it would be lost. A finished child stays, but its own children do not.
-    left = [(job_id, True) for job_id in ids]
+    left = [(job_id, are_lost) for job_id in ids]
     while left:
         page = left[-_PAGE:]
         del left[-_PAGE:]
@@ -120,8 +165,9 @@ def also_cancelled(db: Database, ids: Sequence[int]) -> int:
             if job_id not in seen:
                 seen.add(job_id)
                 left.append((job_id, stage < Stage.DEAD))
-                count += stage < Stage.DEAD
-    return count
+                if stage < Stage.DEAD:
+                    found.append(job_id)
+    return sorted(found)
 
 
 def _followers(lost: str, every: str, tx: Transaction) -> list[tuple[int, int]]:
