@@ -28,6 +28,7 @@ from litequeue.model.values import (
     Event,
     Health,
     JobInfo,
+    LimitInfo,
     LogLine,
     Priority,
     Progress,
@@ -40,6 +41,7 @@ from litequeue.worker.reporting.job_log_handler import JobLogHandler
 
 if typing.TYPE_CHECKING:
     from litequeue.api.handles import Job
+    from litequeue.api.limits import Limit
     from litequeue.api.lite_queue import LiteQueue
     from litequeue.api.task import Task
     from litequeue.model.schedules.cron import Cron
@@ -50,6 +52,7 @@ else:
         "LiteQueue": "api.lite_queue",
         "Job": "api.handles",
         "Task": "api.task",
+        "Limit": "api.limits",
         "Cron": "model.schedules.cron",
     }
 
@@ -83,6 +86,8 @@ __all__ = [
     "JobInfo",
     "JobLogHandler",
     "JobNotFound",
+    "Limit",
+    "LimitInfo",
     "LiteQueue",
     "LiteQueueError",
     "LogLine",

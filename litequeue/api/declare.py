@@ -11,13 +11,14 @@ from typing import Any, TypedDict
 import msgspec
 
 from litequeue.api.handles import SharedState
+from litequeue.api.limits import Limit, declared_twice
 from litequeue.api.task import Definition, Task, own_task
 from litequeue.model import checks, retries
 from litequeue.model.checks import Duration
 from litequeue.model.codec import signature
 from litequeue.model.codec.calls import Codec
 from litequeue.model.errors import InvalidArguments, InvalidType, InvalidValue
-from litequeue.model.limits import Limits, Rate
+from litequeue.model.limits import NO_CAPS, Caps
 from litequeue.model.options import OnDead, Options, check_timeout
 from litequeue.model.origin import Origin, TopLevelDef
 from litequeue.model.retries import BackoffRule
@@ -37,6 +38,7 @@ class TaskOptions(TypedDict, total=False):
     expires: Duration | None
     rate_limit: str | None
     concurrency: int | None
+    limit: Limit | None
     on_dead: Task[[int], Any] | None
     injected: Collection[str]
     process: bool
@@ -88,6 +90,8 @@ class Declarations:
         self._tasks: dict[str, list[_Declared]] = {}
         # By the function's identity, as not every callable can be hashed.
         self._first: dict[int, Task[..., Any]] = {}
+        # The module that declared each shared limit.
+        self._limit_modules: dict[str, object] = {}
         self.check("LiteQueue", defaults)
         shared.declarations = self
         with _lock:
@@ -123,8 +127,23 @@ class Declarations:
             self.share(name)
             return task
 
+    def declare_limit(self, name: str, caps: Caps, module: object) -> None:
+        """A module that is reloaded, or a notebook, may give its limit other numbers."""
+        registry = self._shared.registry
+        with _lock:
+            if (own := registry.handlers.get(name)) and own.caps and own.limit == name:
+                raise declared_twice(name, "the options of the task of that name")
+            first = self._limit_modules.setdefault(name, module)
+            if registry.limits.get(name) != caps:
+                if first != module:
+                    raise declared_twice(name, f"{first}, with other numbers")
+                registry.limits[name] = caps
+                registry.revision += 1
+
     def _register(self, new: _Declared) -> None:
         handlers, handler = self._shared.registry.handlers, new.task._handler
+        if handler.caps and handler.name in self._shared.registry.limits:
+            raise declared_twice(handler.name, "lq.limit")
         earlier = self._tasks.get(handler.name, [])
         old = next(filter(new.replaces, earlier), None)
         copies = [each for each in earlier if each is not old]
@@ -188,6 +207,8 @@ class Declarations:
                 codec = self._codec(function, name, new.given)
                 options = msgspec.structs.replace(new.task._options, namespace=namespace)
                 definition = Definition(replace(new.task._handler, codec=codec), options)
+                if caps := other._shared.registry.limits.get(new.task._handler.limit):
+                    shared.registry.limits[new.task._handler.limit] = caps
                 self._register(replace(borrowed, task=Task(shared, definition)))
             # A schedule is declared a moment after its task.
             if schedule and any(each.number == new.number for each in self._tasks.get(name, [])):
@@ -203,12 +224,7 @@ class Declarations:
         given = {**self._defaults, **given}
         name = checks.name("name", name if given.get("name") is None else given["name"])
         names = (name, *checks.names("aliases", given.get("aliases", ())))
-        rate, concurrency = given.get("rate_limit"), given.get("concurrency")
-        limits = Limits(
-            names,
-            None if concurrency is None else checks.integer("concurrency", concurrency, 1),
-            None if rate is None else Rate.parse(rate),
-        )
+        caps, limit = Caps.checked(given, least=1), given.get("limit")
         handler = Handler(
             name,
             function,
@@ -216,7 +232,8 @@ class Declarations:
             checks.integer("retries", given["retries"], 0),
             checks.hook("backoff", given["backoff"]),
             check_timeout("timeout", given["timeout"]),
-            limits if limits.concurrency or limits.rate else None,
+            name if limit is None else self._shared_limit(limit, caps),
+            None if caps == NO_CAPS else caps,
             checks.duration("retention", given["retention"]),
             is_async=_is_async(function),
             process=_in_process(function, given),
@@ -229,6 +246,20 @@ class Declarations:
             key: given[key] for key in ("queue", "priority", "expires") if key in given
         }
         return Definition(handler, options.using(stored))
+
+    def _shared_limit(self, given: object, own: Caps) -> str:
+        if not isinstance(given, Limit):
+            raise checks.wrong_type("limit", "what lq.limit(name, ...) returns", given)
+        if given._shared is not self._shared:
+            raise InvalidValue(
+                f"limit ({given.name}) belongs to another LiteQueue. Use one of this one's."
+            )
+        if own != NO_CAPS:
+            raise InvalidValue(
+                "A task is under one limit, so limit cannot go with concurrency or rate_limit. "
+                f"Give those to lq.limit({given.name!r}, ...)."
+            )
+        return given.name
 
     def _on_dead(self, given: object) -> OnDead:
         task = repeatable(self._shared, "on_dead", given)

@@ -20,6 +20,7 @@ MODULES = {
     "activity": "litequeue.store.activity",
     "inserts": "litequeue.store.inserts",
     "lanes": "litequeue.store.lanes",
+    "limits": "litequeue.store.limits",
     "logs": "litequeue.store.logs",
     "schedules": "litequeue.store.schedules",
     "borrowed": "litequeue.store.engine.borrowed",
@@ -56,6 +57,7 @@ if TYPE_CHECKING:  # The same modules, for mypy and the import contracts.
     from litequeue.store import inserts as inserts
     from litequeue.store import job_rows as job_rows
     from litequeue.store import lanes as lanes
+    from litequeue.store import limits as limits
     from litequeue.store import logs as logs
     from litequeue.store import messages as messages
     from litequeue.store import opening as opening

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
@@ -13,15 +14,17 @@ from litequeue.api import deferred, schedules
 from litequeue.api.declare import Declarations, TaskOptions
 from litequeue.api.handles import Job, Queue, Selection, SharedState
 from litequeue.api.lifecycle import Lifecycle
+from litequeue.api.limits import Limit, LimitOptions, limit_infos
 from litequeue.api.task import Batch, Task
 from litequeue.model import checks, clock
 from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidType, InvalidValue
 from litequeue.model.filters import Filters, MoreFilters, Order, Page, Queues, States, Tasks
+from litequeue.model.limits import Caps
 from litequeue.model.origin import Origin
 from litequeue.model.retries import Backoff, BackoffRule
 from litequeue.model.schedules.schedule import Missed, Overlap, When
-from litequeue.model.values import Activity, JobInfo, Stats
+from litequeue.model.values import Activity, JobInfo, LimitInfo, Stats
 from litequeue.worker.registry import (
     Around,
     AroundSend,
@@ -164,6 +167,22 @@ class LiteQueue(Lifecycle):
             return task
 
         return decorate
+
+    def limit(self, name: str, **options: Unpack[LimitOptions]) -> Limit:
+        """Declares a limit for tasks to share through `limit=`.
+
+        Without options it only gives a handle, to a shared limit or to that of a task's own name.
+        """
+        checks.known("limit", options, LimitOptions.__annotations__)
+        name = checks.name("name", name)
+        if options:
+            module = sys._getframe(1).f_globals.get("__name__")
+            self._declarations.declare_limit(name, Caps.checked(options, least=0), module)
+        return Limit(self._shared, name)
+
+    def limits(self) -> list[LimitInfo]:
+        """The limits that are shared, have a number or are held, here or in any worker's code."""
+        return limit_infos(self._shared)
 
     def batch(self, connection: object = None) -> Batch:
         """`with lq.batch() as b: b.add(task, ...)` enqueues all of the jobs, or none."""

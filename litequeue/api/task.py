@@ -25,7 +25,7 @@ from litequeue.api.current_job import workflow_of
 from litequeue.api.handles import Job, SharedState
 from litequeue.model import checks
 from litequeue.model.checks import Duration
-from litequeue.model.errors import InvalidType, InvalidValue
+from litequeue.model.errors import FixedAttribute, InvalidType, InvalidValue
 from litequeue.model.filters import TaskHandle
 from litequeue.model.jobs import Claim
 from litequeue.model.options import NewJob, NewJobs, OnDuplicate, Options, encode_meta, merge_meta
@@ -75,6 +75,18 @@ class Definition:
 
 # The options of a job that its task's decorator gives.
 _DECLARED = frozenset({"queue", "priority", "expires", "on_dead", "aliases"})
+
+_ONLY_DECLARED = (
+    *("name", "aliases", "backoff", "retry_on", "limit", "on_dead", "injected", "process"),
+    *("max_memory", "retention", "requires", "max_retries"),
+)
+# The way to change each of a task's options. Other attributes stay free, as on a function, for
+# `mock.patch.object(task, "enqueue")` and the marks that decorators leave.
+_SET_ELSEWHERE = {
+    **dict.fromkeys(_ONLY_DECLARED, "Give the task's options to @lq.task(...)."),
+    **dict.fromkeys(JobOptions.__annotations__, "Enqueue with task.using({name}=...)."),
+    **dict.fromkeys(["concurrency", "rate_limit"], "Call lq.limit({limit!r}).set({name}=...)."),
+}
 
 
 class Task(TaskHandle, Generic[P, R]):
@@ -128,6 +140,12 @@ class Task(TaskHandle, Generic[P, R]):
     def _stored_names(self) -> tuple[str, ...]:
         return self.name, *self._options.aliases
 
+    @property
+    def _has_limit(self) -> bool:
+        handler = self._handler
+        is_shared = handler.limit != handler.name or handler.limit in self._shared.registry.limits
+        return is_shared or handler.caps is not None
+
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
 
@@ -139,6 +157,12 @@ class Task(TaskHandle, Generic[P, R]):
         def __getattr__(self, name):
             advice = checks.instead_of_call(name)
             raise AttributeError(f"'Task' object has no attribute {name!r}{advice}")
+
+        def __setattr__(self, name, value):
+            if name in _SET_ELSEWHERE:
+                way = _SET_ELSEWHERE[name].format(name=name, limit=self._handler.limit)
+                raise FixedAttribute(f"{self!r} cannot be changed by assigning to {name}. {way}")
+            super().__setattr__(name, value)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Pickles by name, as a function does, so that a process pool can call it."""
@@ -174,10 +198,10 @@ class Task(TaskHandle, Generic[P, R]):
             self._shared.visible(given["namespace"])
         if "after" in given:
             given["after"] = self._ids_of(given["after"])
-        if given.get("limit_key") is not None and self._handler.limits is None:
+        if given.get("limit_key") is not None and not self._has_limit:
             raise InvalidValue(
                 f"limit_key has no effect, as task {self.name!r} has no limit. Give the task "
-                "concurrency or rate_limit."
+                "concurrency, rate_limit or limit."
             )
         task = _with_options(self, self._options.using(given))
         task._connection, task._given = connection, self._given.union(given)

@@ -16,11 +16,13 @@ from litequeue.model.codec import messages
 from litequeue.model.crontabs import label_of
 from litequeue.model.durations import relative
 from litequeue.model.jobs import ALONE_CRASHES
+from litequeue.model.limits import Limits
 from litequeue.model.options import Lane
 from litequeue.model.text import some
 from litequeue.model.values import JobInfo, State, Stats, WorkerInfo
-from litequeue.store import journal
+from litequeue.store import journal, limits
 from litequeue.store.engine.database import Database
+from litequeue.store.engine.transaction import Transaction
 from litequeue.store.queries import listing, live_workers
 from litequeue.store.queries.live_workers import LiveWorker, Suspect
 from litequeue.store.workers import Report
@@ -37,6 +39,7 @@ Kind = Literal[
     # Of all the ready jobs of a lane.
     "paused", "no_runner", "no_worker", "queue_unserved", "unknown_task", "workers_stopping",
     "workers_faulty", "other_runs_alone", "other_must_run_alone", "suspects_turn", "limit", "busy",
+    "limit_zero", "held",
     # Of a running job.
     "worker_fault", "worker_died", "asked_to_stop", "asked_to_pause",
 ]  # fmt: skip
@@ -55,6 +58,8 @@ _CAUSES: dict[Kind, Cause] = {
     "other_must_run_alone": "crashes",
     "suspects_turn": "crashes",
     "limit": "limit",
+    "limit_zero": "limit",
+    "held": "limit",
 }
 
 TAKE_OVER = "The next worker to start takes over at once."
@@ -82,6 +87,8 @@ class Reason:
     fault: "WorkerFault | None" = None
     #: What the worker that handed the job back has said.
     note: str = ""
+    #: The name of the limit that it is about, unless that is the task's own.
+    limit: str | None = None
     #: The job whose pause has reached it.
     paused_by: int | None = None
 
@@ -134,6 +141,8 @@ class Survey:
     #: What is wrong with each crontab that a live runner could not load.
     bad_crontabs: tuple[str, ...]
     holdups: dict[Lane, Holdup]
+    #: For each task that a live worker has under a limit.
+    limits: dict[str, Limits]
     #: What each worker says of itself.
     reports: dict[WorkerInfo, Report]
 
@@ -143,6 +152,7 @@ class Survey:
 
 def _in_words(why: Reason) -> str:
     suspect = why.suspect or Suspect(crashes=0, job_id=0)
+    limit = f"the limit {why.limit!r}" if why.limit else "the task's limit"
     match why.kind:
         case "time":
             return f"It is not due yet, and can start {why.due}."
@@ -163,6 +173,8 @@ def _in_words(why: Reason) -> str:
             return "It is paused, and does not run until it is resumed."
         case "ancestor_paused":
             return f"It was paused with job {why.paused_by}, from which it descends. Resume either."
+        case "limit_key" if why.limit:
+            return f"It waits for the shared limit {why.limit!r} on {why.name!r}."
         case "limit_key":
             return f"It waits for its task's concurrency or rate limit on {why.name!r}."
         case "needs_newer_code":
@@ -203,6 +215,13 @@ def _in_words(why: Reason) -> str:
                 "After two crashes a job is a suspect, and a worker runs one suspect at a time. "
                 f"Job {suspect.job_id} has that turn."
             )
+        case "limit_zero":
+            return f"No job starts while {limit} has concurrency 0. See `litequeue limits`."
+        case "held":
+            on_key = "" if why.name is None else f" on {why.name!r}"
+            return f"A Snooze holds back jobs under {limit}{on_key}, and ends {why.due}."
+        case "limit" if why.limit:
+            return f"The task shares {limit}, so its jobs take turns with all under that."
         case "limit":
             return "The task has a concurrency or rate limit, so its jobs take turns."
         case "busy":
@@ -277,6 +296,10 @@ def _of_ready(db: Database, job: JobInfo, survey: Survey) -> Reason:
     holdup = survey.holdups.get(Lane(job.namespace, job.queue, job.task))
     if holdup and holdup.cause not in (None, "limit", "crashes"):
         return holdup.reason
+    if (limit := survey.limits.get(job.task)) and (
+        limited := db.read(lambda tx: _of_limited(tx, job, limit))
+    ):
+        return limited
     if stored := as_stored(db, job):
         return stored
     waits_until = clock.from_datetime(job.enqueued_at) + in_flight.WAIT
@@ -285,7 +308,27 @@ def _of_ready(db: Database, job: JobInfo, survey: Survey) -> Reason:
         return Reason("needs_newer_code", note=job.error.message)
     if (crashes := db.read(lambda tx: listing.crashes(tx, job.id))) >= ALONE_CRASHES:
         return Reason("runs_alone", suspect=Suspect(crashes=crashes, job_id=job.id))
-    return holdup.reason if holdup else Reason("next_in_line")
+    # A hold that `_of_limited` did not find is on another `limit_key` than this job's.
+    return holdup.reason if holdup and holdup.reason.kind != "held" else Reason("next_in_line")
+
+
+def _of_limited(tx: Transaction, job: JobInfo, limit: Limits) -> Reason | None:
+    shared, key = _shared_name(limit, job.task), limits.key_of(tx, job.id)
+    if limit.concurrency == 0:
+        return Reason("limit_zero", limit=shared)
+    if until := limits.held_until(tx, limit.name, key):
+        return Reason("held", key, due=_from_now(tx, until), limit=shared)
+    if job.waiting_for and job.waiting_for.kind == "limit":
+        return Reason("limit_key", key, limit=shared)
+    return None
+
+
+def _shared_name(limit: Limits, task: str) -> str | None:
+    return None if limit.name == task else limit.name
+
+
+def _from_now(tx: Transaction, instant: int) -> str:
+    return relative(clock.to_datetime(instant), clock.to_datetime(tx.now))
 
 
 def _of_running(db: Database, job: JobInfo, survey: Survey) -> Reason | None:
@@ -318,14 +361,18 @@ def survey(
             ready[whole] += counts.ready
             if lane.keyed:
                 keyed.add(whole)
+    stored = db.read(limits.stored)
+    in_force = {task: each for w in everyone for task, each in w.profile.limits(stored).items()}
+    held = {name for name, each in stored.items() if each.held_until is not None}
     holdups = {}
     for lane, count in ready.most_common():
         claiming = [each for each in live if each.claims(lane)]
-        busy = _why_busy(lane, claiming)
+        busy, limit = _why_busy(lane, claiming), in_force.get(lane.task)
         if reason := (
             _why_unserved(lane, (lane.namespace, lane.queue) in paused, live)
             or _why_throttled(lane, claiming, suspects)
-            or _why_limited(lane, lane in keyed, everyone, busy is not None)
+            or (limit and limit.name in held and _why_held(db, lane, limit))
+            or (limit and _why_limited(lane, limit, lane in keyed, everyone, busy is not None))
             or busy
         ):
             holdups[lane] = Holdup(lane, count, reason)
@@ -334,6 +381,7 @@ def survey(
         tuple(fault for each in live if (fault := _fault(each))),
         tuple(dict.fromkeys(bad for each in live for bad in each.profile.report.load_errors)),
         holdups,
+        in_force,
         {each.info(): each.profile.report for each in live},
     )
 
@@ -387,16 +435,27 @@ def _throttle(
     return None
 
 
-def _why_limited(lane: Lane, keyed: bool, live: list[LiveWorker], busy: bool) -> Reason | None:
+def _why_held(db: Database, lane: Lane, limit: Limits) -> Reason | None:
+    def read(tx: Transaction) -> Reason | None:
+        if limit.concurrency == 0 or not (until := limits.lane_held_until(tx, limit.name, lane)):
+            return None
+        return Reason("held", due=_from_now(tx, until), limit=_shared_name(limit, lane.task))
+
+    return db.read(read)
+
+
+def _why_limited(
+    lane: Lane, limit: Limits, keyed: bool, live: list[LiveWorker], busy: bool
+) -> Reason | None:
     """`live` has the workers of all namespaces, as those share a task's limits."""
-    for worker in live:
-        if limits := worker.profile.serves(lane) and worker.profile.limits.get(lane.task):
-            held = sum(each.held[task] for each in live for task in limits.tasks)
-            reached = not keyed and limits.concurrency is not None and held >= limits.concurrency
-            # A rate or a key's share is not counted here. It is the cause if nothing else can be.
-            if reached or ((keyed or limits.rate) and not busy):
-                return Reason("limit")
-    return None
+    shared = _shared_name(limit, lane.task)
+    if limit.concurrency == 0:
+        return Reason("limit_zero", limit=shared)
+    running = sum(each.held[task] for each in live for task in limit.tasks)
+    reached = not keyed and limit.concurrency is not None and running >= limit.concurrency
+    # A rate or a key's share is not counted here. It is the cause if nothing else can be.
+    uncounted = limit.rate or (keyed and limit.concurrency)
+    return Reason("limit", limit=shared) if reached or (uncounted and not busy) else None
 
 
 def _why_busy(lane: Lane, claiming: list[LiveWorker]) -> Reason | None:

@@ -26,6 +26,10 @@ class InvalidArguments(LiteQueueError, TypeError, ValueError):
     """A job's arguments do not fit the task's signature, or cannot be stored unchanged."""
 
 
+class FixedAttribute(LiteQueueError, AttributeError):
+    """Something was assigned to a task's option, where it would have had no effect."""
+
+
 class Closed(LiteQueueError):
     """The `LiteQueue` has no database: it was closed, or never opened."""
 

@@ -20,6 +20,7 @@ from msgspec import Struct
 
 from litequeue.model.errors import ClaimLost
 from litequeue.model.journal import Key, RetryBlock, Suspension, Unsaved
+from litequeue.model.limits import Hold
 from litequeue.model.options import Lane
 from litequeue.model.raised import Raised
 from litequeue.model.values import ErrorInfo, State
@@ -167,6 +168,8 @@ class Outcome(Struct, frozen=True, gc=False):
     """Why it is dead at once, if that is for a handled error or a clean-up."""
     late: bool = False
     """It is a success that follows a `held` outcome of the same attempt."""
+    hold: Hold | None = None
+    """What its `Snooze` asks of the other jobs under its limit."""
 
 
 class Transition(Struct, frozen=True):
@@ -209,6 +212,8 @@ def decide(
         timed = wait.kind == "suspend"
         due_at = wait.deadline or now if timed else now
         stage = Stage.waiting(due_at, now) if timed else Stage.BLOCKED
+    elif ending is Ending.SNOOZED and outcome.hold and outcome.hold.duration == outcome.delay:
+        stage = Stage.READY  # The hold keeps it back, so it need not give up its place.
     elif outcome.delay is not None:
         due_at = min(outcome.finished_at, now) + outcome.delay
         stage = Stage.waiting(due_at, now)

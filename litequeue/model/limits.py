@@ -1,8 +1,13 @@
-"""A task's `concurrency` and `rate_limit`."""
+"""Limits: what the code declares, what is stored, and what is in force as a result.
+
+Every task is under one limit: one that it shares through `limit=`, or else that of its own name.
+"""
 
 import re
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from litequeue.model import checks
 from litequeue.model.durations import parse_duration
@@ -33,12 +38,81 @@ class Rate:
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
-    """`tasks` holds the task's name and then its aliases, which share its limits."""
+class Caps:
+    """A limit's two options, as a user gives them."""
 
-    tasks: tuple[str, ...]
+    concurrency: int | None = None
+    rate_limit: str | None = None
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any], least: int) -> "Caps":
+        concurrency, rate_limit = given.get("concurrency"), given.get("rate_limit")
+        if rate_limit is not None:
+            Rate.parse(rate_limit)
+        return cls(
+            None if concurrency is None else checks.integer("concurrency", concurrency, least),
+            None if rate_limit is None else rate_limit.strip(),
+        )
+
+
+NO_CAPS = Caps()
+
+
+@dataclass(frozen=True, slots=True)
+class StoredLimit:
+    #: By the latest worker that declared it.
+    declared: Caps = NO_CAPS
+    #: The options that `set` gave, by name.
+    override: Mapping[str, Any] = field(default_factory=dict)
+    #: The tasks and aliases under it, whichever worker has them.
+    tasks: frozenset[str] = frozenset()
+    #: When its last hold ends, or ended.
+    held_until: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """A limit as it is in force."""
+
+    name: str
+    tasks: frozenset[str]
     concurrency: int | None
     rate: Rate | None
+
+
+def in_force(
+    tasks: Collection[str],
+    limit_of: Mapping[str, str],
+    declared: Mapping[str, Caps],
+    stored: Mapping[str, StoredLimit],
+) -> dict[str, Limits]:
+    """For those of one worker's tasks that a limit may hold back.
+
+    `limit_of` and `declared` come from its code. The first lacks tasks under their own name.
+    """
+    groups: dict[str, set[str]] = {}
+    for task in tasks:
+        if (name := limit_of.get(task, task)) in declared or name in stored:
+            groups.setdefault(name, set()).add(task)
+    found = {}
+    for name, ours in groups.items():
+        row = stored.get(name, StoredLimit())
+        # Code that only names a shared limit leaves its numbers to the code that declares it.
+        caps = declared.get(name, NO_CAPS if name in ours else row.declared)
+        caps = replace(caps, **row.override)
+        if caps != NO_CAPS or row.held_until is not None:
+            rate = None if caps.rate_limit is None else Rate.parse(caps.rate_limit)
+            limits = Limits(name, row.tasks.difference(tasks) | ours, caps.concurrency, rate)
+            found.update(dict.fromkeys(ours, limits))
+    return found
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """Starts no job under a limit and one `limit_key` for so long, as `Snooze(hold=True)` asks."""
+
+    limit: str
+    duration: int
 
 
 @dataclass(slots=True)

@@ -73,11 +73,15 @@ def check_retry_on(value: object) -> RetryTest | None:
 
 
 class Snooze(Exception):
-    """Ends this attempt and runs the job again after `duration`, without spending a retry."""
+    """Ends this attempt and runs the job again after `duration`, without spending a retry.
 
-    def __init__(self, duration: Duration) -> None:
+    With `hold`, no job under its limit and `limit_key` starts meanwhile, and it keeps its place.
+    """
+
+    def __init__(self, duration: Duration, *, hold: bool = False) -> None:
         super().__init__(duration)
         self._delay = checks.duration("Snooze's duration", duration)
+        self._hold = checks.flag("hold", hold)
 
 
 class Abort(Exception):
@@ -100,3 +104,11 @@ def signal_in(error: BaseException) -> BaseException:
             return member
     snoozes = [each for each in members if isinstance(each, Snooze)]
     return max(snoozes, key=lambda each: each._delay) if len(snoozes) == len(members) else error
+
+
+def hold_in(error: BaseException) -> int | None:
+    """The longest hold that an error asks for. It counts whatever else a group has beside it."""
+    if isinstance(error, BaseExceptionGroup):
+        holds = (hold_in(each) for each in error.exceptions)
+        return max((each for each in holds if each is not None), default=None)
+    return error._delay if isinstance(error, Snooze) and error._hold else None

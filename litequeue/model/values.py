@@ -173,6 +173,21 @@ class Stats:
 
 
 @dataclass(frozen=True, slots=True)
+class LimitInfo:
+    """A snapshot of one limit, with the numbers that are in force."""
+
+    name: str
+    concurrency: int | None
+    rate_limit: str | None
+    overridden: bool
+    """Whether `set` has changed it, and `reset` has not been called since."""
+    running: int
+    """The jobs that count toward it now, of all its `limit_key`s."""
+    held_until: datetime | None
+    """When the last of its holds ends, if a `Snooze` holds any of its jobs back now."""
+
+
+@dataclass(frozen=True, slots=True)
 class Activity:
     """The attempts that ended in one minute. Times are seconds; wait is start minus due."""
 

@@ -37,6 +37,7 @@ _UPCOMING = Statement(
         select(func.min(jobs.c.expires_at)).where(jobs.c.expires_at.is_not(None)).scalar_subquery(),
         cascades.ANY_TO_GO_ON_WITH,
         select(meta.c.value).where(meta.c.name == "schedules").scalar_subquery(),
+        select(meta.c.value).where(meta.c.name == "limits").scalar_subquery(),
     )
 )
 _DUE = Statement(
@@ -63,6 +64,8 @@ class Upcoming:
     #: Whether `cascades.go_on` has work.
     has_cascades: bool = False
     schedules_revision: int = 0
+    #: None until a limit is first stored.
+    limits_revision: int | None = None
 
 
 def upcoming(tx: Transaction) -> Upcoming:

@@ -117,6 +117,9 @@ def finish(tx: Transaction, outcomes: Sequence[Outcome]) -> list[Recorded]:
     counted, rest = _succeed(tx, outcomes)
     recorded = [*map(Recorded, counted, repeat(Stage.SUCCEEDED), repeat(True))]
     for outcome in rest:
+        if outcome.hold:  # Whatever becomes of the job, the other side has asked for a rest.
+            until = min(outcome.finished_at, tx.now) + outcome.hold.duration
+            limits.hold(tx, outcome.hold.limit, outcome.claim.limit_key, until)
         if one := _apply(tx, outcome):
             recorded.append(one)
             if one.stage is Stage.SUCCEEDED or (

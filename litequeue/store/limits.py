@@ -1,4 +1,6 @@
-"""Holds jobs to their `concurrency` and `rate_limit`, and parks those of a full `limit_key`.
+"""Stores limits and holds, keeps jobs to them, and parks the jobs of a full `limit_key`.
+
+Each change to a limit raises one revision, by which workers know to read the limits again.
 
 A parked job is out of the ready index, so it costs the jobs of other keys nothing. Its key has a
 row in `parked_keys`, which says when a turn is to look for room again. Whatever may make room
@@ -6,20 +8,35 @@ sooner calls `check_soon` in its own transaction.
 """
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable
+import json
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
 
 from sqlalchemy import delete, exists, func, insert, select, update
 
 from litequeue.model import checks, clock
 from litequeue.model.jobs import Claim, Stage
-from litequeue.model.limits import Limits, Room
+from litequeue.model.limits import NO_CAPS, Caps, Limits, Room, StoredLimit
 from litequeue.model.options import Lane
 from litequeue.store import job_rows
-from litequeue.store.engine.sql import Statement, among, locked, p
+from litequeue.store.engine.sql import Statement, among, locked, p, to_json
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.job_rows import SIZED_ROW, Row
 from litequeue.store.lanes import NAMES, UNPAUSED
-from litequeue.store.schema.tables import HELD, PARKED, jobs, lanes, parked_keys, starts
+from litequeue.store.schema.tables import (
+    HELD,
+    PARKED,
+    READY,
+    holds,
+    jobs,
+    lanes,
+    limits,
+    meta,
+    parked_keys,
+    starts,
+    tasks,
+)
 
 # A turn claims a job and counts its start, but a thread starts it only later. Counted from the
 # claim, the window would end early. So it counts from this much later, until `confirm_start`.
@@ -38,9 +55,9 @@ _START = Statement(
     .values(job=p.job, token=p.token, task=p.task, limit_key=p.key)
     .values(at=p.at, kept_until=p.kept_until)
 )
-_CONFIRM = Statement(
-    update(starts).where(starts.c.job == p.job, starts.c.token == p.token).values(at=p.at)
-)
+_THIS_START = (starts.c.job == p.job, starts.c.token == p.token)
+_CONFIRM = Statement(update(starts).where(*_THIS_START).values(at=p.at))
+_TAKE_BACK = Statement(delete(starts).where(*_THIS_START))
 
 
 def _indexed(key: str | None) -> str:
@@ -50,17 +67,19 @@ def _indexed(key: str | None) -> str:
 
 
 def room(tx: Transaction, limits: Limits | None, key: str | None) -> Room:
-    """How many jobs of a task, or of one of its limit keys, may start now."""
+    """How many jobs under a limit, or under one of its keys, may start now."""
     count = checks.INT32
     if limits is None:
         return Room(count)
     tx.serialize()
+    if until := held_until(tx, limits.name, key):
+        return Room(0, until)
     if limits.concurrency is not None:
         held = sum(task in limits.tasks for task in tx.column(_HELD_TASKS, key=key or ""))
         count = max(limits.concurrency - held, 0)
     if limits.rate is None or count == 0:
         return Room(count)
-    group = {"task": limits.tasks[0], "key": _indexed(key)}
+    group = {"task": limits.name, "key": _indexed(key)}
     tx.run(_FORGET, before=tx.now - limits.rate.window, **group)
     # After the clock is set back, starts in the future would hold the limit shut.
     tx.run(_PULL_BACK, latest=tx.now + _PROVISIONAL, **group)
@@ -76,15 +95,16 @@ def record_start(tx: Transaction, limits: Limits, claim: Claim) -> None:
         _START,
         job=claim.id,
         token=claim.token,
-        task=limits.tasks[0],
+        task=limits.name,
         key=_indexed(claim.limit_key),
         at=tx.now + _PROVISIONAL,
         kept_until=tx.now + window if window > clock.DAY else None,
     )
 
 
-def confirm_start(tx: Transaction, claim: Claim, at: int) -> None:
-    tx.run(_CONFIRM, job=claim.id, token=claim.token, at=at)
+def confirm_start(tx: Transaction, claim: Claim, at: int | None) -> None:
+    """None says that the job was handed back, and so has used up no start."""
+    tx.run(_TAKE_BACK if at is None else _CONFIRM, job=claim.id, token=claim.token, at=at)
     check_soon(tx, [claim.limit_key])
     tx.wake_workers = True
 
@@ -92,6 +112,132 @@ def confirm_start(tx: Transaction, claim: Claim, at: int) -> None:
 def announce_room(tx: Transaction) -> None:
     """Tells other workers that a limited job has left room. With one writer, any commit does."""
     tx.wake_workers |= tx.concurrent
+
+
+# What is stored about each limit.
+
+_LIMITS = Statement(select(*limits.c["name", "concurrency", "rate_limit", "override"]))
+_SHARING = Statement(
+    select(tasks.c.name, tasks.c.limit_name).where(tasks.c.limit_name.is_not(None))
+)
+_LAST_HOLDS = Statement(select(holds.c.name, func.max(holds.c.until)).group_by(holds.c.name))
+_RUNNING = Statement(select(_TASK_OF_JOB).where(HELD))
+_NEXT_REVISION = Statement(
+    insert(meta).values(name="limits", value=1),
+    tail="ON CONFLICT (name) DO UPDATE SET value = litequeue_meta.value + 1",
+)
+_DECLARE = Statement(
+    insert(limits).values(name=p.name, concurrency=p.concurrency, rate_limit=p.rate_limit),
+    tail="ON CONFLICT (name) DO UPDATE "
+    "SET concurrency = excluded.concurrency, rate_limit = excluded.rate_limit",
+)
+_OVERRIDE = Statement(
+    insert(limits).values(name=p.name, override=p.override),
+    tail="ON CONFLICT (name) DO UPDATE SET override = excluded.override",
+)
+_HOLD = Statement(
+    insert(holds).values(name=p.name, limit_key=p.key, until=p.until),
+    tail="ON CONFLICT (name, limit_key) DO UPDATE SET until = excluded.until "
+    "WHERE litequeue_holds.until < excluded.until",
+)
+_HELD_UNTIL = Statement(
+    select(holds.c.until).where(
+        holds.c.name == p.name, holds.c.limit_key == p.key, holds.c.until > p.now
+    )
+)
+_KEY_OF = Statement(select(jobs.c.limit_key).where(jobs.c.id == p.job))
+_waits_in_lane = exists().where(
+    lanes.c.namespace == p.namespace,
+    lanes.c.queue == p.queue,
+    lanes.c.task == p.task,
+    (
+        (holds.c.limit_key == "")
+        & (lanes.c.keyed == 0)
+        & exists().where(READY, jobs.c.lane == lanes.c.id).correlate(lanes)
+    )
+    | exists()
+    .where(parked_keys.c.lane == lanes.c.id, parked_keys.c.limit_key == holds.c.limit_key)
+    .correlate(lanes, holds),
+)
+_LANE_HELD_UNTIL = Statement(
+    select(func.max(holds.c.until)).where(
+        holds.c.name == p.name, holds.c.until > p.now, _waits_in_lane
+    )
+)
+_RELEASE = Statement(delete(holds).where(holds.c.name == p.name))
+_CHECK_ALL_SOON = Statement(update(parked_keys).values(check_at=0))
+
+
+def stored(tx: Transaction) -> dict[str, StoredLimit]:
+    """The limits that have been declared, shared, changed or held, by name."""
+    rows = {name: rest for name, *rest in tx.all(_LIMITS)}
+    last_holds, sharing = dict(tx.all(_LAST_HOLDS)), tx.all(_SHARING)
+    under: dict[str, set[str]] = {name: set() for name in (*rows, *last_holds)}
+    for task, name in sharing:
+        under.setdefault(name, set()).add(task)
+    elsewhere, found = {task for task, _ in sharing}, {}
+    for name, names in under.items():
+        concurrency, rate_limit, override = rows.get(name, (None, None, None))
+        found[name] = StoredLimit(
+            Caps(concurrency, rate_limit),
+            json.loads(override or "{}"),
+            frozenset(names if name in elsewhere else {name, *names}),
+            last_holds.get(name),
+        )
+    return found
+
+
+def running(tx: Transaction) -> Counter[str]:
+    """How many jobs of each task count toward its limit."""
+    return Counter(tx.column(_RUNNING))
+
+
+def note_change(tx: Transaction) -> None:
+    tx.serialize()
+    tx.run(_NEXT_REVISION)
+    tx.wake_workers = True
+
+
+def declare(tx: Transaction, declared: Mapping[str, Caps]) -> None:
+    """Stores what a worker's code says, for those who lack that code."""
+    known = {name: Caps(concurrency, rate) for name, concurrency, rate, _ in tx.all(_LIMITS)}
+    for name, caps in declared.items():
+        if caps != known.get(name, NO_CAPS):
+            note_change(tx)
+            tx.run(_DECLARE, name=name, concurrency=caps.concurrency, rate_limit=caps.rate_limit)
+
+
+def override(tx: Transaction, name: str, options: Mapping[str, Any]) -> None:
+    """Has these options, and no others, win over the code."""
+    note_change(tx)
+    tx.run(_OVERRIDE, name=name, override=to_json(options) if options else None)
+
+
+def hold(tx: Transaction, name: str, key: str | None, until: int) -> None:
+    """A hold that lasts longer stays as it is."""
+    note_change(tx)
+    tx.run(_HOLD, name=name, key=_indexed(key), until=until)
+
+
+def held_until(tx: Transaction, name: str, key: str | None) -> int | None:
+    return next(iter(tx.column(_HELD_UNTIL, name=name, key=_indexed(key), now=tx.now)), None)
+
+
+def lane_held_until(tx: Transaction, name: str, lane: Lane) -> int | None:
+    """When the last hold ends that keeps back a job of this task and queue, keyed or not."""
+    names = {"namespace": lane.namespace, "queue": lane.queue, "task": lane.task}
+    return next(iter(tx.column(_LANE_HELD_UNTIL, name=name, now=tx.now, **names)))  # type: ignore[no-any-return]
+
+
+def key_of(tx: Transaction, job_id: int) -> str | None:
+    return next(iter(tx.column(_KEY_OF, job=job_id)), None)
+
+
+def release(tx: Transaction, name: str) -> None:
+    """Ends all the holds of a limit."""
+    note_change(tx)
+    if tx.run(_RELEASE, name=name):
+        tx.run(_CHECK_ALL_SOON)
 
 
 # Parking.

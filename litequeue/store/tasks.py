@@ -6,14 +6,16 @@ namespaces. Its jobs are pruned by those rows, and never by the setting of whoev
 
 from collections.abc import Mapping
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 
+from litequeue.model.limits import NO_CAPS
 from litequeue.model.options import Scope
-from litequeue.store import lanes, workers
-from litequeue.store.engine.sql import Statement
+from litequeue.store import lanes, limits, workers
+from litequeue.store.engine.sql import Statement, p
 from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import tasks
+from litequeue.store.workers import Profile
 
 # No namespace has this name.
 _ALL_NAMESPACES = ""
@@ -23,6 +25,14 @@ _STORE = InsertRows(
     tasks.name,
     ["name", "namespace", "retention"],
     "ON CONFLICT (name, namespace) DO UPDATE SET retention = excluded.retention",
+)
+_LIMIT_NAMES = Statement(
+    select(tasks.c.name, tasks.c.limit_name).where(tasks.c.namespace == p.namespace)
+)
+_SET_LIMIT = Statement(
+    update(tasks)
+    .where(tasks.c.name == p.name, tasks.c.namespace == p.namespace)
+    .values(limit_name=p.limit_name)
 )
 
 
@@ -55,6 +65,18 @@ def unstored(
 
 def store(tx: Transaction, namespace: str | None, declared: Mapping[str, int]) -> None:
     tx.many(_STORE, unstored(tx, namespace, declared))
+
+
+def declare(tx: Transaction, profile: Profile) -> None:
+    """Stores all that a worker says about its tasks and their limits."""
+    store(tx, profile.namespace, profile.retentions)
+    namespace = profile.namespace or _ALL_NAMESPACES
+    for name, limit in tx.all(_LIMIT_NAMES, namespace=namespace):
+        if name in profile.tasks and limit != (ours := profile.limit_of.get(name)):
+            limits.note_change(tx)
+            tx.run(_SET_LIMIT, name=name, namespace=namespace, limit_name=ours)
+    own = dict.fromkeys(profile.tasks.difference(profile.limit_of), NO_CAPS)
+    limits.declare(tx, own | profile.caps)
 
 
 def lanes_by_retention(tx: Transaction, namespace: str | None) -> dict[int, list[int]]:

@@ -1,6 +1,6 @@
 """The register of workers: what each is and serves, its beats, and the jobs that it holds."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 from sqlalchemy import delete, insert, select, update
 
-from litequeue.model.limits import Limits
+from litequeue.model.limits import Caps, Limits, StoredLimit, in_force
 from litequeue.model.options import Lane
 from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
@@ -69,8 +69,10 @@ class Profile:
     tasks: frozenset[str] = frozenset()
     #: For each of its tasks, how long finished jobs are kept.
     retentions: dict[str, int] = field(default_factory=dict)
-    #: For those of its tasks that have any.
-    limits: dict[str, Limits] = field(default_factory=dict)
+    #: The limit of each task or alias that is not under the one of its own name.
+    limit_of: dict[str, str] = field(default_factory=dict)
+    #: For each limit that its code declares.
+    caps: dict[str, Caps] = field(default_factory=dict)
     #: When it last beat.
     beat_at: int = 0
     #: How long it may go without a beat before it is reported as frozen.
@@ -105,6 +107,10 @@ class Profile:
 
     def serves(self, lane: Lane) -> bool:
         return lane.task in self.tasks and self.watches(lane)
+
+    def limits(self, stored: Mapping[str, StoredLimit]) -> dict[str, Limits]:
+        """For those of its tasks that a limit may hold back."""
+        return in_force(self.tasks, self.limit_of, self.caps, stored)
 
     def pool_of(self, task: str) -> PoolName:
         if task in self.process_tasks:

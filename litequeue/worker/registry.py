@@ -9,7 +9,7 @@ from litequeue.model.codec.calls import Codec
 from litequeue.model.codec.hooks import MakeHandle
 from litequeue.model.jobs import Claim
 from litequeue.model.journal import Entry
-from litequeue.model.limits import Limits
+from litequeue.model.limits import Caps
 from litequeue.model.options import NewJobs
 from litequeue.model.origin import Origin
 from litequeue.model.retries import BackoffRule, RetryTest
@@ -44,7 +44,9 @@ class Handler:
     retries: int
     backoff: BackoffRule
     timeout: int
-    limits: Limits | None
+    #: The name of the limit that it is under, and the options of its own for that, if any.
+    limit: str
+    caps: Caps | None
     retention: int
     #: Whether calling it only makes a coroutine, so that the call belongs on the event loop.
     is_async: bool = False
@@ -63,9 +65,11 @@ class Registry:
     database: tuple[object, bool] = None, True
     #: By name and by alias.
     handlers: dict[str, Handler] = field(default_factory=dict)
+    #: What `lq.limit` has declared, by name.
+    limits: dict[str, Caps] = field(default_factory=dict)
     #: By namespace and name.
     schedules: dict[tuple[str, str], Schedule] = field(default_factory=dict)
-    #: Goes up after a task that was declared again has replaced a handler or dropped a schedule.
+    #: Goes up after a declaration has replaced a handler, dropped a schedule or changed a limit.
     revision: int = 0
     arounds: tuple[Around, ...] = ()
     around_origins: tuple[Origin, ...] = ()
@@ -84,3 +88,8 @@ class Registry:
     job_handle: MakeHandle | None = None
     #: What is wrong with each file of definitions that this process could not load.
     load_errors: tuple[str, ...] = ()
+
+    def caps(self) -> dict[str, Caps]:
+        """For each limit that the code declares, by `lq.limit` or by a task's own options."""
+        own = {each.limit: each.caps for each in self.handlers.copy().values() if each.caps}
+        return own | self.limits

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from litequeue.model.limits import in_force
 from litequeue.store import claim
 from litequeue.store.workers import Profile
 from litequeue.worker.dispatch.heap import Heads, Walk
@@ -74,8 +75,9 @@ def pick(lq, size, crashed_before=()):
         crashed_before=[SimpleNamespace(crashes=each) for each in crashed_before],
         busy=set(crashed_before),
     )
+    limits = in_force(profile.tasks, {}, registry.caps(), {})
     attempts, picked = db_of(lq).write(
-        lambda tx: Picker(tx, registry, profile, in_flight).pick(Picked())
+        lambda tx: Picker(tx, registry, profile, in_flight, limits).pick(Picked())
     )
     return [attempt.claim.id for attempt in attempts], picked
 

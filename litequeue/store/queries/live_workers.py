@@ -10,7 +10,7 @@ from litequeue.model import clock
 from litequeue.model.jobs import SUSPECT_CRASHES
 from litequeue.model.options import Lane
 from litequeue.model.values import WorkerInfo
-from litequeue.store import claim
+from litequeue.store import claim, limits
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.sql import Statement, among, to_json
 from litequeue.store.engine.transaction import Transaction
@@ -120,7 +120,8 @@ def _is_overdue(tx: Transaction, profile: Profile, claimed_at: dict[int, int]) -
         return False
     if (due_at := claim.upcoming(tx).due_at) is not None and due_at < long_ago:
         return True
+    limited = profile.limits(limits.stored(tx))
     return any(
-        due_at < long_ago and profile.serves(lane) and lane.task not in profile.limits
+        due_at < long_ago and profile.serves(lane) and lane.task not in limited
         for (_, due_at, _, _), lane in claim.heads(tx)
     )

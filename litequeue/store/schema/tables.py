@@ -48,8 +48,8 @@ def _table(name: str, *columns: Any, **options: Any) -> Table:
     return Table(f"litequeue_{name}", metadata, *columns, implicit_returning=False, **options)
 
 
-# The format's number, the schedules' revision, and the dashboard's sign-outs. The number is here
-# because the application may use the file's `user_version`.
+# The format's number, the revisions of the schedules and limits, and the dashboard's sign-outs. The
+# number is here because the application may use the file's `user_version`.
 meta = _table("meta", _key("name", Text), _int("value", nullable=False), sqlite_with_rowid=False)
 
 # A namespace, a queue and a task, under a small id with which every job index starts.
@@ -223,11 +223,25 @@ starts = _table(
     "starts",
     _key("job"),
     _key("token"),
-    _text("task", nullable=False),
+    _text("task", nullable=False),  # The limit's name, which is a task's unless it is shared.
     _text("limit_key", nullable=False),
     _int("at", nullable=False),
     _int("kept_until"),  # Set if its window is longer than a day.
     sqlite_with_rowid=False,
+)
+
+# A limit that a worker has declared, or that `set` has changed. See `store/limits.py`.
+limits = _table(
+    "limits",
+    _key("name", Text),
+    _int("concurrency"),
+    _text("rate_limit"),
+    _text("override"),  # The options that `set` gave, which win over the two before.
+)
+
+# No job under the limit `name`, and with this `limit_key`, starts before `until`.
+holds = _table(
+    "holds", _key("name", Text), _key("limit_key", Text), _count("until"), sqlite_with_rowid=False
 )
 
 # A `unique_for` window.
@@ -265,6 +279,8 @@ tasks = _table(
     _key("name", Text),
     _key("namespace", Text),
     _int("retention", nullable=False),
+    _text("limit_name"),  # Unless it is under the limit of its own name.
+    _text("outline"),  # A `TaskOutline`, for those who enqueue it without its code.
 )
 
 # A schedule, and how far it has got.
@@ -361,6 +377,7 @@ INDEXES = [
     IndexOn(parked_keys, "next", "check_at"),
     IndexOn(starts, "window", "task limit_key at"),
     IndexOn(starts, "age", "at"),
+    IndexOn(holds, "age", "until"),
     IndexOn(uniques, "age", "until"),
     IndexOn(schedules, "revision", "revision"),
 ]

@@ -25,6 +25,9 @@ from litequeue.worker.registry import Handler, Registry
 
 Reason = Literal["cancel", "stop", "pause"]
 
+#: A `start_by` that has always passed.
+WITHDRAWN = float("-inf")
+
 _storable_level = lru_cache(partial(text.storable, longest=30))
 
 # One for all attempts, because an event for each would cost more than a short job does.
@@ -173,6 +176,10 @@ class LiveAttempt(Struct, eq=False):
             if on_signal := self.on_signal:
                 on_signal()
 
+    def withdraw(self) -> None:
+        """Has it handed back, unless its handler has begun. Any thread may call it."""
+        self.start_by = WITHDRAWN
+
     def sleep(self, seconds: float) -> None:
         """Returns early if interrupted."""
         until = min(clock.awake() + seconds, self.deadline or float("inf"))
@@ -252,6 +259,8 @@ class WorkerState:
     log_buffer: LogBuffer = field(default_factory=LogBuffer)
     #: In a child process, where no one writes `log_buffer`: has the parent call `log_output`.
     forward_output: Callable[[list[str]], object] | None = None
+    #: Is given an attempt whose outcome has a `hold`, at once, in the thread that learns of it.
+    on_hold: Callable[[LiveAttempt], object] = lambda _: None
     blocked: BlockedHandlers = field(default_factory=BlockedHandlers)
     warned_of_sleep: set[Handler] = field(default_factory=set)
     event_loop_thread: threading.Thread | None = None

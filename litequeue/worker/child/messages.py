@@ -96,6 +96,10 @@ class Interrupt(Struct):
     reason: Reason | None
 
 
+class Withdraw(Struct):
+    """None of the jobs that have been sent may start any more."""
+
+
 class Began(Struct):
     """The child process has read a `RunJobs`, and turns to its first job."""
 

@@ -19,7 +19,7 @@ from litequeue.model.errors import DatabaseUnavailable
 from litequeue.model.jobs import Ending, Outcome
 from litequeue.model.values import ErrorInfo
 from litequeue.system.clock import skipped
-from litequeue.worker.attempts.attempt import LiveAttempt, Reason
+from litequeue.worker.attempts.attempt import WITHDRAWN, LiveAttempt, Reason
 from litequeue.worker.child import ENTRY, child_context, child_log, messages
 from litequeue.worker.child.messages import CannotLoad, MessageSocket, NotNow
 from litequeue.worker.child.process import SpawnedPython
@@ -187,8 +187,11 @@ class Batch:
         waiting, start_by = self._waiting, self._waiting[0].start_by
         jobs = [(msgspec.structs.astuple(each.claim), each.info) for each in waiting]
         self._child.send(messages.RunJobs(self._number, jobs, start_by and start_by + skipped()))
-        poll_at = self._began_at + POLL_INTERVAL
+        poll_at, withdrawn = self._began_at + POLL_INTERVAL, False
         while self._goes_on:
+            # Jobs that were claimed ahead are withdrawn together, so any one stands for all.
+            if not withdrawn and (withdrawn := waiting[-1].start_by == WITHDRAWN):
+                self._child.send(messages.Withdraw())
             if len(waiting) > _MANY:
                 time.sleep(_READ_PAUSE)
             now = clock.awake()
@@ -267,6 +270,8 @@ class Batch:
             if outcome.ending.spends_retry:
                 self._executor.refresh_counts(attempt)
             attempt.outcome = outcomes.with_own_backoff(attempt, outcome)
+            if outcome.hold:  # Anew, as the child process may not know the task's limit.
+                outcomes.add_hold(attempt, outcome.hold.duration)
         self._number += 1
         self._move_on([self._waiting.popleft()])
 

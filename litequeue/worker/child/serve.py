@@ -86,10 +86,16 @@ class Server:
                 worker = self._executors[task].worker
                 attempt = self._attempts[number] = LiveAttempt(claim, self._handlers[task], worker)
                 attempt.info = info
-        if not isinstance(message, messages.Interrupt):
+        if isinstance(message, messages.Withdraw):
+            self._withdraw_all()
+        elif not isinstance(message, messages.Interrupt):
             self._orders.put(message)
         elif interrupted := self._attempts.get(message.number):
             interrupted.signal(message.reason)
+
+    def _withdraw_all(self) -> None:
+        for attempt in self._attempts.copy().values():
+            attempt.withdraw()
 
     def _report_progress(self) -> None:
         for number, attempt in self._attempts.copy().items():
@@ -111,6 +117,7 @@ class Server:
             self._handlers[order.task], self._executors[order.task] = load(order)
             worker = self._executors[order.task].worker
             worker.blocked.on_change = self._report_blocked
+            worker.on_hold = lambda _: self._withdraw_all()
             worker.forward_output = lambda lines: self._send(messages.Printed(lines))
             error = None
         except BaseException as failure:

@@ -2,13 +2,14 @@
 
 import random
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from litequeue.model import clock
 from litequeue.model.errors import DatabaseUnavailable, LiteQueueError
-from litequeue.model.jobs import Ending, Outcome
+from litequeue.model.jobs import Claim, Ending, Outcome
+from litequeue.model.limits import Limits
 from litequeue.model.values import Event
 from litequeue.store import cascades, claim, finish, limits, workers
 from litequeue.store.claim import Upcoming
@@ -111,6 +112,8 @@ class View:
     #: The parked keys after this one may have got their times from other limits, or another clock,
     #: than ours. None once no such key is left.
     stale_keys_after: str | None = ""
+    #: By task, as of `upcoming.limits_revision`. None if they have not been read.
+    limits: Mapping[str, Limits] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +155,8 @@ class TurnResult:
     registered: bool
     #: As in its `TurnInput`.
     only_awaited: bool
+    #: Attempts that were claimed before their limit was changed or held, and have not begun.
+    barred: set[LiveAttempt] = field(default_factory=set)
 
 
 def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
@@ -164,8 +169,6 @@ def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
     if given.heartbeat.overdue:
         # Or a worker whose turns win the write lock, and whose beats lose it, would look frozen.
         workers.show_life(tx, given.worker)
-    if (stale_keys := last.stale_keys_after) is not None:
-        stale_keys = limits.check_next_keys(tx, stale_keys)
     recorded, events = given.outbox.write(tx)
     changed = version != last.version or tx.wake_workers
 
@@ -183,28 +186,66 @@ def take_turn(tx: Transaction, given: TurnInput) -> TurnResult:
     events += given.events.of(tx, "cancelled", expired)
     behind_since = (last.behind_since or awake) if behind else None
 
+    limited, barred, stale_keys = last.limits, set[LiveAttempt](), last.stale_keys_after
+    if limited is None or upcoming.limits_revision != last.upcoming.limits_revision:
+        limited = given.profile.limits(limits.stored(tx))
+        barred = _barred(tx, given, limited)
+        stale_keys = stale_keys if limited == last.limits else ""
+    if stale_keys is not None:
+        stale_keys = limits.check_next_keys(tx, stale_keys)
+
     # Anything that wakes workers may have added or parked a job, in this transaction too.
     known = last.picked.outdated() if changed or tx.wake_workers else last.picked
     attempts: list[LiveAttempt] = []
     starts: list[Event] = []
     if given.claiming and (behind_since is None or awake >= behind_since + _SORTING):
         attempts, picked = pick(
-            tx, given.registry, given.profile, given.in_flight, known, given.only_awaited
+            tx, given.registry, given.profile, given.in_flight, known, given.only_awaited, limited
         )
         starts = _claim(tx, given, attempts)
     else:
         picked = known.skipped()
 
-    limited = given.profile.limits
     if limited and any(each.outcome.claim.lane.task in limited for each in recorded):
         limits.announce_room(tx)
     view = View(
-        version, tx.now, upcoming, picked, behind_since, cascading, unchecked, check_at, stale_keys
+        version,
+        tx.now,
+        upcoming,
+        picked,
+        behind_since,
+        cascading,
+        unchecked,
+        check_at,
+        stale_keys,
+        limited,
     )
     registered = not changed or workers.is_registered(tx, given.worker)
     return TurnResult(
-        view, recorded, events, attempts, starts, to_signal, orphans, registered, given.only_awaited
+        view,
+        recorded,
+        events,
+        attempts,
+        starts,
+        to_signal,
+        orphans,
+        registered,
+        given.only_awaited,
+        barred,
     )
+
+
+def _barred(tx: Transaction, given: TurnInput, limited: Mapping[str, Limits]) -> set[LiveAttempt]:
+    before = given.view.limits or {}
+
+    def is_barred(job: Claim) -> bool:
+        if (now := limited.get(job.lane.task)) is None:
+            return False
+        changed = now != before.get(job.lane.task)
+        return changed or limits.held_until(tx, now.name, job.limit_key) is not None
+
+    waiting = (each for each in given.in_flight.busy if each.started_at is None)
+    return {each for each in waiting if is_barred(each.claim)}
 
 
 def _check_holdings(
@@ -417,7 +458,9 @@ class Dispatcher:
         if not result.registered:
             self._heartbeat.register_again()
         test_signals.turn_committed.send(result.attempts)
-        self._in_flight.start(result.attempts, result.only_awaited)
+        if result.barred:
+            self._in_flight.withdraw(result.barred.__contains__)
+        self._in_flight.start(result.attempts, result.only_awaited, result.view.limits or {})
         self._room_left = self._in_flight.free if claimed else None
         for attempt, reason in result.to_signal.items():
             if reason == "cancel":

@@ -72,7 +72,8 @@ class Heartbeat:
             profile,
             tasks=frozenset(handlers),
             retentions={name: each.retention for name, each in handlers.items()},
-            limits={name: each.limits for name, each in handlers.items() if each.limits},
+            limit_of={name: each.limit for name, each in handlers.items() if each.limit != name},
+            caps=self._registry.caps(),
             schedules=frozenset(self._registry.schedules.copy()),
             process_tasks=tasks_of(pools.processes),
             coroutine_tasks=tasks_of(pools.coroutines),
@@ -110,7 +111,7 @@ class Heartbeat:
         def beat(tx: Transaction) -> None:
             workers.beat(tx, self.worker, profile, self._stall_timeout, report)
             if profile is not self.profile:
-                tasks.store(tx, profile.namespace, profile.retentions)
+                tasks.declare(tx, profile)
 
         self._db.write(beat, Access.UNSYNCED, self._patience)
         self.profile, self._reported, self.registered = profile, report, True

@@ -6,12 +6,13 @@ and a crash's repeats few.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
 from litequeue.model import clock
 from litequeue.model.jobs import Claim, Ending, Outcome
+from litequeue.model.limits import Limits
 from litequeue.worker.attempts.attempt import LiveAttempt, WorkerState
 from litequeue.worker.chore import NEVER, NOW
 from litequeue.worker.dispatch.outbox import THROTTLE, Outbox
@@ -36,7 +37,7 @@ TOO_LONG = float("inf")
 
 
 class RunTimes:
-    """How long each task's jobs take. One with a limit is not measured, so never claimed ahead."""
+    """How long each task's jobs take."""
 
     def __init__(self) -> None:
         self._seconds: dict[Handler, float] = {}
@@ -44,7 +45,7 @@ class RunTimes:
     def measure(self, attempts: Iterable[LiveAttempt]) -> None:
         samples: dict[Handler, list[float]] = defaultdict(list)
         for attempt in attempts:
-            if attempt.seconds and attempt.handler.limits is None:
+            if attempt.seconds:
                 samples[attempt.handler].append(attempt.seconds)
         for handler, seconds in samples.items():
             mean = sum(seconds) / len(seconds) + _OVERHEAD
@@ -122,6 +123,9 @@ class InFlight:
         self._woken = self._interrupted = False
         self._collected_at, self._collected_in = 0.0, control.phase
         self._hand_back_at: dict[Pool, float] = {}
+        # The attempts whose holds may not be committed yet. Any thread adds to it.
+        self._holding: set[LiveAttempt] = set()
+        worker.on_hold = self._hold_back
 
     def __len__(self) -> int:
         return len(self.busy) + len(self.detached)
@@ -151,9 +155,14 @@ class InFlight:
         """The running jobs that have been through a crash."""
         return [attempt.claim for attempt in self._crashed_before]
 
-    def start(self, attempts: list[LiveAttempt], only_awaited: bool) -> None:
+    def start(
+        self, attempts: list[LiveAttempt], only_awaited: bool, limits: Mapping[str, Limits]
+    ) -> None:
         """Gives newly claimed jobs to their pools."""
         self.busy.update(attempts)
+        for attempt in attempts if limits else ():
+            if (limit := limits.get(attempt.claim.lane.task)) and limit.rate:
+                self._outbox.expect_start(attempt)
         # Read only after `busy` is updated. See `Worker.ask_to_stop`.
         if self._interrupted or (self._control.stopping and not only_awaited):
             self._take_outcomes(attempts)
@@ -163,15 +172,39 @@ class InFlight:
                 self.watched.add(attempt)
             if attempt.claim.crashes:
                 self._crashed_before.add(attempt)
-            if attempt.handler.limits and attempt.handler.limits.rate:
-                self._outbox.expect_start(attempt)
         start_by = clock.awake() + HAND_BACK_AFTER
-        for pool, share in self.pools.divide(attempts):
+        shares = self.pools.divide(attempts)
+        for pool, share in shares:
             if ahead := share[max(pool.free + pool.reserve, 0) :]:
                 self._hand_back_at[pool] = start_by
             for attempt in ahead:
                 attempt.start_by = start_by
+        # A hold that comes after this look finds the attempts in `busy`.
+        for holder in self._holding.copy():
+            if holder in self.busy or holder in self.detached or self._outbox.failed:
+                self._withdraw_behind(holder)  # The turn that claimed these did not know of it.
+            else:
+                self._holding.discard(holder)
+        for pool, share in shares:
             pool.submit(share)
+
+    def _hold_back(self, holder: LiveAttempt) -> None:
+        """Keeps to a hold in the time before its commit. Any thread may call it."""
+        self._holding.add(holder)
+        self._withdraw_behind(holder)
+
+    def _withdraw_behind(self, holder: LiveAttempt) -> None:
+        held = holder.handler.limit, holder.claim.limit_key
+        self.withdraw(lambda each: (each.handler.limit, each.claim.limit_key) == held)
+
+    def withdraw(self, is_barred: Callable[[LiveAttempt], bool]) -> None:
+        """Hands back these jobs unless they have begun. Any thread may call it.
+
+        All that were claimed ahead go too, as a child process is sent those in one piece.
+        """
+        for attempt in self.busy.copy():
+            if attempt.start_by is not None or is_barred(attempt):
+                attempt.withdraw()
 
     def wake(self) -> None:
         """A pool's threads call this when it has finished attempts."""
@@ -225,7 +258,8 @@ class InFlight:
                 if attempt.outcome and attempt.outcome.ending is Ending.SUCCEEDED:
                     taken.append(msgspec.structs.replace(attempt.outcome, late=True))
                 else:  # What was recorded stands, and all that is left is to let go of the job.
-                    taken.append(msgspec.structs.replace(attempt.detached, held=False))
+                    hold = attempt.outcome and attempt.outcome.hold
+                    taken.append(msgspec.structs.replace(attempt.detached, held=False, hold=hold))
             elif outcome := attempt.outcome:
                 taken.append(outcome)
                 # Unstarted with an error means that it is left to a newer worker. The turn that

@@ -6,7 +6,7 @@ import msgspec
 
 from litequeue.model import clock, text
 from litequeue.model.errors import DatabaseUnavailable
-from litequeue.model.jobs import Outcome
+from litequeue.model.jobs import Ending, Outcome
 from litequeue.model.values import ErrorInfo, Event, Progress
 from litequeue.store import limits, logs
 from litequeue.store.engine.database import Database, RowLocked
@@ -48,7 +48,7 @@ class Outbox:
         self._untried: deque[Outcome] = deque()
         self._failure: Exception | None = None
         self._progress: dict[LiveAttempt, Progress] = {}
-        self._starts: dict[LiveAttempt, int] = {}
+        self._starts: dict[LiveAttempt, int | None] = {}
         self._unconfirmed: set[LiveAttempt] = set()
         self._next_collection = self._retry_at = 0.0
 
@@ -79,7 +79,9 @@ class Outbox:
                 assert attempt.progress is not None
                 self._progress[attempt] = attempt.progress
         for attempt in list(self._unconfirmed):
-            if attempt.outcome:
+            if attempt.outcome and attempt.outcome.ending is Ending.UNSTARTED:
+                self._starts[attempt] = None
+            elif attempt.outcome:
                 self._starts[attempt] = min(
                     attempt.outcome.finished_at, attempt.outcome.started_at + _START_MARGIN
                 )

@@ -159,18 +159,19 @@ def pick(
     in_flight: InFlight,
     last: Picked,
     only_awaited: bool,
+    limited: Mapping[str, Limits],
 ) -> tuple[list[LiveAttempt], Picked]:
     """The jobs that blocked handlers await. If none of those can start, the best of all."""
     retry_at = None
     if in_flight.pools.awaited:
-        picker = Picker(tx, registry, profile, in_flight, for_awaited=True)
+        picker = Picker(tx, registry, profile, in_flight, limited, for_awaited=True)
         attempts, last = picker.pick_awaited(last)
         if attempts:
             return attempts, last
         retry_at = last.retry_at
     if only_awaited:
         return [], replace(last.skipped(), retry_at=retry_at)
-    attempts, picked = Picker(tx, registry, profile, in_flight).pick(last)
+    attempts, picked = Picker(tx, registry, profile, in_flight, limited).pick(last)
     if retry_at is not None:
         picked = replace(picked, retry_at=min(retry_at, picked.retry_at or retry_at))
     return attempts, picked
@@ -185,9 +186,10 @@ class Picker:
         registry: Registry,
         profile: Profile,
         in_flight: InFlight,
+        limited: Mapping[str, Limits],
         for_awaited: bool = False,
     ) -> None:
-        self._for_awaited = for_awaited
+        self._limits, self._for_awaited = limited, for_awaited
         self._tx, self._registry, self._profile = tx, registry, profile
         self._in_flight, self._admission = in_flight, Admission(tx)
         self._quotas: Mapping[Pool, _Quota] = {
@@ -252,10 +254,22 @@ class Picker:
 
     def _is_at_limit(self, task: str, lane_id: int) -> bool:
         """Whether a task's limit has no room, and still keeps a job of this lane waiting."""
-        room = self._admission.room(self._registry.handlers[task].limits, None)
+        if self._is_shut(task):
+            return False
+        room = self._admission.room(self._limits.get(task), None)
         if at_limit := room.count <= 0 and claim.has_head(self._tx, lane_id):
             self._admission.wait_until(room.grows_at)
         return at_limit
+
+    def _is_shut(self, task: str) -> bool:
+        """With `concurrency=0` it is like a paused queue: nothing waits for its jobs to start."""
+        return task in self._limits and self._limits[task].concurrency == 0
+
+    def _usual(self, task: str, handler: Handler) -> float:
+        """The seconds that its jobs take. Those under a limit are never claimed ahead."""
+        if task in self._limits:
+            return in_flight.TOO_LONG
+        return self._in_flight.run_times.usual(handler)
 
     def _read_heads(self, crowded: Mapping[str, int], served: Served) -> Heads:
         if crowded:
@@ -271,9 +285,9 @@ class Picker:
 
     def _wanted(self, lane: Lane) -> int:
         handler = self._registry.handlers[lane.task]
-        if (quota := self._quota_for(handler)).full:
+        if (quota := self._quota_for(handler)).full or self._is_shut(lane.task):
             return 0
-        usual = self._in_flight.run_times.usual(handler)
+        usual = self._usual(lane.task, handler)
         ahead = int(quota.size * in_flight.HORIZON / usual) if quota.may_prefetch else 0
         return max(max(quota.free, 0) + min(ahead, quota.ahead), 1)
 
@@ -297,12 +311,14 @@ class Picker:
             if job.lane.task != task:  # Looked up once for all jobs of a task in a row.
                 task = job.lane.task
                 handler = handlers[task]
-                quota, usual = self._quota_for(handler), run_times.usual(handler)
-            cost = run_times.cost(handler, job, self._tx.now) if job.has_rare_fields else usual
+                quota, usual = self._quota_for(handler), self._usual(task, handler)
+            cost = usual
+            if job.has_rare_fields:
+                cost = max(run_times.cost(handler, job, self._tx.now), usual)
             quick = cost <= in_flight.HORIZON
             if quota.free <= 0:
                 # Claiming ahead needs no `_admit`: a job with a limit, a crash or a near expiry
-                # is never `quick`. See `RunTimes`.
+                # is never `quick`. See `_usual` and `RunTimes`.
                 quota.budget -= cost
                 # Once one job does not fit, no later one may overtake it.
                 if quota.full or not (quick and quota.ahead and quota.budget >= 0):
@@ -312,7 +328,7 @@ class Picker:
                 quota.ahead -= 1
             elif len(attempts) >= _MOST_PER_TURN or self._must_stop(job, bool(attempts)):
                 break
-            elif self._admit(job, handler, walk):
+            elif self._admit(job, walk):
                 quota.take_one(quick)
             else:
                 continue
@@ -342,13 +358,14 @@ class Picker:
         alone = self._suspicion(job) >= ALONE_CRASHES
         return self._admission.exhausted or (alone and (any_picked or bool(self._in_flight.busy)))
 
-    def _admit(self, job: Claim, handler: Handler, walk: Walk | _Awaited) -> bool:
+    def _admit(self, job: Claim, walk: Walk | _Awaited) -> bool:
         """A job that its `limit_key` refuses is parked by `pick`, and so leaves the walk too."""
+        limit = self._limits.get(job.lane.task)
         if job.expires_at is not None and job.expires_at <= self._tx.now:
             walk.close_lane()  # The next turns cancel it, and any backlog behind it.
         elif min(self._suspicion(job), self._most_crashes) >= SUSPECT_CRASHES:
             walk.pass_over()  # One suspect at a time.
-        elif handler.limits is None or self._admission.admit(handler.limits, job):
+        elif limit is None or self._admission.admit(limit, job):
             return True
         elif job.limit_key is None:
             self._at_limit[job.lane.task] = job.lane_id
@@ -357,11 +374,13 @@ class Picker:
 
     def _unpark(self) -> tuple[bool, bool]:
         """Returns whether any of our lanes has parked jobs, and whether any key was due."""
-        parked = limits.parked_lanes(self._tx, self._profile.serves)
+        parked = limits.parked_lanes(
+            self._tx, lambda lane: self._profile.serves(lane) and not self._is_shut(lane.task)
+        )
         unparked = False
         for lane_id, check_at, lane in parked:
             if check_at is not None and check_at <= self._tx.now:
-                self._admission.unpark(lane_id, self._registry.handlers[lane.task].limits)
+                self._admission.unpark(lane_id, self._limits.get(lane.task))
                 unparked = True
             self._admission.wait_until(check_at)
         return bool(parked), unparked

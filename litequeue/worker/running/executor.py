@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, Self
 from litequeue.model import clock, text
 from litequeue.model.errors import ClaimLost, InvalidArguments, InvalidType, LiteQueueError
 from litequeue.model.jobs import claim_lost
+from litequeue.model.retries import hold_in
 from litequeue.model.values import ErrorInfo
 from litequeue.store import finish, journal
 from litequeue.store.engine.database import Database
@@ -186,6 +187,8 @@ class Executor:
             attempt.outcome = outcome if plain else outcomes.with_exception(outcome, error)
         except BaseException as second:
             attempt.outcome = outcomes.of_failure(attempt, text.describe(second), self.now())
+        if (duration := hold_in(error)) is not None:
+            outcomes.add_hold(attempt, duration)
         if not attempt.on_error:
             traceback.clear_frames(error.__traceback__)
 

@@ -1,6 +1,6 @@
 """Turns the end of a handler, a value or an exception, into an outcome. All pools share this.
 
-Nothing here changes the job or its attempt. A failure calls the task's `retry_on` and `backoff`,
+Only `add_hold` changes an attempt. A failure calls the task's `retry_on` and `backoff`,
 which are users' code.
 """
 
@@ -12,6 +12,7 @@ from litequeue.model import checks, clock, raised, text
 from litequeue.model.errors import Interrupted, LiteQueueError, Suspended
 from litequeue.model.jobs import PAUSE_NOTE, Ending, Outcome, Stage, decide
 from litequeue.model.journal import Key, RetryBlock, Suspension
+from litequeue.model.limits import Hold
 from litequeue.model.retries import Abort, Backoff, BackoffRule, Snooze, signal_in
 from litequeue.model.values import ErrorInfo
 from litequeue.system.threads import is_cancel
@@ -212,6 +213,14 @@ def _interrupted(attempt: LiveAttempt, error: ErrorInfo, now: int) -> Outcome:
 
 def unstarted(attempt: LiveAttempt, now: int) -> Outcome:
     return Outcome(attempt.claim, Ending.UNSTARTED, now, now)
+
+
+def add_hold(attempt: LiveAttempt, duration: int) -> None:
+    """Adds a hold to the attempt's outcome, and has its worker keep to it from now on."""
+    assert attempt.outcome
+    hold = Hold(attempt.handler.limit, duration)
+    attempt.outcome = msgspec.structs.replace(attempt.outcome, hold=hold)
+    attempt.worker.on_hold(attempt)
 
 
 def with_exception(outcome: Outcome, error: BaseException) -> Outcome:

@@ -1,0 +1,121 @@
+"""The handle that changes a limit while workers run, and the list of all limits."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
+from litequeue.api import deferred
+from litequeue.api.handles import SharedState
+from litequeue.model import checks, clock
+from litequeue.model.errors import InvalidValue
+from litequeue.model.limits import NO_CAPS, Caps, StoredLimit
+from litequeue.model.values import LimitInfo
+
+if TYPE_CHECKING:
+    from litequeue.store.engine.transaction import Transaction
+
+
+class LimitOptions(TypedDict, total=False):
+    concurrency: int | None
+    rate_limit: str | None
+
+
+class Limit:
+    """Made by `lq.limit`. It holds for all the queues, namespaces and workers of a database."""
+
+    __slots__ = ("_name", "_shared")
+
+    def __init__(self, shared: SharedState, name: str) -> None:
+        self._shared, self._name = shared, name
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return f"<Limit {self.name}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Limit) and (self.name, self._shared) == (other.name, other._shared)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def set(self, **options: Unpack[LimitOptions]) -> None:
+        """Stores numbers that win over the code's until `reset`, and take effect within a second.
+
+        An omitted option is kept, and None removes it. Running jobs finish, and `concurrency=0`
+        starts none.
+        """
+        checks.known("set", options, LimitOptions.__annotations__)
+        caps = Caps.checked(options, least=0)
+        given = {option: getattr(caps, option) for option in options}
+        limits = deferred.limits
+
+        def store(tx: "Transaction") -> None:
+            known = _known(self._shared, limits.stored(tx))
+            self._refuse_if_unused(known)
+            limits.override(
+                tx, self.name, {**known.get(self.name, StoredLimit()).override, **given}
+            )
+
+        self._shared.db.write(store)
+
+    def _refuse_if_unused(self, known: dict[str, StoredLimit]) -> None:
+        is_used = self.name in known and known[self.name].tasks
+        for name, other in known.items():
+            if self.name in other.tasks and not is_used:
+                raise InvalidValue(
+                    f"Task {self.name!r} is under the limit {name!r}, so a limit of its own name "
+                    f"would have no effect. Change {name!r} instead."
+                )
+
+    def reset(self) -> None:
+        """Goes back to what the code declares. A hold stays."""
+        override = deferred.limits.override
+        self._shared.db.write(lambda tx: override(tx, self.name, {}))
+
+    def release(self) -> None:
+        """Ends the holds of `Snooze(hold=True)` now, for every `limit_key`."""
+        release = deferred.limits.release
+        self._shared.db.write(lambda tx: release(tx, self.name))
+
+
+def declared_twice(name: str, by: str) -> InvalidValue:
+    return InvalidValue(
+        f"The limit {name!r} is already declared by {by}. Declare it once, and use "
+        f"lq.limit({name!r}) elsewhere. Its set() changes it while jobs run."
+    )
+
+
+def _known(shared: SharedState, stored: dict[str, StoredLimit]) -> dict[str, StoredLimit]:
+    """The stored limits, with this process's code laid over them, as no worker may have run it."""
+    handlers, declared = shared.registry.handlers.copy(), shared.registry.caps()
+    ours: dict[str, set[str]] = {name: set() for name in (*stored, *declared)}
+    for task, handler in handlers.items():
+        if handler.limit != handler.name or handler.limit in ours:
+            ours.setdefault(handler.limit, set()).add(task)
+    known = {}
+    for name, tasks in ours.items():
+        row = stored.get(name, StoredLimit())
+        caps = declared.get(name, row.declared)
+        known[name] = replace(row, declared=caps, tasks=row.tasks.difference(handlers) | tasks)
+    return known
+
+
+def limit_infos(shared: SharedState) -> list[LimitInfo]:
+    limits = deferred.limits
+    stored, running, now = shared.db.read(
+        lambda tx: (limits.stored(tx), limits.running(tx), tx.now)
+    )
+    infos = []
+    for name, row in sorted(_known(shared, stored).items()):
+        caps = replace(row.declared, **row.override)
+        until = row.held_until or 0
+        if row.override or until > now or row.tasks - {name} or caps != NO_CAPS:
+            count = sum(running[task] for task in row.tasks)
+            held_until = clock.to_datetime(until) if until > now else None
+            overridden = bool(row.override)
+            infos.append(
+                LimitInfo(name, caps.concurrency, caps.rate_limit, overridden, count, held_until)
+            )
+    return infos
