@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
-from benchmarks.contender import Kind, Place, drain_rate, enqueue_rate
+from benchmarks.contender import Kind, Place, drain_rate, enqueue_rate, fill, opened
 from benchmarks.figures import RATE, Figure, ratio, setting
 from benchmarks.harness import Run, alone, require
-from benchmarks.ledger import NO_OP, Load
+from benchmarks.ledger import NO_OP, Ledger, Load
 from benchmarks.ours import Ours
 from benchmarks.peers import APScheduler, Bare, Huey, PersistQueue
 from litequeue import JobLogHandler
@@ -107,11 +107,6 @@ class Timed(Ours):
 
     paused, cpu_seconds = 0, 0.0
 
-    def open(self) -> None:
-        super().open()
-        self.enqueue_many(range(-self.paused, 0))
-        require(self.lq.select().pause() == self.paused, "Not every job was paused.")
-
     def go(self) -> None:
         self._began = time.process_time()
         super().go()
@@ -126,6 +121,9 @@ class Timed(Ours):
 
 def _rates_beside(paused: int, place: Place, count: int) -> tuple[float, float]:
     Timed.paused = paused  # Each sample has a process of its own.
+    fill(Timed, place, paused)
+    with opened(Timed, place, False, Ledger(0)) as queue:
+        require(queue.lq.select().pause() == paused, "Not every job was paused.")
     return drain_rate(Timed, place, True, count, 8), count / Timed.cpu_seconds
 
 

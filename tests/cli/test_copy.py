@@ -70,6 +70,7 @@ def test_every_row_arrives_and_the_queue_carries_on(lq, database, other):
         for n in range(300):
             batch.add(task.using(queue="paused"), str(n))
     lq.queue("paused").pause()
+    assert lq.select(queue="paused").pause() == 300
     lq.schedules.add("nightly", task, "0 2 * * *", args=("x",), tz="UTC")
     # As a process leaves them that is killed just before the end of a deletion.
     for work in Work:
@@ -92,6 +93,7 @@ def test_every_row_arrives_and_the_queue_carries_on(lq, database, other):
     assert contents(other) == contents(database) == before
     with LiteQueue(other) as moved:
         task = moved.task(echo)
+        assert moved.stats().paused == moved.select(state="paused").resume() == 300
         assert moved.run_due() == 2
         assert moved.job(last.id).result(0) == "last"
         with pytest.raises(DuplicateJob):
