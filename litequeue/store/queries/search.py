@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -21,7 +22,6 @@ from sqlalchemy import (
     and_,
     case,
     exists,
-    false,
     func,
     literal,
     literal_column,
@@ -117,6 +117,8 @@ def error_headline(error: ColumnElement[Any]) -> ColumnElement[str]:
 
 # The statements have room for this many fragments.
 _FRAGMENTS = tuple(f"meta_{letter}" for letter in "abcdef")
+# What follows an item's value. Without these, 7 would let 70 and 700 through.
+_ENDINGS = {"next": ",", "last": "}", "fraction": "."}
 # Neither database's JSON holds a NUL. The fragments, which are verbatim, tell these two apart.
 _NUL, _FOR_NUL = r"\u0000", r"\u0001"
 _STORED = "replace(litequeue_jobs.meta, $nul, $for_nul)"
@@ -149,27 +151,30 @@ _HAS_META = Either(
 
 
 def _has_fragment(name: str) -> ColumnElement[bool]:
-    meta, fragment = jobs.c.meta, getattr(p, name)
-    return Either(func.instr(meta, fragment) > 0, func.strpos(meta, fragment) > 0)
+    def has(parameter: str) -> ColumnElement[bool]:
+        meta, text = jobs.c.meta, getattr(p, parameter)
+        return Either(func.instr(meta, text) > 0, func.strpos(meta, text) > 0)
+
+    return has(name) & or_(*(has(f"{name}_{ending}") for ending in _ENDINGS))
 
 
 def _meta_values(meta: str) -> dict[str, str]:
-    fragments = sorted(_fragments(json.loads(meta)), key=len, reverse=True)
     values = {"meta": meta.replace(_NUL, _FOR_NUL), "nul": _NUL, "for_nul": _FOR_NUL}
-    return values | dict(zip(_FRAGMENTS, fragments, strict=False))
+    for name, (text, is_whole) in zip(_FRAGMENTS, _fragments(json.loads(meta)), strict=False):
+        values[name] = text
+        values |= {f"{name}_{key}": text + end * is_whole for key, end in _ENDINGS.items()}
+    return values
 
 
-def _fragments(items: dict[str, Any]) -> Iterator[str]:
+def _fragments(items: dict[str, Any]) -> Iterator[tuple[str, bool]]:
+    """Each with whether one of the `_ENDINGS` must follow it."""
     for name, value in items.items():
-        start = json.dumps(name, ensure_ascii=False) + ":"
+        spelling = _spelling(value)
+        yield f"{json.dumps(name, ensure_ascii=False)}:{spelling}", bool(spelling)
         if isinstance(value, dict):
-            yield start + "{"
             yield from _fragments(value)
         elif isinstance(value, list):
-            yield start + "["
-            yield from filter(None, (_spelling(each) for each in value))
-        else:
-            yield start + _spelling(value)
+            yield from ((text, False) for text in map(_spelling, value) if text)
 
 
 def _spelling(value: object) -> str:
@@ -188,29 +193,29 @@ def _spelling(value: object) -> str:
 
 _RUNNING, _DUE, _LATER, _BLOCKED = range(4)
 _UNFINISHED = tuple(dict.fromkeys(stage.state() for stage in Stage if not stage.finished))
-_stage, _due_at = unindexed(jobs.c.stage), unindexed(jobs.c.due_at)
+_stage, _due_at, _ZERO = unindexed(jobs.c.stage), unindexed(jobs.c.due_at), literal(0)
 
 
-def _by_part(running: Any, due: Any, later: Any, blocked: Any) -> ColumnElement[int]:
-    is_due = (_due_at <= p.line_at) | (_stage == Stage.READY)
+def _by_part(of_place: Callable[[tuple[Any, ...]], Any]) -> ColumnElement[Any]:
+    def at(part: int, major: Any = _ZERO, minor: Any = _ZERO) -> Any:
+        return of_place((literal(part), major, minor, unindexed(jobs.c.id)))
+
+    # Running jobs go by id, which keeps a live table still. So do blocked ones, since what each
+    # waits for is nearly always older than it is.
+    due = at(_DUE, jobs.c.rank, _due_at)
     return case(
-        (_stage == Stage.RUNNING, running),
-        (IS_BLOCKED, blocked),
-        (is_due, due),
-        else_=later,
+        (_stage == Stage.READY, due),
+        (_stage == Stage.RUNNING, at(_RUNNING)),
+        (IS_BLOCKED, at(_BLOCKED)),
+        (_due_at <= p.line_at, due),
+        else_=at(_LATER, _due_at, jobs.c.rank),
     )
 
 
-# Running jobs go by id, which keeps a live table still. So do blocked ones, since what each waits
-# for is nearly always older than it is.
-_PLACE = (
-    _by_part(_RUNNING, _DUE, _LATER, _BLOCKED),
-    _by_part(0, jobs.c.rank, jobs.c.due_at, 0),
-    _by_part(0, jobs.c.due_at, jobs.c.rank, 0),
-    unindexed(jobs.c.id),
-)
+_PLACE = (*(_by_part(itemgetter(n)) for n in range(3)), unindexed(jobs.c.id))
 _CUTOFF = ("last_part", "last_major", "last_minor", "last_id")
-_BEFORE_CUTOFF = tuple_(*_PLACE) < tuple_(*(getattr(p, name) for name in _CUTOFF))
+_cutoff = tuple_(*(getattr(p, name) for name in _CUTOFF))
+_BEFORE_CUTOFF = _by_part(lambda place: tuple_(*place) < _cutoff)
 
 
 def _earliest_part(index_range: IndexRange) -> int:
@@ -318,17 +323,18 @@ def _statement(
     if isinstance(source, IndexRange):
         tests.append(job_id >= p.least)
     elif len(states) < len(State):
-        tests.append(or_(false(), *map(_in_state, states)))
+        tests.append(_in_states(states))
     return Statement(query(and_(*tests, *(_TESTS[name] for name in names)), job_id))
 
 
-def _in_state(state: State) -> ColumnElement[bool]:
-    stage = unindexed(jobs.c.stage)
-    test = stage.in_([int(s) for s in Stage if s is not Stage.SCHEDULED and s.state() is state])
-    if state in (State.READY, State.SCHEDULED):
-        due = unindexed(jobs.c.due_at) <= p.now
-        return test | ((stage == Stage.SCHEDULED) & (due if state is State.READY else ~due))
-    return test
+def _in_states(states: tuple[State, ...]) -> ColumnElement[bool]:
+    whole = [int(each) for each in Stage if {each.state(), each.state(due=True)} <= set(states)]
+    if (State.READY in states) == (State.SCHEDULED in states):
+        return _stage.in_(whole)
+    due = _due_at <= p.now
+    return _stage.in_(whole) | (
+        (_stage == Stage.SCHEDULED) & (due if State.READY in states else ~due)
+    )
 
 
 class Search:
@@ -407,12 +413,12 @@ class Search:
         """The unfinished jobs in line, and then the finished ones, newest first."""
         unfinished = tuple(state for state in self._states if state in _UNFINISHED)
         finished = tuple(state for state in self._states if state not in _UNFINISHED)
-        ids = self._in_states(unfinished)._front_of_line(limit) if unfinished else []
+        ids = self._only(unfinished)._front_of_line(limit) if unfinished else []
         if finished and len(ids) < limit:
-            ids += self._in_states(finished).newest_ids(limit)
+            ids += self._only(finished).newest_ids(limit)
         return list(dict.fromkeys(ids))[:limit]
 
-    def _in_states(self, states: tuple[State, ...]) -> "Search":
+    def _only(self, states: tuple[State, ...]) -> "Search":
         narrower = copy.copy(self)
         narrower._states = states
         return narrower
