@@ -297,7 +297,8 @@ def test_a_handler_killed_at_random_fifty_times_leaves_one_row_per_job(app, raw)
         import sqlite3
         lq = LiteQueue(DATABASE)
 
-        @lq.task(name="t")
+        # Under a limit, no job is claimed ahead, which would spend an attempt without its kill.
+        @lq.task(name="t", concurrency=1)
         def work(fatal):
             def pass_by(point):
                 if fatal[current_job().attempt - 1 :][:1] == [point]:
@@ -319,10 +320,8 @@ def test_a_handler_killed_at_random_fifty_times_leaves_one_row_per_job(app, raw)
     """)
     dice, task = random.Random(1), app.lq.task(lambda fatal: None, name="t")
     points = ["start", "insert", "complete"]
-    # With a key, no job is claimed ahead, which would spend an attempt without its planned kill.
     jobs = [
-        task.using(key=str(n)).enqueue([dice.choice(points), dice.choice([*points, "commit"])])
-        for n in range(25)
+        task.enqueue([dice.choice(points), dice.choice([*points, "commit"])]) for _ in range(25)
     ]
     last = task.using(after=jobs).enqueue([])
     kills = app.run("print(*iter(lambda: exit_code_of(worker), 0))", timeout=500)

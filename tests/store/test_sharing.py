@@ -4,10 +4,13 @@ import sqlite3
 import sys
 import threading
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
-from litequeue.store import inserts
+from litequeue.store import inserts, job_rows
+from litequeue.store.engine.sqlite import dialect
+from litequeue.store.engine.transaction import Access
 from tests.support import WAIT
 from tests.worker.helpers import db_of
 
@@ -111,3 +114,76 @@ def test_a_child_that_is_forked_during_a_transaction_has_the_hosts_interval(app)
         """
     )
     assert app.ledger() == [["0.007"], ["0.0001"]]
+
+
+@pytest.mark.only("sqlite")
+class TestRests:
+    """On a clock that moves only inside writes and rests. Times are in milliseconds."""
+
+    @pytest.fixture(autouse=True)
+    def clock(self, monkeypatch, make_lq, database):
+        self.now, self.database = 1e9, database
+        monkeypatch.setattr(dialect, "real_now_ns", lambda: round(self.now * 1e6))
+        self.db = db_of(make_lq())
+
+    def share_the_file(self):
+        with closing(sqlite3.connect(self.database)) as connection:
+            connection.execute("CREATE TABLE orders (n)")
+
+    def write(self, db, length=10, access=Access.SHARED):
+        """Returns when the rest after it ends."""
+
+        def work(tx):
+            tx.cursor.execute("UPDATE litequeue_meta SET value = value WHERE name = 'format'")
+            self.now += length
+
+        db.write(work, access)
+        return self.now + db.rest_after(length / 1000) * 1000
+
+    def busy_share(self, dbs):
+        """Has each write as often as its rests allow."""
+        began, ready_at = self.now, dict.fromkeys(dbs, self.now)
+        for _ in range(60):
+            db = min(ready_at, key=ready_at.get)
+            self.now = max(self.now, ready_at[db])
+            ready_at[db] = self.write(db)
+        return 60 * 10 / (self.now - began)
+
+    def test_a_file_that_is_ours_alone_gets_only_short_gaps(self):
+        assert self.busy_share([self.db]) > 0.8
+
+    @pytest.mark.parametrize("workers", [1, 4])
+    def test_any_number_of_workers_leave_a_shared_file_free_most_of_the_time(
+        self, make_lq, workers
+    ):
+        dbs = [db_of(make_lq()) for _ in range(workers)]
+        self.share_the_file()
+        assert 0.35 < self.busy_share(dbs) < 0.45
+
+    def test_a_lone_short_write_is_not_followed_by_a_longer_rest(self):
+        self.share_the_file()
+        assert self.write(self.db, 1) - self.now == pytest.approx(0.2, abs=0.01)
+
+    @pytest.mark.parametrize("access", [Access.APPEND, Access.EXCLUSIVE])
+    def test_a_worker_does_not_rest_for_the_applications_own_calls(self, make_lq, access):
+        host = db_of(make_lq())
+        self.share_the_file()
+        for _ in range(100):
+            self.write(host, 2, access)
+        assert self.write(self.db) - self.now < 30
+
+    def test_a_clock_that_is_set_back_costs_one_bounded_rest(self):
+        self.share_the_file()
+        self.write(self.db)
+        self.now -= 3_600_000
+        until = self.write(self.db)
+        assert until - self.now == pytest.approx(250)
+        self.now = until
+        assert self.write(self.db) - self.now < 30
+
+    def test_bulk_work_takes_the_rests_too(self, monkeypatch):
+        self.share_the_file()
+        naps, chunks = [], iter([True, False])
+        monkeypatch.setattr(job_rows, "time", SimpleNamespace(sleep=naps.append))
+        job_rows.write_all(self.db, lambda: self.write(self.db, 100) and next(chunks))
+        assert naps[0] > 0.1

@@ -17,7 +17,14 @@ from litequeue.store.engine import connections
 from litequeue.store.engine.borrowed import Borrowed, another_database
 from litequeue.store.engine.changes import Listener
 from litequeue.store.engine.connections import ConnectionPool, PooledConnection
-from litequeue.store.engine.database import Database, Hold, Work, WorkerLock, deadline_for
+from litequeue.store.engine.database import (
+    Database,
+    Hold,
+    Work,
+    WorkerLock,
+    deadline_for,
+    real_now_ns,
+)
 from litequeue.store.engine.sql_text import SqlText
 from litequeue.store.engine.sqlite import errors, files, wal
 from litequeue.store.engine.sqlite.group_commit import GroupCommit, StillWaiting
@@ -39,6 +46,74 @@ _ANY_READ = SqlText("SELECT count(*) FROM sqlite_master")
 _EMPTY_WRITE = "UPDATE litequeue_meta SET value = value WHERE 0"
 # Seconds that a worker's write may keep losing the lock to others' commits before that is an error.
 _LONGEST_IN_A_CROWD = 5.0
+
+_BOOK = SqlText(
+    """
+    INSERT INTO litequeue_meta (name, value) SELECT 'rest_until', $earliest + $length
+    WHERE EXISTS (
+        SELECT 1 FROM sqlite_master
+        WHERE type = 'table' AND name NOT GLOB 'litequeue_*' AND name NOT GLOB 'sqlite_*'
+    )
+    ON CONFLICT (name) DO UPDATE
+    SET value = min(max(value + $owed + $length, excluded.value), $latest)
+    RETURNING value
+    """
+)
+
+
+class _Rests:
+    """Leaves a file that has tables of the application's free for more than half of the time.
+
+    The application's writes wait in SQLite's busy handler, which tries only eight times in 80 ms,
+    and so misses short gaps. If each of our processes rested by itself, they would fill each
+    other's gaps. So every write books its time and its rest in the file, after those before it.
+    """
+
+    # What a write books, as a multiple of the time for which it holds the lock.
+    _MULTIPLE = 2.5
+    # Microseconds. Writes may come back to back for this long, so that a lone job is not delayed.
+    _BURST = 5000
+    # No rest is longer, even if the clock is set back.
+    _LONGEST = 250_000
+
+    def __init__(self) -> None:
+        self._until = self._booked_at = self._owed = 0
+
+    @staticmethod
+    def _now() -> int:
+        return real_now_ns() // 1000
+
+    def begin(self, access: Access) -> int | None:
+        """The time, if this write is to be booked.
+
+        The application's own calls, such as enqueues or a loop of cancels, take no rests. If they
+        booked any, it is the workers who would wait.
+        """
+        if access is Access.APPEND:
+            return None
+        now = self._now()
+        return None if self._BURST < self._until - now <= self._LONGEST else now
+
+    def book(self, tx: Transaction, began: int) -> None:
+        now = self._booked_at = self._now()
+        row = tx.first(
+            _BOOK,
+            earliest=began - self._BURST,
+            latest=now + self._LONGEST,
+            length=self._with_rest(now - began),
+            owed=self._owed,
+        )
+        self._until = row[0] if row else 0
+
+    def note_commit(self) -> None:
+        """Its time is known only now, so the next write books it."""
+        self._owed = self._with_rest(self._now() - self._booked_at)
+
+    def _with_rest(self, held: int) -> int:
+        return min(round(max(held, 0) * self._MULTIPLE), self._LONGEST)
+
+    def seconds_left(self) -> float:
+        return min(self._until - self._now(), self._LONGEST) / clock.SECOND
 
 
 class SQLite(Database):
@@ -62,6 +137,7 @@ class SQLite(Database):
         self._line = GroupCommit(self._transact, self._retry, errors.cause)
         # `data_version` is blind to the writer's own commits, so they are counted here.
         self._wake_count = 0
+        self._rests = _Rests()
         # Whether the latest write made no sync, as when it changed nothing.
         self._unsynced = False
         # Whether the writer's connection may still be set to skip syncs.
@@ -203,7 +279,7 @@ class SQLite(Database):
             changes = connection.total_changes
             try:
                 self._files.locks.begin_write()
-                tx, result = self._commit(work, connection)
+                tx, result = self._commit(work, access, connection)
             finally:
                 self._files.locks.end_write()
             if tx.wake_workers:
@@ -226,14 +302,20 @@ class SQLite(Database):
             connection.execute("PRAGMA synchronous = FULL")
             self._skips_sync = False
 
-    def _commit(self, work: Work[T], connection: sqlite3.Connection) -> tuple[Transaction, T]:
+    def _commit(
+        self, work: Work[T], access: Access, connection: sqlite3.Connection
+    ) -> tuple[Transaction, T]:
         tx, changes = None, connection.total_changes
         try:
             cursor = connection.execute("BEGIN IMMEDIATE")
             tx = Transaction(cursor, "qmark", self.now(), self._lanes)
             tx.read_version, tx.skips_sync = self._version, self._skips_sync
+            began = self._rests.begin(access)
             result = work(tx)
             tx.flush()
+            only_read = connection.total_changes == changes
+            if began and not only_read:
+                self._rests.book(tx, began)
             # Set first, as Ctrl-C can raise between a COMMIT that worked and the next line.
             # The group would then take its jobs for lost, and store them a second time.
             tx.committed = True
@@ -247,11 +329,12 @@ class SQLite(Database):
         finally:
             if tx and tx.committed and tx.wake_workers:
                 self._wake_count += 1
-        only_read = connection.total_changes == changes
         self._unsynced = only_read or tx.skips_sync
         if not only_read:
             self.write_error = None
             self._wal.tend(connection)
+            if began:
+                self._rests.note_commit()
         return tx, result
 
     def _recover(self, error: BaseException) -> None:
@@ -291,7 +374,7 @@ class SQLite(Database):
 
     def rest_after(self, seconds: float) -> float:
         # SQLite's lock is not fair: without a gap, back-to-back writes shut other processes out.
-        return min(seconds / 5, 0.005)
+        return max(min(seconds / 5, 0.005), self._rests.seconds_left())
 
     def version(self) -> Hashable:
         with self._writer.lock, self._writer.quick_switching:
