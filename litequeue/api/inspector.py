@@ -31,7 +31,7 @@ from litequeue.model.errors import InvalidValue
 from litequeue.model.filters import Page
 from litequeue.model.journal import Key, RetryBlock
 from litequeue.model.options import Lane, NewJob, Scope
-from litequeue.model.values import Activity, ErrorGroup, JobInfo, LogLine, ScheduleInfo, State
+from litequeue.model.values import Activity, JobInfo, LogLine, ScheduleInfo, State
 from litequeue.store import activity, crontabs, job_rows, journal, lanes, schedules, sign_outs
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.transaction import Transaction
@@ -265,17 +265,19 @@ class Inspector:
         *,
         states: Iterable[State] = State,
         error_type: str | None = None,
+        error_line: str | None = None,
+        or_json: str | None = None,
         **instants: datetime,
     ) -> Selection:
         """Only the jobs in any of `states`. With a task, `error_type` gives an `ErrorGroup`'s.
 
-        `instants` are more of the times that a `Filter` has, such as `failed_since`.
+        The other arguments are a `Filter`'s. `instants` are its times, such as `failed_since`.
         """
         times = {name: checks.instant(name, value) for name, value in instants.items()}
-        wanted = msgspec.structs.replace(selection._in(states), **times)
-        if error_type is not None:
-            error_type = checks.key("error_type", error_type)
-            wanted = msgspec.structs.replace(wanted, error_type=error_type)
+        wanted = msgspec.structs.replace(selection._in(states), or_json=or_json, **times)
+        for name, text in {"error_type": error_type, "error_line": error_line}.items():
+            if text is not None:
+                wanted = msgspec.structs.replace(wanted, **{name: checks.key(name, text)})
         return Selection(self._shared, wanted, selection._counted)
 
     def newest(self, selection: Selection, limit: int) -> list[JobInfo]:
@@ -286,7 +288,7 @@ class Inspector:
         """The ids of the oldest matches, from the id `first` on."""
         return search.oldest_from(self._db, selection._wanted, first, limit)
 
-    def newest_errors(self, selection: Selection, most: int) -> list[ErrorGroup]:
+    def newest_errors(self, selection: Selection, most: int) -> selections.Errors:
         """`errors` for only the newest `most` jobs that have one, which bounds its cost."""
         return selections.newest_groups(self._db, selection._failing(), most)
 

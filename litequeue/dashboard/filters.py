@@ -1,8 +1,11 @@
 """Turns a request's query into a selection of jobs. The parameters have the API's names."""
 
+import re
 import reprlib
 from datetime import UTC
 from typing import Any
+
+import msgspec
 
 from litequeue.api.handles import Selection
 from litequeue.api.wording import parse_instant
@@ -23,6 +26,7 @@ LABELS = {
     "search": "Search",
     "error": "Error has",
     "error_type": "Error",
+    "error_line": "Cause",
     "schedule": "Schedule",
     "sequence": "Sequence",
     "parent": "Parent",
@@ -48,6 +52,8 @@ def given(request: PageRequest) -> dict[str, str]:
 def selection(request: PageRequest, before: int | None = None) -> Selection:
     """With `before`, only the jobs below that id."""
     values = {name: _parse(name, text) for name, text in given(request).items()}
+    if "search" in values:
+        values["or_json"] = _as_stored(values["search"])
     if before is not None:
         values["before_id"] = min(before, values.get("before_id", before))
     of_api: Any = {name: values.pop(name) for name in Filters.__annotations__ if name in values}
@@ -68,3 +74,24 @@ def _parse(name: str, text: str) -> Any:
     if name in ("parent", "before_id"):
         return whole_number(name, text)
     return parse_instant(name, text, UTC) if name.endswith(("since", "before")) else text
+
+
+_STRING_OR_SPACE = re.compile(r'("(?:[^"\\]|\\.)*"?)|\s+')
+_NAME_AND_VALUE = re.compile(r"(\w+)=(?:'(.*)'|(-?[\d.]+|True|False|None)),?")
+
+
+def _as_stored(text: str) -> str | None:
+    """How a piece of arguments that was copied from a page is stored. None for any other text.
+
+    Pages show JSON with spaces, as in `"order": 7781`, and lists show `order=7781`.
+    """
+    if pair := _NAME_AND_VALUE.fullmatch(text):
+        name, string, plain = pair.groups()
+        value = (
+            plain.lower().replace("none", "null") if plain else msgspec.json.encode(string).decode()
+        )
+        return f'"{name}":{value}'
+    if '":' not in text and not re.fullmatch(r'[{\[].+|".+",?', text):
+        return None
+    opening = '"' if re.match(r'[^"]+":', text) else ""  # It was copied from inside a name.
+    return _STRING_OR_SPACE.sub(r"\1", opening + text).removeprefix(opening)

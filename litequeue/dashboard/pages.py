@@ -221,6 +221,8 @@ def task(request: PageRequest) -> Response:
 
 #: Unless it is asked for `all`, the page of errors groups this many jobs, to stay quick.
 _MOST_GROUPED = 2000
+#: Of a group that shares its page with others.
+_MOST_CAUSES = 5
 
 
 def jobs(request: PageRequest) -> Response:
@@ -248,7 +250,8 @@ def jobs(request: PageRequest) -> Response:
 
 def errors(request: PageRequest) -> Response:
     chosen, every = filters.selection(request), "all" in request.query
-    groups = chosen.errors() if every else request.inspector.newest_errors(chosen, _MOST_GROUPED)
+    newest = request.inspector.newest_errors(chosen, _MOST_GROUPED)
+    groups = chosen.errors() if every else newest.groups
     grouped = sum(group.count for group in groups)
     return _show(
         request,
@@ -256,6 +259,8 @@ def errors(request: PageRequest) -> Response:
         filters=filters.given(request),
         labels=filters.LABELS,
         grouped=grouped,
+        causes=newest.causes,
+        most_causes=_ROWS_PER_PAGE if len(groups) == 1 else _MOST_CAUSES,
         partial=not every and grouped >= _MOST_GROUPED,
         **_paged(request, groups),
     )

@@ -72,6 +72,10 @@ class Filter(Struct, frozen=True):
     search: str | None = None
     #: The whole type of the error, as an `ErrorGroup` has it.
     error_type: str | None = None
+    #: The error's first line, as `Type: message`, with a `*` for any one word.
+    error_line: str | None = None
+    #: With `search`: a job also matches if this stands verbatim in the JSON that is stored for it.
+    or_json: str | None = None
     #: Only jobs with an attempt that failed in this span, whatever became of them after.
     failed_since: int | None = None
     failed_before: int | None = None

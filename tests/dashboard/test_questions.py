@@ -1,5 +1,6 @@
 """What an operator asks in an incident, and the pages that answer."""
 
+import html
 import logging
 import re
 import threading
@@ -10,7 +11,7 @@ from freezegun import freeze_time
 
 from litequeue import JobLogHandler, current_job
 from litequeue.dashboard import pages
-from tests.dashboard.helpers import agree, job_ids, link, press, text
+from tests.dashboard.helpers import agree, job_ids, link, press, text, words
 from tests.support import WAIT, until
 from tests.worker.helpers import freeze
 
@@ -305,3 +306,82 @@ def test_a_worker_that_is_stopping_says_so(lq, client):
     release.set()
     stopper.join()
     assert ("stopping" in page, "alive" in page) == (True, False)
+
+
+@pytest.fixture
+def fail(lq):
+    """Has a job die of each message, and returns the jobs."""
+
+    @lq.task(name="fetch", retries=0)
+    def fetch(message: str) -> None:
+        raise RuntimeError(message)
+
+    def fail(messages):
+        jobs = [fetch.enqueue(message) for message in messages]
+        lq.run_due(raise_errors=False)
+        return jobs
+
+    return fail
+
+
+def causes(page):
+    """The address of each cause's jobs, by its words."""
+    found = re.findall(r'class="cause">\s*<th scope="row"><a href="([^"]*)">(.*?)</a>', page.text)
+    return {words(label): html.unescape(url) for url, label in found}
+
+
+def test_the_causes_within_one_type_of_error_are_told_apart_and_retried_apart(lq, client, fail):
+    jobs = fail(f"order {n}: HTTP {429 if n >= 40 else 404}\nat {n}" for n in range(42))
+    page = client.get("/errors")
+    assert re.search(r"42 jobs .* order \* HTTP 404 40 jobs", text(page))
+    assert "order * HTTP 429 2 jobs" in text(page)
+    retry = re.findall(r'action="(/selection/retry[^"]*)"', page.text)[-1]
+    question = client.post(html.unescape(retry))
+    assert "Cause RuntimeError: order * HTTP 429" in text(question)
+    agree(client, question)
+    assert [job.id for job in lq.jobs(state="ready")] == [jobs[41].id, jobs[40].id]
+
+
+def test_each_job_is_under_exactly_one_cause_whatever_its_message(client, fail):
+    odd = [
+        "",
+        "a * b",
+        "a x b",
+        "a x y b",
+        'no "C:\\new"',
+        'no "C:\\old"',
+        "[a]? é+",
+        "ab ée",
+        "x" * 999,
+    ]
+    odd += ["\nsecond line", "tab\there", "ends in \\", "\\" * 500]
+    jobs = fail([*odd, *(f"user u{n} is gone for good" for n in range(12))])
+    page = client.get("/errors")
+    listed = {cause: job_ids(client.get(url)) for cause, url in causes(page).items()}
+    assert sorted(each for ids in listed.values() for each in ids) == [job.id for job in jobs]
+    assert (len(listed["user * is gone for good"]), listed['no "C:\\new"']) == (12, [jobs[4].id])
+
+
+@sqlite_only
+def test_causes_that_a_shared_page_has_no_room_for_are_a_link_away(client, shop, fail):
+    fail(f"HTTP 40{n}" for n in range(8))
+    page = client.get("/errors")
+    assert (len(causes(page)), len(causes(client.get(link(page, "and 3 more jobs"))))) == (5, 8)
+
+
+def test_a_piece_of_a_jobs_page_or_of_a_list_finds_the_job(lq, client):
+    ship = lq.task(lambda order, to: None, name="ship")
+    job = ship.using(meta={"tags": ["a b", 2]}).enqueue(7781, {"city": 'New "York", NY'})
+    other = ship.enqueue(12, "7781")
+    shown = text(client.get(f"/jobs/{job.id}"))
+    for piece in (
+        '"order": 7781',
+        'order": 7781,',
+        r'{ "city": "New \"York\", NY" }',
+        '[ "a b", 2 ]',
+    ):
+        assert piece in shown
+        assert job_ids(client.get("/find", params={"q": piece})) == [job.id], piece
+    for piece, wanted in {"order=7781": job, "to='7781'": other}.items():
+        assert piece in text(client.get("/jobs"))
+        assert job_ids(client.get("/find", params={"q": piece})) == [wanted.id], piece

@@ -6,6 +6,7 @@ long read would keep SQLite from checkpointing and so slow its writers.
 
 import copy
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -83,7 +84,9 @@ def starts_with(column: ColumnElement[Any], start: str) -> ColumnElement[bool]:
     return func.substr(column, 1, len(start)) == start
 
 
-def before(column: ColumnElement[Any], mark: str, first: int = 1) -> ColumnElement[str]:
+def before(
+    column: ColumnElement[Any], mark: str | ColumnElement[str], first: int = 1
+) -> ColumnElement[str]:
     """The text from the character number `first` up to a mark, which must be there."""
     on_sqlite = func.substr(column, first, func.instr(column, mark) - first)
     on_postgres = func.substr(func.split_part(column, mark, 1), literal(first))
@@ -108,6 +111,42 @@ def error_type(error: ColumnElement[Any]) -> ColumnElement[str]:
 def error_headline(error: ColumnElement[Any]) -> ColumnElement[str]:
     """`type: message`, still escaped as in JSON."""
     return func.replace(before(error, _AFTER_MESSAGE, len(_START) + 1), _AFTER_TYPE, ": ")
+
+
+# Not a constant, since what a backslash means in one depends on PostgreSQL's settings.
+_BACKSLASH = type_coerce(Either(func.char(92), func.chr(92)), Text)
+#: In a `Filter.error_line`.
+ANY_WORD = "*"
+
+
+def error_line(error: ColumnElement[Any]) -> ColumnElement[str]:
+    """The start of the first line of `type: message`, with its quotes and backslashes restored."""
+    start = func.substr(error, 1, 400, type_=Text).concat(_AFTER_MESSAGE)
+    headline = func.substr(error_headline(start), 1, 300)
+    # Backslashes are set aside first, or the one in C:\new would pass for a line break.
+    aside, line_break = _BACKSLASH.concat("u005c"), _BACKSLASH.concat("n")
+    text = func.replace(headline, _BACKSLASH.concat(_BACKSLASH), aside, type_=Text)
+    line = before(text.concat(line_break), line_break)
+    return func.replace(func.replace(line, _BACKSLASH.concat('"'), '"'), aside, _BACKSLASH)
+
+
+def _fits_line(line: ColumnElement[str]) -> ColumnElement[bool]:
+    # With no space to spare, a GLOB's * cannot stand for more than one word.
+    glob = line.op("GLOB", is_comparison=True)
+    return Either(
+        Grouping(glob(p.line_glob) & ~glob(p.line_longer)), Grouping(line.op("~")(p.line_regex))
+    )
+
+
+def _line_patterns(line: str) -> dict[str, str]:
+    words = line.split(" ")
+    glob = ("*" if each == ANY_WORD else re.sub(r"[*?\[]", r"[\g<0>]", each) for each in words)
+    regex = ("[^ ]*" if each == ANY_WORD else re.escape(each) for each in words)
+    return {
+        "line_glob": " ".join(glob),
+        "line_longer": "* " * len(words) + "*",
+        "line_regex": f"^{' '.join(regex)}$",
+    }
 
 
 # SQL that compares `meta` as JSON: 1 equals 1.0, but not true or "1", and keys have no order.
@@ -235,12 +274,27 @@ _FIRST_SLICE = 2000
 _LANES_PER_READ = 1000
 
 
-def _in_arguments(arguments: ColumnElement[str]) -> ColumnElement[bool]:
+def _in_arguments(arguments: ColumnElement[str], name: str) -> ColumnElement[bool]:
     """It skips a crontab's variables, or searches could spell a password out letter by letter."""
     of_crontabs = select(tables.lanes.c.id).where(starts_with(tables.lanes.c.task, "crontab."))
     is_command = jobs.c.lane.in_(of_crontabs) & starts_with(arguments, '{"command":{"name":')
     shown = before(arguments, crontabs.START_OF_VARIABLES)
-    return contains(arguments, "json") & (~is_command | contains(shown, "json"))
+    return contains(arguments, name) & (~is_command | contains(shown, name))
+
+
+def _has_text(*names: str) -> ColumnElement[bool]:
+    """`names` are those of the patterns to look for in JSON."""
+
+    def in_any(test: Callable[..., ColumnElement[bool]], column: Any) -> ColumnElement[bool]:
+        return or_(*(test(column, name) for name in names))
+
+    return or_(
+        in_any(_in_arguments, jobs.c.arguments),
+        jobs.c.key.is_not(None) & contains(jobs.c.key, "plain"),
+        jobs.c.meta.is_not(None) & in_any(contains, jobs.c.meta),
+        jobs.c.payload_size.is_not(None)
+        & exists().where(payloads.c.job == jobs.c.id, in_any(_in_arguments, payloads.c.arguments)),
+    )
 
 
 _ENDED_THEN = (
@@ -266,13 +320,9 @@ _TESTS: dict[str, ColumnElement[bool]] = {
     "meta": _HAS_META,
     "error_type": error_type(jobs.c.error) == p.error_type,
     "error": jobs.c.error.is_not(None) & contains(error_headline(jobs.c.error), "error"),
-    "search": or_(
-        _in_arguments(jobs.c.arguments),
-        jobs.c.key.is_not(None) & contains(jobs.c.key, "plain"),
-        jobs.c.meta.is_not(None) & contains(jobs.c.meta, "json"),
-        jobs.c.payload_size.is_not(None)
-        & exists().where(payloads.c.job == jobs.c.id, _in_arguments(payloads.c.arguments)),
-    ),
+    "error_line": jobs.c.error.is_not(None) & _fits_line(error_line(jobs.c.error)),
+    "search": _has_text("json"),
+    "or_json": _has_text("json", "verbatim"),
 }
 _TOP = Statement(select(func.max(jobs.c.id)).where(jobs.c.id < p.before))
 _BOTTOM = Statement(select(func.min(jobs.c.id)).where(jobs.c.id >= p.least))
@@ -352,11 +402,16 @@ class Search:
             values = {"failed_since": 0, "failed_before": checks.INT64} | values
         if wanted.error_type is not None:
             values["error_type"] = as_in_json(wanted.error_type)
+        if wanted.error_line is not None:
+            values |= _line_patterns(wanted.error_line)
         if wanted.error is not None:
             values |= patterns("error", as_in_json(wanted.error))
         if wanted.search is not None:
             values |= patterns("plain", wanted.search)
             values |= patterns("json", as_in_json(wanted.search))
+            if wanted.or_json is not None:
+                del values["search"]  # The test of `or_json` covers both.
+                values |= patterns("verbatim", wanted.or_json)
         self._values, self._names = values, tuple(name for name in _TESTS if name in values)
 
     @cached_property

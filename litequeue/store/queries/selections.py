@@ -1,9 +1,11 @@
 """What can be said of many jobs: their errors by type, and what acting on them would reach."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -18,7 +20,14 @@ from litequeue.store.dependencies import Kind
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.sql import Statement, among, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.queries.search import Search, as_in_json, error_type
+from litequeue.store.queries.search import (
+    ANY_WORD,
+    Query,
+    Search,
+    as_in_json,
+    error_line,
+    error_type,
+)
 from litequeue.store.schema.tables import IS_BLOCKED, attempts, dependencies, jobs
 
 # Groups the jobs that have an error by their task and its type.
@@ -46,7 +55,14 @@ def groups(db: Database, wanted: Filter) -> list[ErrorGroup]:
     return db.read(lambda tx: _combine(tx, wanted, rows))
 
 
-def newest_groups(db: Database, wanted: Filter, most: int) -> list[ErrorGroup]:
+@dataclass(frozen=True, slots=True)
+class Errors:
+    groups: list[ErrorGroup]
+    #: For a group's task and type, how many of its jobs fit each `Filter.error_line`, most first.
+    causes: dict[tuple[str, str], list[tuple[str, int]]]
+
+
+def newest_groups(db: Database, wanted: Filter, most: int) -> Errors:
     """The groups of only the newest `most` jobs that have an error."""
     with_error = partial(msgspec.structs.replace, wanted, has_error=True)
     retrying = tuple(state for state in wanted.states if state in _UNFINISHED)
@@ -59,11 +75,51 @@ def newest_groups(db: Database, wanted: Filter, most: int) -> list[ErrorGroup]:
         found += Search(db, failed).newest_ids(most)
     search, ids = Search(db, wanted), to_json(sorted(found)[-most:])
 
-    def read(tx: Transaction) -> list[ErrorGroup]:
-        statement, values = search.among(tx, _by_lane_and_type)
-        return _combine(tx, wanted, tx.all(statement, ids=ids, **values))
+    def rows_of(query: Query, tx: Transaction) -> list[Any]:
+        statement, values = search.among(tx, query)
+        return tx.all(statement, ids=ids, **values)
+
+    def read(tx: Transaction) -> Errors:
+        named = lanes.in_scope(tx, wanted.scope)
+        lines: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for lane, kind, line in rows_of(_first_lines, tx):
+            lines[named[lane].task, kind].append(line)
+        groups = _combine(tx, wanted, rows_of(_by_lane_and_type, tx))
+        causes = {(g.task, g.type): _causes(lines[g.task, as_in_json(g.type)]) for g in groups}
+        return Errors(groups, causes)
 
     return db.read(read)
+
+
+def _first_lines(test: ColumnElement[bool], job_id: ColumnElement[int]) -> ClauseElement:
+    error = jobs.c.error
+    return select(jobs.c.lane, error_type(error), error_line(error)).where(test, error.is_not(None))
+
+
+#: A place in a message that holds more different words than this is taken for an id or a name.
+_MOST_VARIANTS = 10
+
+
+def _causes(lines: list[str]) -> list[tuple[str, int]]:
+    """Tells "404 for order 17" from "429 for order 18", but not from "404 for order 19".
+
+    Each line fits exactly one of the patterns, so that an action on one spares the others.
+    """
+    by_length: dict[int, list[list[str]]] = defaultdict(list)
+    for words in (line.split(" ") for line in lines):
+        by_length[len(words)].append(words)
+    found = Counter[str]()
+    for alike in by_length.values():
+        places = map(set, zip(*alike, strict=True))
+        telling = [len(each) <= _MOST_VARIANTS and ANY_WORD not in each for each in places]
+        by_cause: dict[tuple[str, ...], list[list[str]]] = defaultdict(list)
+        for words in alike:
+            by_cause[tuple(compress(words, telling))].append(words)
+        for members in by_cause.values():
+            places = map(set, zip(*members, strict=True))
+            pattern = " ".join(each.pop() if len(each) == 1 else ANY_WORD for each in places)
+            found[pattern] = len(members)
+    return sorted(found.items(), key=lambda each: (-each[1], each[0]))
 
 
 def _combine(tx: Transaction, wanted: Filter, rows: list[Any]) -> list[ErrorGroup]:
