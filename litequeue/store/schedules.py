@@ -5,10 +5,10 @@ turn to stale, is stored as the earliest time at which it could come. Then the r
 either it has come, or a later time is stored.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from random import SystemRandom
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ from litequeue.store.engine.sql import Statement, among, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import HELD, dependencies, jobs, meta, schedules
 from litequeue.store.workers import Profile
+from litequeue.system import machine
 
 #: Values by column: of `rule`, and of the fields of `Policies`.
 Settings = Mapping[str, Any]
@@ -307,12 +308,20 @@ def save(tx: Transaction, *defined: Schedule, paused: bool = False) -> None:
         if (old := find(tx, each.namespace, each.name)) is None:
             _edit(tx, as_new(each, tx.now), paused=int(paused))
             continue
-        try:
+        settings = _in_force(_settings_of(each), {}) | {"owed": None}
+        with _unless_damaged():  # Adding it again is the way to mend it.
             old.owed_slots()
             settings = _in_force(_settings_of(each), _override_of(old).edited)
-        except InvalidValue:  # The row is damaged, and adding it again is the way to mend it.
-            settings = _in_force(_settings_of(each), {}) | {"owed": None}
         _change(tx, old, settings | _columns_of(each))
+
+
+@contextmanager
+def _unless_damaged() -> Iterator[None]:
+    try:
+        yield
+    except InvalidValue as error:
+        if machine.lacks_descriptors(error):  # For a zone's file, which is no fault of the row.
+            raise
 
 
 def override(tx: Transaction, namespace: str, name: str, edited: Settings) -> None:
@@ -347,24 +356,20 @@ def _retimed(tx: Transaction, old: Stored, new: Stored) -> dict[str, Any]:
     now, when = tx.now, _when(new.rule)
     anchor, position, ran_until = now, now, 0
     due = Plan((), 0, now, None)
-    with suppress(InvalidValue):  # A damaged rule owes nothing.
+    with _unless_damaged():  # Then it owes nothing.
         before, runs = _when(old.rule), _runs_of(tx, old)
         if old.paused:
             due = Plan(tuple(old.owed_slots()), 0, old.position, None)
         else:
             due = _with_owed(old, _plan_after(runs, old, now), now)
-        if before.only_moves_to(when):
+        if before.only_moves_to(when) and (due.slots or old.last_job or due.last > old.anchor):
+            # It goes on from the same time on the wall. If the new zone has passed that, a slot in
+            # between is caught up. If it has yet to reach it, no slot comes a second time.
             assert before.tz and when.tz
-            # A calendar interval counts its days from the date of the anchor.
-            anchor = zones.same_wall_time(old.anchor, before.tz, when.tz)
-            if due.slots or old.ran_until or (old.last_at or 0) > old.anchor:
-                # It goes on from the same time on the wall, which the new zone may have yet to
-                # reach. If it has passed it, a slot in between is caught up.
-                last = max(due.last, old.ran_until)
-                ran_until = zones.same_wall_time(last, before.tz, when.tz)
-                position = min(ran_until, now)
-            else:
-                anchor = now
+            moved_to = partial(zones.same_wall_time, old=before.tz, new=when.tz)
+            anchor = moved_to(old.anchor)  # A calendar interval counts its days from that date.
+            last = moved_to(max(due.last, old.ran_until))
+            position, ran_until = min(last, now), last if last > anchor else 0
         elif new.rest and runs.end and not due.slots:
             position = min(runs.end, now)
             if position + new.rest <= now and not (runs.unfinished or old.paused):

@@ -393,6 +393,13 @@ def test_a_schedule_that_has_not_run_yet_starts_from_now_in_its_new_zone(app):
     assert app.info.next_at == utc("01-06 13:00")
 
 
+def test_new_times_that_have_not_come_yet_are_not_lost_in_another_zone(app):
+    app.boot("0 7 * * *", tz=BERLIN, first="now")
+    app.schedules.update("s", "0 8 * * *")
+    app.schedules.update("s", tz=NEW_YORK)
+    assert app.info.next_at == utc("01-06 13:00")
+
+
 @pytest.mark.parametrize(("missed", "hours"), [("once", [3]), ("all", [1, 2, 3]), ("skip", [])])
 def test_what_is_owed_survives_several_changes_of_times(frozen, lq, echo, missed, hours):
     lq.schedules.add("s", echo, HOUR, missed=missed)
