@@ -1,7 +1,7 @@
 """A durable job queue and cron runner that lives in one SQLite file.
 
-The names here and in `litequeue.dashboard`, `litequeue.django` and `litequeue.otel` are the public
-API. The other modules are private.
+The names here and in the modules `conditions`, `dashboard`, `django`, `otel` and `testing` are the
+public API. The other modules are private.
 """
 
 import importlib

@@ -17,6 +17,7 @@ from litequeue.model import checks, retries
 from litequeue.model.checks import Duration
 from litequeue.model.codec import signature
 from litequeue.model.codec.calls import Codec
+from litequeue.model.conditions import Requires, check_requires
 from litequeue.model.errors import InvalidArguments, InvalidType, InvalidValue
 from litequeue.model.limits import NO_CAPS, Caps
 from litequeue.model.options import OnDead, Options, check_timeout
@@ -44,6 +45,7 @@ class TaskOptions(TypedDict, total=False):
     process: bool
     max_memory: int | str | None
     retention: Duration
+    requires: Requires | None
 
 
 # The options that bear on the call itself. The worker applies the others.
@@ -238,6 +240,7 @@ class Declarations:
             is_async=_is_async(function),
             process=_in_process(function, given),
             retry_on=retries.check_retry_on(given.get("retry_on")),
+            requires=check_requires(given.get("requires")),
         )
         on_dead = None if given.get("on_dead") is None else self._on_dead(given["on_dead"])
         namespace = self._shared.namespace(None)

@@ -243,6 +243,10 @@ class Lifecycle:
             live = deferred.live_workers.live(db, self._shared.visible(None), patience=1)
         except LiteQueueError as failure:
             error = error or str(failure)
+        if worker is None:
+            # A process that only looks on tells of the workers' conditions that raise or hang.
+            unmet = [found for each in live for found in each.profile.report.unmet.values()]
+            error = error or next((each.message for each in unmet if each.fault), None)
         return Health(
             ok=worker is not None and error is None,
             running=worker is not None,

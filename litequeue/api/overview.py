@@ -192,14 +192,13 @@ class _Finder:
         for holdup in self._overview.holdups:
             groups[holdup.lane.namespace, holdup.lane.queue, holdup.reason.message].append(holdup)
         # What someone has asked for comes last, so that it cannot crowd out a fault.
-        asked_for: dict[Cause | None, int] = {"paused": 1, "limit": 2}
-        ordered = sorted(groups.values(), key=lambda group: asked_for.get(group[0].cause, 0))
+        ordered = sorted(groups.values(), key=lambda g: (g[0].is_harmless, g[0].cause == "paused"))
         for group in self._first("waiting", ordered):
             first, jobs = group[0], count(sum(each.ready for each in group), "job")
             lane, tasks = first.lane, [each.lane.task for each in group]
             yield Notice(
                 "waiting",
-                "info" if first.cause == "limit" else "warning",
+                "info" if first.is_harmless else "warning",
                 f"{jobs} waiting in {qualified(lane.namespace, lane.queue)}: {some(tasks)}",
                 (first.reason.message,),
                 cause=first.cause,

@@ -13,6 +13,7 @@ from typing import Literal, assert_never
 from litequeue.api.wording import worker_name
 from litequeue.model import clock
 from litequeue.model.codec import messages
+from litequeue.model.conditions import Unmet
 from litequeue.model.crontabs import label_of
 from litequeue.model.durations import relative
 from litequeue.model.jobs import ALONE_CRASHES
@@ -39,13 +40,15 @@ Kind = Literal[
     # Of all the ready jobs of a lane.
     "paused", "no_runner", "no_worker", "queue_unserved", "unknown_task", "workers_stopping",
     "workers_faulty", "other_runs_alone", "other_must_run_alone", "suspects_turn", "limit", "busy",
-    "limit_zero", "held",
+    "limit_zero", "held", "condition",
     # Of a running job.
     "worker_fault", "worker_died", "asked_to_stop", "asked_to_pause",
 ]  # fmt: skip
 
 #: The coarser word for a lane's reason that `status --json` and the metrics publish.
-Cause = Literal["paused", "no_worker", "unknown_task", "limit", "worker_fault", "crashes"]
+Cause = Literal[
+    "paused", "no_worker", "unknown_task", "limit", "worker_fault", "crashes", "condition"
+]
 _CAUSES: dict[Kind, Cause] = {
     "paused": "paused",
     "no_runner": "no_worker",
@@ -58,6 +61,7 @@ _CAUSES: dict[Kind, Cause] = {
     "other_must_run_alone": "crashes",
     "suspects_turn": "crashes",
     "limit": "limit",
+    "condition": "condition",
     "limit_zero": "limit",
     "held": "limit",
 }
@@ -87,6 +91,7 @@ class Reason:
     fault: "WorkerFault | None" = None
     #: What the worker that handed the job back has said.
     note: str = ""
+    unmet: Unmet | None = None
     #: The name of the limit that it is about, unless that is the task's own.
     limit: str | None = None
     #: The job whose pause has reached it.
@@ -115,6 +120,12 @@ class Holdup:
     def cause(self) -> Cause | None:
         """None if they only wait for room in a pool."""
         return _CAUSES.get(self.reason.kind)
+
+    @property
+    def is_harmless(self) -> bool:
+        """Whether the task's own options make it wait, so that it is no cause for alarm."""
+        unmet = self.reason.unmet
+        return self.cause == "limit" or (unmet is not None and unmet.fault is None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -224,6 +235,9 @@ def _in_words(why: Reason) -> str:
             return f"The task shares {limit}, so its jobs take turns with all under that."
         case "limit":
             return "The task has a concurrency or rate limit, so its jobs take turns."
+        case "condition":
+            assert why.unmet
+            return why.unmet.message
         case "busy":
             more = ", ".join(why.pools)
             return f"Every {why.room} is busy. Look for stuck jobs, or add {more} or workers."
@@ -289,6 +303,8 @@ def as_stored(db: Database, job: JobInfo) -> Reason | None:
             return Reason(wait.kind, wait.name, {each: states.get(each) for each in wait.job_ids})
         case "limit":
             return Reason("limit_key", wait.name)
+        case "condition":
+            return Reason("condition", unmet=Unmet(wait.name or ""))
 
 
 def _of_ready(db: Database, job: JobInfo, survey: Survey) -> Reason:
@@ -300,7 +316,8 @@ def _of_ready(db: Database, job: JobInfo, survey: Survey) -> Reason:
         limited := db.read(lambda tx: _of_limited(tx, job, limit))
     ):
         return limited
-    if stored := as_stored(db, job):
+    # A condition that one worker lacks holds up nothing while another has it.
+    if (stored := as_stored(db, job)) and stored.kind != "condition":
         return stored
     waits_until = clock.from_datetime(job.enqueued_at) + in_flight.WAIT
     left = LeftToNewerWorker.__name__, NeedsNewerCode.__name__
@@ -370,6 +387,7 @@ def survey(
         busy, limit = _why_busy(lane, claiming), in_force.get(lane.task)
         if reason := (
             _why_unserved(lane, (lane.namespace, lane.queue) in paused, live)
+            or _why_unmet(lane, claiming)
             or _why_throttled(lane, claiming, suspects)
             or (limit and limit.name in held and _why_held(db, lane, limit))
             or (limit and _why_limited(lane, limit, lane in keyed, everyone, busy is not None))
@@ -404,6 +422,14 @@ def _why_unserved(lane: Lane, paused: bool, live: list[LiveWorker]) -> Reason | 
     if all(each.frozen or each.profile.report.problem for each in staying):
         return Reason("workers_faulty")
     return None
+
+
+def _why_unmet(lane: Lane, claiming: list[LiveWorker]) -> Reason | None:
+    """Each worker asks for itself, and one is enough."""
+    unmet = [found for each in claiming if (found := each.profile.report.unmet.get(lane.task))]
+    if not unmet or len(unmet) < len(claiming):
+        return None
+    return Reason("condition", unmet=min(unmet, key=lambda each: each.fault is None))
 
 
 def _why_throttled(

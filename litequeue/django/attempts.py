@@ -55,6 +55,15 @@ def with_fresh_connections(job: JobInfo) -> Iterator[None]:
                 connection.close_if_unusable_or_obsolete()
 
 
+@contextmanager
+def closing_connections() -> Iterator[None]:
+    """For a condition, whose thread ends with the call. Its connections would be left open."""
+    try:
+        yield
+    finally:
+        connections.close_all()
+
+
 def _pools() -> list[Any]:
     """The pools of the PostgreSQL databases that have `"pool"` in their `OPTIONS`."""
     pooled = (

@@ -111,6 +111,7 @@ class ProjectQueue(LiteQueue):
         super().__init__(**arguments)
         self.around(attempts.with_fresh_connections)
         self.around(attempts.with_own_sync_thread)
+        self._shared.registry.around_condition = attempts.closing_connections
 
     def _make_shared(self, registry: Registry) -> SharedState:
         def stop() -> None:

@@ -168,6 +168,10 @@ class Outcome(Struct, frozen=True, gc=False):
     """Why it is dead at once, if that is for a handled error or a clean-up."""
     late: bool = False
     """It is a success that follows a `held` outcome of the same attempt."""
+    retriable: bool = False
+    """It is a failure that only the lack of retries makes final, unlike an `Abort`."""
+    excused: bool = False
+    """It is such a failure, after which a condition was false. So it spends no retry."""
     hold: Hold | None = None
     """What its `Snooze` asks of the other jobs under its limit."""
 
@@ -214,6 +218,8 @@ def decide(
         stage = Stage.waiting(due_at, now) if timed else Stage.BLOCKED
     elif ending is Ending.SNOOZED and outcome.hold and outcome.hold.duration == outcome.delay:
         stage = Stage.READY  # The hold keeps it back, so it need not give up its place.
+    elif outcome.excused:
+        stage = Stage.READY
     elif outcome.delay is not None:
         due_at = min(outcome.finished_at, now) + outcome.delay
         stage = Stage.waiting(due_at, now)
@@ -229,7 +235,7 @@ def decide(
         due_at,
         # The next claim adds one, and so comes back to the same number.
         claim.attempt - (ending is Ending.UNSTARTED and claim.wait_kind is None),
-        claim.failures + ending.spends_retry,
+        claim.failures + (ending.spends_retry and not outcome.excused),
         claim.crashes + (ending is Ending.CRASHED),
         error,
         outcome.retry_block or cleaned_up if stage in (Stage.DEAD, Stage.CANCELLED) else None,

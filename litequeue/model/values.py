@@ -101,11 +101,11 @@ class LogLine:
 class Wait:
     """What keeps a job from starting, or from going on."""
 
-    kind: Literal["time", "retry", "jobs", "message", "sequence", "limit"]
+    kind: Literal["time", "retry", "jobs", "message", "sequence", "limit", "condition"]
     job_ids: tuple[int, ...] = ()
     """At most 100 of the jobs in its way, dead ones first."""
     name: str | None = None
-    """That of the message, the `suspend`, the sequence or the `limit_key`."""
+    """That of the message, the `suspend`, the sequence, the `limit_key` or the condition."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,6 +217,8 @@ class WorkerInfo:
     """How many of its jobs ignore their timeout or their cancel."""
     frozen: bool = False
     """Whether it has given no sign of life for 60 s or its `stall_timeout`, though it had work."""
+    unmet: tuple[str, ...] = ()
+    """A sentence on each condition that keeps jobs waiting there: it is false, raises or hangs."""
 
 
 @dataclass(frozen=True, slots=True)

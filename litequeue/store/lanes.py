@@ -1,10 +1,11 @@
 """Lanes, which give the job indexes a small integer prefix, and the pauses of their queues."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 from msgspec.structs import asdict, astuple
-from sqlalchemy import ColumnElement, delete, exists, insert, select
+from sqlalchemy import ColumnElement, delete, exists, insert, select, update
 
 from litequeue.model.options import Lane, Scope
 from litequeue.store.engine.sql import Statement, p
@@ -22,6 +23,8 @@ _RESUME = Statement(
     delete(pauses).where(pauses.c.namespace == p.namespace, pauses.c.queue == p.queue)
 )
 _PAUSED = Statement(select(pauses.c.namespace, pauses.c.queue))
+_MARKED = Statement(select(lanes.c.id, lanes.c.unmet, *NAMES).where(lanes.c.unmet.is_not(None)))
+_MARK = Statement(update(lanes).where(lanes.c.id == p.id).values(unmet=p.unmet))
 
 
 @cache
@@ -45,6 +48,17 @@ def set_paused(tx: Transaction, namespace: str, queue: str, paused: bool) -> Non
 def paused_queues(tx: Transaction) -> set[tuple[str, str]]:
     """As (namespace, queue)."""
     return set(map(tuple, tx.all(_PAUSED)))
+
+
+def marked_unmet(tx: Transaction) -> dict[int, tuple[Lane, str]]:
+    """The lanes whose ready jobs wait for a condition, each with its name."""
+    return {row[0]: (Lane(*row[2:]), row[1]) for row in tx.all(_MARKED)}
+
+
+def mark_unmet(tx: Transaction, names: Mapping[int, str | None]) -> None:
+    """By lane. The mark is only shown to people: each worker goes by its own answers."""
+    for lane_id in sorted(names):  # In one order, so that two workers cannot deadlock.
+        tx.run(_MARK, id=lane_id, unmet=names[lane_id])
 
 
 def queues(tx: Transaction, namespace: str | None) -> list[tuple[str, str]]:

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 from sqlalchemy import delete, insert, select, update
 
+from litequeue.model.conditions import Unmet
 from litequeue.model.limits import Caps, Limits, StoredLimit, in_force
 from litequeue.model.options import Lane
 from litequeue.store.engine.sql import Statement, among, p, to_json
@@ -54,6 +55,8 @@ class Report:
     stopping: bool = False
     #: What is wrong with each file of definitions, such as a crontab, that it could not load.
     load_errors: tuple[str, ...] = ()
+    #: By task, the condition that its jobs wait for.
+    unmet: dict[str, Unmet] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +80,7 @@ class Profile:
     beat_at: int = 0
     #: How long it may go without a beat before it is reported as frozen.
     frozen_after: int | None = None
-    report: Report = Report()
+    report: Report = field(default_factory=Report)
     #: The jobs that another worker has taken from it since then, because it was frozen.
     taken_away: tuple[int, ...] = ()
     #: Whether namespaces take turns.

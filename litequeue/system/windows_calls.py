@@ -25,10 +25,13 @@ if sys.platform == "win32":
 
     #: Room for an OVERLAPPED structure. Left at zero, it means the start of a file.
     Overlapped = ctypes.c_uint64 * 4
+    #: Room for a SYSTEM_POWER_STATUS structure.
+    PowerStatus = ctypes.c_ubyte * 12
 
     CreateEvent = _declare("CreateEventW", _HANDLE, _POINTER, _BOOL, _BOOL, _TEXT)
     OpenEvent = _declare("OpenEventW", _HANDLE, _DWORD, _BOOL, _TEXT)
     SetEvent = _declare("SetEvent", _BOOL, _HANDLE)
+    GetSystemPowerStatus = _declare("GetSystemPowerStatus", _BOOL, _POINTER)
     SetStdHandle = _declare("SetStdHandle", _BOOL, _DWORD, _HANDLE)
     LockFile = _declare("LockFileEx", _BOOL, _HANDLE, _DWORD, _DWORD, _DWORD, _DWORD, _POINTER)
     UnlockFile = _declare("UnlockFile", _BOOL, _HANDLE, _DWORD, _DWORD, _DWORD, _DWORD)

@@ -1,12 +1,13 @@
 """What the application's code has declared, and its settings, as a worker sees them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from litequeue.model.codec.calls import Codec
 from litequeue.model.codec.hooks import MakeHandle
+from litequeue.model.conditions import Condition
 from litequeue.model.jobs import Claim
 from litequeue.model.journal import Entry
 from litequeue.model.limits import Caps
@@ -52,6 +53,7 @@ class Handler:
     is_async: bool = False
     process: InProcess | None = None
     retry_on: RetryTest | None = None
+    requires: tuple[Condition, ...] = ()
 
 
 @dataclass(slots=True)
@@ -81,6 +83,8 @@ class Registry:
     around_send: AroundSend | None = None
     #: For `crashes`: is given each entry of a journal and the function that commits it.
     around_commit: Callable[[Claim, Entry, Callable[[], Any]], Any] | None = None
+    #: Wraps each call of a condition, in the thread that ends with that call.
+    around_condition: Callable[[], AbstractContextManager[object]] = nullcontext
     subscribers: tuple[Subscriber, ...] = ()
     #: True if handlers only wait on other programs, in sessions of their own. Those cannot have
     #: crashed the worker, and a signal to its process group does not reach them.

@@ -26,6 +26,7 @@ from litequeue.worker.chores.liveness import ListeningLockKeeper, Liveness, Lock
 from litequeue.worker.chores.overdue import Overdue
 from litequeue.worker.chores.scheduler import Scheduler
 from litequeue.worker.context import current_attempt
+from litequeue.worker.dispatch.conditions import Conditions
 from litequeue.worker.dispatch.dispatcher import Dispatcher, Rest
 from litequeue.worker.dispatch.heartbeat import Heartbeat, frozen_after
 from litequeue.worker.dispatch.in_flight import InFlight
@@ -93,12 +94,21 @@ class WorkerCore:
         self._outbox = Outbox(
             db, options.events, state.progressed, self._log_buffer, options.patience
         )
+        self.conditions: Conditions = Conditions(
+            db,
+            registry,
+            self.control.wake.set,
+            lambda: self.dispatcher.look_again(),
+            lambda: self._heartbeat.profile,
+            options.patience,
+        )
         self.in_flight = InFlight(
             state,
             self._pools,
             self._outbox,
             self.control,
             lambda: self.lifespans.all_entered or not options.has_lifespans,
+            self.conditions,
         )
         self._overdue = Overdue(db, self.in_flight)
         processes, coroutines = self._pools.processes, self._pools.coroutines
@@ -144,7 +154,9 @@ class WorkerCore:
         self._scheduler = Scheduler(
             db, registry, self.dispatcher, options.patience, options.schedules
         )
-        self.idle = IdleCheck(self.dispatcher, self._liveness, self._scheduler, options.failures)
+        self.idle = IdleCheck(
+            self.dispatcher, self._liveness, self._scheduler, self.conditions, options.failures
+        )
         self._lock_keeper = options.lock_keeper(db, worker, self.dispatcher)
         db.listeners.add(self.dispatcher.hint)
 
@@ -156,6 +168,7 @@ class WorkerCore:
             (self.in_flight, always),
             (self._overdue, always),
             (self._stand_ins, always),
+            (self.conditions, always),
             (self._liveness, Phase.DRAINING),
             (self._scheduler, Phase.RUNNING),
             (self._outbox, always),
@@ -277,7 +290,7 @@ class Worker:
     def error(self) -> str | None:
         if clock.awake() - self.loop.round_ended_at > _STALLED:
             return f"The worker's loop has made no progress for over {_STALLED:g} s."
-        return self._failures.first() or self._db.write_error
+        return self._failures.first() or self._db.write_error or self._core.conditions.fault
 
     def _serve(self) -> None:
         core = self._core

@@ -12,6 +12,7 @@ import logging
 import click
 
 import litequeue
+import litequeue.conditions
 import litequeue.dashboard
 import litequeue.django
 import litequeue.otel
@@ -54,7 +55,8 @@ def _members(cls):
 
 
 def lines():
-    for module in (litequeue, litequeue.dashboard, litequeue.otel, litequeue.testing):
+    modules = litequeue.conditions, litequeue.dashboard, litequeue.otel, litequeue.testing
+    for module in (litequeue, *modules):
         for name in sorted(module.__all__):
             value = getattr(module, name)
             if inspect.isclass(value):

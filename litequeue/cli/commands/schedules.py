@@ -124,6 +124,7 @@ def schedules(
             output.print_json(found)
         elif found:
             _list(found)
+            _name_conditions(inspector, found)
         else:
             say("0 schedules. One that code declares appears once its worker has started.")
 
@@ -181,6 +182,18 @@ def _list(found: list[ScheduleInfo]) -> None:
     for column in table.columns[4:7]:
         column.justify = "right"
     output.show(table)
+
+
+def _name_conditions(inspector: "Inspector", found: list[ScheduleInfo]) -> None:
+    ready = [each.last_job_id or 0 for each in found if each.last_state is State.READY]
+    runs = [run for run in inspector.infos(ready) if run.waiting_for]
+    overview = inspector.overview() if runs else None
+    for run in runs:
+        why = inspector.why_it_waits(run, overview)
+        if why and why.kind == "condition":
+            say(
+                f"{qualified(run.namespace, run.schedule or '')}: Job {run.id} waits. {why.message}"
+            )
 
 
 def _next(schedule: ScheduleInfo, now: datetime) -> object:

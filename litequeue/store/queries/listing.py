@@ -31,7 +31,7 @@ _SHOWN = (
     *jobs.c["started_at", "finished_at", "progress", "result", "error"],
     *jobs.c["parent", "sequence", "meta", "limit_key", "cancel_requested", "holder"],
     *jobs.c["sequence_hash", "place", "wait_kind", "wait_name"],
-    *lanes.c["task", "queue", "namespace"],
+    *lanes.c["task", "queue", "namespace", "unmet"],
     func.coalesce(payloads.c.arguments, jobs.c.arguments).label("arguments"),
 )
 _JOBS = Statement(
@@ -167,6 +167,8 @@ def wait_of(tx: Transaction, job: Mapping[str, Any], history: Sequence[Attempt])
             if ahead := front_of_sequence(tx, *place, MOST_IDS):
                 return Wait("sequence", tuple(ahead), job["sequence"])
         return Wait("jobs", tuple(dict.fromkeys(tx.column(_BLOCKERS, job=job["id"]))))
+    if job["unmet"] and Stage(job["stage"]).state(job["due_at"] <= tx.now) is State.READY:
+        return Wait("condition", name=job["unmet"])
     if job["stage"] != Stage.SCHEDULED or job["due_at"] <= tx.now:
         return None
     if job["wait_kind"] == "suspend":

@@ -67,6 +67,7 @@ class LiveWorker:
             job_ids=self.job_ids,
             stuck=len(profile.report.stuck),
             frozen=self.frozen,
+            unmet=tuple(dict.fromkeys(each.message for each in profile.report.unmet.values())),
         )
 
 
@@ -124,4 +125,5 @@ def _is_overdue(tx: Transaction, profile: Profile, claimed_at: dict[int, int]) -
     return any(
         due_at < long_ago and profile.serves(lane) and lane.task not in limited
         for (_, due_at, _, _), lane in claim.heads(tx)
+        if lane.task not in profile.report.unmet
     )

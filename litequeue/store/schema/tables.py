@@ -60,6 +60,7 @@ lanes = _table(
     _text("queue", nullable=False),
     _text("task", nullable=False),
     _count("keyed"),
+    _text("unmet"),  # The condition that its ready jobs wait for, as a worker last found.
 )
 
 # A job. Its row is rewritten at each change of stage.

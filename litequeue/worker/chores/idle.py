@@ -12,6 +12,7 @@ from litequeue.worker import test_signals
 from litequeue.worker.chore import NEVER, NOW
 from litequeue.worker.chores.liveness import Liveness
 from litequeue.worker.chores.scheduler import Scheduler
+from litequeue.worker.dispatch.conditions import Conditions, moment
 from litequeue.worker.dispatch.dispatcher import Dispatcher
 from litequeue.worker.loop import Failures
 
@@ -21,15 +22,21 @@ class IdleWaiter:
     #: Whether it also waits for due jobs that a limit holds back.
     draining: bool
     idle: bool = False
+    asked: int = field(default_factory=moment)
     answered: threading.Event = field(default_factory=InterruptibleEvent)
 
 
 class IdleCheck:
     def __init__(
-        self, dispatcher: Dispatcher, liveness: Liveness, scheduler: Scheduler, failures: Failures
+        self,
+        dispatcher: Dispatcher,
+        liveness: Liveness,
+        scheduler: Scheduler,
+        conditions: Conditions,
+        failures: Failures,
     ) -> None:
         self._dispatcher, self._liveness, self._scheduler = dispatcher, liveness, scheduler
-        self._failures = failures
+        self._conditions, self._failures = conditions, failures
         self._waiters: deque[IdleWaiter] = deque()
 
     @contextmanager
@@ -57,12 +64,16 @@ class IdleCheck:
         self._liveness.run()
         self._dispatcher.look_again()
         self._dispatcher.run()
+        for waiter in waiters:
+            self._conditions.ask_again(waiter.asked)
         for waiter in filter(self._looks_idle, waiters):
             waiter.idle = True
             waiter.answered.set()
 
     def _looks_idle(self, waiter: IdleWaiter) -> bool:
         if waiter.idle or not self._dispatcher.found_nothing or self._liveness.undecided:
+            return False
+        if self._conditions.undecided:
             return False
         if waiter.draining:
             return not self._dispatcher.view.picked.limited

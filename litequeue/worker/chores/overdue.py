@@ -10,6 +10,7 @@ from litequeue.model.text import some
 from litequeue.store.engine.database import Database
 from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.chore import NEVER, NoThread, start_thread
+from litequeue.worker.dispatch.conditions import moment
 from litequeue.worker.dispatch.in_flight import InFlight
 from litequeue.worker.pools import Pool
 from litequeue.worker.reporting.log import log
@@ -49,7 +50,8 @@ class Overdue:
                 self._replace_cancelled(attempt, pool)
                 continue
             timeout = timeouts.get(attempt) or _TimeoutOutcome(attempt, pool, self._db.now())
-            if outcome := timeout.poll():
+            outcome, judge = timeout.poll(), self._in_flight.conditions.judge
+            if outcome := outcome and judge(attempt.handler, outcome, timeout.moment):
                 self._in_flight.detach(attempt, outcome)
                 pool.stuck.add(attempt)
             else:
@@ -88,6 +90,7 @@ class _TimeoutOutcome:
 
     def __init__(self, attempt: LiveAttempt, pool: Pool, now: int) -> None:
         self._arguments = attempt, pool.whereabouts(attempt), now
+        self.moment = moment()
         self._outcome: Outcome | None = None
         self._give_up_at = clock.awake() + BACKOFF_TIMEOUT
         if type(attempt.handler.backoff) is Backoff:
@@ -103,5 +106,5 @@ class _TimeoutOutcome:
         if self._outcome is None and clock.awake() >= self._give_up_at:
             name = self._arguments[0].handler.name
             log.error("The backoff of task %r did not answer, so the default is used.", name)
-            return outcomes.of_timeout(*self._arguments, Backoff())
+            self._outcome = outcomes.of_timeout(*self._arguments, Backoff())
         return self._outcome

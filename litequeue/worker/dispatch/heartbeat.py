@@ -83,7 +83,8 @@ class Heartbeat:
         stuck = [each.claim.id for pool in self._in_flight.pools.all for each in pool.stuck]
         stopping = self._reported.stopping or self._in_flight.holds_up_a_stop
         problem = self._failures.first(besides=self)
-        return Report(tuple(sorted(stuck)), problem, stopping, self._registry.load_errors)
+        load_errors, unmet = self._registry.load_errors, self._in_flight.conditions.unmet
+        return Report(tuple(sorted(stuck)), problem, stopping, load_errors, unmet)
 
     def next_at(self) -> float:
         # While writes are failing, a beat is also how we learn that they work again.

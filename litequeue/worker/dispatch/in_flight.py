@@ -15,6 +15,7 @@ from litequeue.model.jobs import Claim, Ending, Outcome
 from litequeue.model.limits import Limits
 from litequeue.worker.attempts.attempt import LiveAttempt, WorkerState
 from litequeue.worker.chore import NEVER, NOW
+from litequeue.worker.dispatch.conditions import Conditions, excused, moment
 from litequeue.worker.dispatch.outbox import THROTTLE, Outbox
 from litequeue.worker.loop import Control, Phase
 from litequeue.worker.pools import Pool, Pools
@@ -107,8 +108,11 @@ class InFlight:
         outbox: Outbox,
         control: Control,
         is_set_up: Callable[[], bool],
+        conditions: Conditions,
     ) -> None:
-        self._is_set_up = is_set_up
+        self._is_set_up, self.conditions = is_set_up, conditions
+        # Those of `busy` that have failed, and the moment after which their conditions must answer.
+        self._failed: dict[LiveAttempt, int] = {}
         self.worker, self._db = worker, worker.db
         self._outbox, self._control = outbox, control
         self.pools, self.run_times = pools, RunTimes()
@@ -239,12 +243,28 @@ class InFlight:
         # attempts, so one that we just miss leaves it set.
         self._woken, self._collected_at = False, clock.awake()
         for pool in self.pools.all:
-            self._take_outcomes(pool.finished())
+            self._take_outcomes(self._judged(pool.finished()))
             if pool.free > 0:  # So no job is waiting ahead.
                 self._hand_back_at.pop(pool, None)
         self._outbox.collect_progress()
         if not self._outbox.outcomes:
             self._outbox.events.publish_slow_starts()
+
+    def _judged(self, finished: list[LiveAttempt]) -> list[LiveAttempt]:
+        """Keeps a failure back until its task's conditions have said whether it spends a retry."""
+        for attempt in [each for each in finished if each.handler.requires]:
+            if attempt.outcome and attempt.outcome.retriable and not attempt.detached:
+                finished.remove(attempt)
+                self._failed[attempt] = moment()
+        in_a_hurry = self._interrupted or self._control.phase is Phase.ABANDONING
+        for attempt, ended in list(self._failed.items()):
+            assert attempt.outcome
+            judged = self.conditions.judge(attempt.handler, attempt.outcome, ended)
+            if judged or in_a_hurry:
+                attempt.outcome = judged or excused(attempt.outcome)
+                finished.append(attempt)
+                del self._failed[attempt]
+        return finished
 
     def _take_outcomes(self, attempts: list[LiveAttempt]) -> None:
         self.run_times.measure(attempts)

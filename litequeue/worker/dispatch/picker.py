@@ -12,6 +12,7 @@ from litequeue.store.engine.transaction import Transaction
 from litequeue.store.workers import Profile
 from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.dispatch import in_flight
+from litequeue.worker.dispatch.conditions import Verdict
 from litequeue.worker.dispatch.heap import Heads, Served, Walk
 from litequeue.worker.dispatch.in_flight import InFlight
 from litequeue.worker.pools import Pool
@@ -312,6 +313,9 @@ class Picker:
                 task = job.lane.task
                 handler = handlers[task]
                 quota, usual = self._quota_for(handler), self._usual(task, handler)
+            if handler.requires and self._waits_for_condition(job, handler, quota):
+                walk.close_group()
+                continue
             cost = usual
             if job.has_rare_fields:
                 cost = max(run_times.cost(handler, job, self._tx.now), usual)
@@ -338,6 +342,12 @@ class Picker:
                 if self._most_crashes >= ALONE_CRASHES:
                     break
         return attempts
+
+    def _waits_for_condition(self, job: Claim, handler: Handler, quota: _Quota) -> bool:
+        verdict = self._in_flight.conditions.verdict(handler, job, self._tx.now)
+        if verdict is Verdict.SOON and quota.free > 0:
+            quota.take_one(quick=False)
+        return verdict is not Verdict.START
 
     def _step_over(self, job: Claim, walk: Walk | _Awaited) -> None:
         ends_at = job.enqueued_at + in_flight.WAIT

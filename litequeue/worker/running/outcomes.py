@@ -179,14 +179,21 @@ def of_timeout(
     attempt: LiveAttempt, where: str, now: int, backoff: BackoffRule | None = None
 ) -> Outcome:
     message = f"The attempt ran past its timeout of {attempt.timeout / clock.SECOND:g} s."
-    delay = _retry_delay(attempt, backoff)
-    return _ended(attempt, Ending.TIMED_OUT, ErrorInfo("TimeoutError", message, where), now, delay)
+    error = ErrorInfo("TimeoutError", message, where)
+    return _retriable(attempt, Ending.TIMED_OUT, error, now, backoff)
 
 
 def of_failure(
     attempt: LiveAttempt, error: ErrorInfo, now: int, backoff: BackoffRule | None = None
 ) -> Outcome:
-    return _ended(attempt, Ending.FAILED, error, now, _retry_delay(attempt, backoff))
+    return _retriable(attempt, Ending.FAILED, error, now, backoff)
+
+
+def _retriable(
+    attempt: LiveAttempt, ending: Ending, error: ErrorInfo, now: int, backoff: BackoffRule | None
+) -> Outcome:
+    outcome = _ended(attempt, ending, error, now, _retry_delay(attempt, backoff))
+    return msgspec.structs.replace(outcome, retriable=True)
 
 
 def of_kill(attempt: LiveAttempt, error: ErrorInfo, now: int) -> Outcome:
