@@ -117,12 +117,14 @@ def error_headline(error: ColumnElement[Any]) -> ColumnElement[str]:
 _BACKSLASH = type_coerce(Either(func.char(92), func.chr(92)), Text)
 #: In a `Filter.error_line`.
 ANY_WORD = "*"
+#: The characters of an error's line that count, and as many of a stored error as will hold them.
+_LINE_LENGTH, _ERROR_START = 300, 400
 
 
 def error_line(error: ColumnElement[Any]) -> ColumnElement[str]:
     """The start of the first line of `type: message`, with its quotes and backslashes restored."""
-    start = func.substr(error, 1, 400, type_=Text).concat(_AFTER_MESSAGE)
-    headline = func.substr(error_headline(start), 1, 300)
+    start = func.substr(error, 1, _ERROR_START, type_=Text).concat(_AFTER_MESSAGE)
+    headline = func.substr(error_headline(start), 1, _LINE_LENGTH)
     # Backslashes are set aside first, or the one in C:\new would pass for a line break.
     aside, line_break = _BACKSLASH.concat("u005c"), _BACKSLASH.concat("n")
     text = func.replace(headline, _BACKSLASH.concat(_BACKSLASH), aside, type_=Text)
@@ -130,12 +132,15 @@ def error_line(error: ColumnElement[Any]) -> ColumnElement[str]:
     return func.replace(func.replace(line, _BACKSLASH.concat('"'), '"'), aside, _BACKSLASH)
 
 
-def _fits_line(line: ColumnElement[str]) -> ColumnElement[bool]:
+def _fits_line(error: ColumnElement[Any]) -> ColumnElement[bool]:
+    line = error_line(error)
     # With no space to spare, a GLOB's * cannot stand for more than one word.
     glob = line.op("GLOB", is_comparison=True)
-    return Either(
+    exactly = Either(
         Grouping(glob(p.line_glob) & ~glob(p.line_longer)), Grouping(line.op("~")(p.line_regex))
     )
+    # To cut the line out is slow, so its letters and digits are first looked for where they are.
+    return func.substr(error, 1, _ERROR_START).like(p.line_like) & exactly
 
 
 def _line_patterns(line: str) -> dict[str, str]:
@@ -143,6 +148,7 @@ def _line_patterns(line: str) -> dict[str, str]:
     glob = ("*" if each == ANY_WORD else re.sub(r"[*?\[]", r"[\g<0>]", each) for each in words)
     regex = ("[^ ]*" if each == ANY_WORD else re.escape(each) for each in words)
     return {
+        "line_like": "%".join(["", *re.findall("[A-Za-z0-9]+", line), ""]),
         "line_glob": " ".join(glob),
         "line_longer": "* " * len(words) + "*",
         "line_regex": f"^{' '.join(regex)}$",
@@ -320,7 +326,7 @@ _TESTS: dict[str, ColumnElement[bool]] = {
     "meta": _HAS_META,
     "error_type": error_type(jobs.c.error) == p.error_type,
     "error": jobs.c.error.is_not(None) & contains(error_headline(jobs.c.error), "error"),
-    "error_line": jobs.c.error.is_not(None) & _fits_line(error_line(jobs.c.error)),
+    "error_line": jobs.c.error.is_not(None) & _fits_line(jobs.c.error),
     "search": _has_text("json"),
     "or_json": _has_text("json", "verbatim"),
 }
