@@ -342,7 +342,8 @@ def _last_runs(request: PageRequest, of: Iterable[ScheduleInfo]) -> dict[int, Jo
 
 
 def _is_well(schedule: ScheduleInfo) -> bool:
-    return schedule.last_state is not State.DEAD and (schedule.served or not schedule.next_at)
+    is_failing = schedule.last_state is State.DEAD or schedule.stale
+    return not is_failing and (schedule.served or not schedule.next_at)
 
 
 def schedules(request: PageRequest) -> Response:

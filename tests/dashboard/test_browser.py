@@ -364,10 +364,17 @@ def test_two_dashboards_on_one_host_keep_their_own_sessions(lq, page):
     expected(page, "401")
 
 
-@sqlite_only
-def test_back_neither_moves_ticks_onto_other_jobs_nor_keeps_a_filters_text(lq, shop, url, page):
+@pytest.fixture
+def mounted(lq):
+    site = FastAPI()
+    site.mount("/ops/queue", asgi_app(lq, public=True))
+    with serving(site) as url:
+        yield f"{url}/ops/queue"
+
+
+def test_back_neither_moves_ticks_onto_other_jobs_nor_keeps_a_filters_text(shop, mounted, page):
     jobs = [shop.charge.enqueue(cents) for cents in range(3)]
-    page.goto(f"{url}/jobs?task=charge")
+    page.goto(f"{mounted}/jobs?task=charge")
     for job in jobs[1:]:
         page.get_by_label(f"Tick job {job.id}", exact=True).check()
     page.locator(f"#job-{jobs[0].id} th a").click()
