@@ -81,7 +81,7 @@ def failure(error: ErrorInfo) -> CommandResult:
     """Takes the error of a failed attempt apart."""
     if error.type == CommandFailed.__name__:
         ending, _, output = error.message.partition("\n")
-        return CommandResult(ending, error.exit_status, output)
+        return CommandResult(ending, error._exit_status, output)
     # After a timeout, the message is the worker's, and the output is in the traceback.
     output = error.traceback.partition(f"{CommandFailed.__name__}: ")[2].partition("\n")[2]
     return CommandResult(error.message or error.type, None, output)

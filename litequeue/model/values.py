@@ -49,8 +49,8 @@ class ErrorInfo:
     traceback: str = ""
     module: str | None = None
     """The one that defines the exception's class."""
-    exit_status: int | None = None
-    """That of a crontab's command, if it exited by itself."""
+    # That of a crontab's command, if it exited by itself.
+    _exit_status: int | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,6 +56,8 @@ def test_a_run_shows_its_entry_command_exit_status_and_output(cron):
                 assert "Traceback" not in page and '"text"' not in page
                 assert ("Only the last" in page) == (job_id == 2)
     assert ["Output", "before"] in terminal.rows(terminal.ok("show", cron.database, held.id))
+    error = terminal.as_json("show", cron.database, 3)["error"]
+    assert list(error) == ["type", "message", "traceback", "module"]
 
 
 def test_no_view_has_a_variables_value_and_no_name_an_argument(cron, database):

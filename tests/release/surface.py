@@ -45,7 +45,8 @@ def _members(cls):
     elif issubclass(cls, BaseException | logging.Handler):
         yield f"{name}({', '.join(base.__name__ for base in cls.__bases__)})"
     elif dataclasses.is_dataclass(cls) and cls is not litequeue.Backoff:
-        yield f"{name}: {', '.join(field.name for field in dataclasses.fields(cls))}"
+        public = [each.name for each in dataclasses.fields(cls) if not each.name.startswith("_")]
+        yield f"{name}: {', '.join(public)}"
     else:
         if cls in (litequeue.LiteQueue, litequeue.Backoff, litequeue.Cron):
             yield f"{name}{_signature(cls)}"

@@ -10,7 +10,7 @@ import pytest
 
 from litequeue import ErrorInfo, LiteQueue
 from litequeue.crontab.parse import parse_crontab
-from litequeue.crontab.runs import crontab_run
+from litequeue.crontab.runs import crontab_run, failure
 from litequeue.model.crontabs import spare_name
 from tests.crontab.conftest import cron  # noqa: F401
 from tests.release import samples
@@ -57,9 +57,9 @@ def test_failed_runs_and_their_attempts_gain_their_exit_status(sample):
     assert sorted(crontab_run(job).summary[:6] for job in dead) == ["exit 1", "exit 3", "exit 3"]
     for job in dead:
         assert job.error.message.startswith(
-            f"The command exited with status {job.error.exit_status}."
+            f"The command exited with status {failure(job.error).exit_status}."
         )
-        assert [attempt.error for attempt in job.history] == [job.error]
+        assert [failure(attempt.error) for attempt in job.history] == [failure(job.error)]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,8 @@ def test_only_a_command_that_exited_gains_a_status(database, task, ending, statu
         )
         connection.commit()
     with LiteQueue(database) as lq:
-        assert lq.job(12).info().error == ErrorInfo("CommandFailed", message, exit_status=status)
+        error = lq.job(12).info().error
+    assert (error, failure(error).exit_status) == (ErrorInfo("CommandFailed", message), status)
 
 
 def test_no_old_name_is_left_in_a_job_or_a_schedule(sample):
