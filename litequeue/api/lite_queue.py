@@ -16,10 +16,20 @@ from litequeue.api.handles import Job, Queue, Selection, SharedState
 from litequeue.api.lifecycle import Lifecycle
 from litequeue.api.limits import Limit, LimitOptions, limit_infos
 from litequeue.api.task import Batch, Task
+from litequeue.api.watching import AsyncWatch, Look, Watch
 from litequeue.model import checks, clock
 from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidType, InvalidValue
-from litequeue.model.filters import Filters, MoreFilters, Order, Page, Queues, States, Tasks
+from litequeue.model.filters import (
+    Filters,
+    Listing,
+    MoreFilters,
+    Order,
+    Page,
+    Queues,
+    States,
+    Tasks,
+)
 from litequeue.model.limits import Caps
 from litequeue.model.origin import Origin
 from litequeue.model.retries import Backoff, BackoffRule
@@ -229,6 +239,32 @@ class LiteQueue(Lifecycle):
         )
         page = Page.checked(order, offset, limit)
         return deferred.search.Search(self._shared.db, wanted).page(page)
+
+    def watch(self, **listing: Unpack[Listing]) -> Watch[list[JobInfo]]:
+        """Yields `jobs(...)` at once, and again whenever it differs, whichever process changed it.
+
+        A slow reader gets only the latest list. Any thread may call the iterator's `close()`, and
+        closing this `LiteQueue` ends it too.
+        """
+        return Watch(self._shared.db, self._shared.is_open_on, self._looker("watch", listing))
+
+    def awatch(self, **listing: Unpack[Listing]) -> AsyncWatch[list[JobInfo]]:
+        """`watch`, for `async for`. It takes up no thread while it waits."""
+        return AsyncWatch(self._shared.db, self._shared.is_open_on, self._looker("awatch", listing))
+
+    def _looker(self, call: str, listing: Listing) -> Callable[[], Look[list[JobInfo]]]:
+        given: dict[str, Any] = dict(listing)
+        page = Page.checked(
+            **{key: given.pop(key) for key in Page.__struct_fields__ if key in given}
+        )
+        wanted = self._shared.checked_filter(call, given)
+
+        def look() -> Look[list[JobInfo]]:
+            db = self._shared.db
+            due_at = db.read(deferred.search.next_due)  # First, or a job could fall due unseen.
+            return Look(deferred.search.Search(db, wanted).page(page), due_at)
+
+        return look
 
     def select(self, **filters: Unpack[Filters]) -> Selection:
         """All the jobs that match the filters of `jobs`, to count, group by error or act on.

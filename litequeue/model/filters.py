@@ -55,6 +55,14 @@ class Filters(MoreFilters, total=False):
     before_id: int | None
 
 
+class Listing(Filters, total=False):
+    """The arguments of `lq.jobs`."""
+
+    limit: int
+    offset: int
+    order: Order
+
+
 class Filter(Struct, frozen=True):
     """`Filters`, checked and in stored form."""
 
@@ -105,7 +113,7 @@ class Page(Struct, frozen=True):
     limit: int = 100
 
     @classmethod
-    def checked(cls, order: Order, offset: int, limit: int) -> "Page":
+    def checked(cls, order: Order = "newest", offset: int = 0, limit: int = 100) -> "Page":
         return cls(
             checks.choice("order", order, get_args(Order)),
             checks.integer("offset", offset, 0),
