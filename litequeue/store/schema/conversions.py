@@ -222,7 +222,8 @@ def _store_exit_statuses(tx: Transaction, found: int) -> None:
     for table, job in ("jobs", "id"), ("attempts", "job"):
         tx.cursor.execute(f"""
             UPDATE litequeue_{table}
-            SET error = substr(error, 1, length(error) - 1) || ',"_exit_status":' || {status} || '}}'
+            SET error = substr(error, 1, length(error) - 1)
+                || ',"_exit_status":' || {status} || '}}'
             WHERE substr(error, 1, {len(start)}) = '{start}' AND {job} IN ({runs})
         """)
 
