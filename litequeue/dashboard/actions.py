@@ -326,7 +326,7 @@ def run_schedule(request: PageRequest) -> str:
         job = request.inspector.run_unless_just_run(name, request.namespace, seen)
     else:
         job = request.lq.schedules.run_now(name, namespace=request.namespace)
-    return f"Enqueued job {job.id} for {name}. {_when_it_starts(request, job)}"
+    return f"Job {job.id} is the run of {name}. {_when_it_starts(request, job)}"
 
 
 def remove_schedule(request: PageRequest) -> str | Question:

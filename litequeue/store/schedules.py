@@ -28,7 +28,7 @@ from litequeue.model.values import ErrorInfo, ScheduleInfo
 from litequeue.store import enqueue, job_rows
 from litequeue.store.engine.sql import Statement, among, p, to_json, unindexed
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.schema.tables import HELD, dependencies, jobs, meta, schedules
+from litequeue.store.schema.tables import HELD, dependencies, jobs, lanes, meta, schedules
 from litequeue.store.workers import Profile
 from litequeue.system import machine
 
@@ -207,6 +207,13 @@ _FIRST_WAITING_RUN = Statement(
         _IN_NAMESPACE,
         jobs.c.wait_kind.is_(None),
     )
+)
+_WAITS_FOR_CONDITION = Statement(
+    select(jobs.c.id)
+    .join_from(jobs, lanes, lanes.c.id == jobs.c.lane)
+    .where(jobs.c.stage.in_([Stage.READY, Stage.SCHEDULED]), unindexed(jobs.c.due_at) <= p.now)
+    .where(jobs.c.schedule == p.name, _IN_NAMESPACE, lanes.c.unmet.is_not(None))
+    .limit(1)
 )
 _MAKE_DUE = Statement(update(jobs).where(jobs.c.id == p.id).values(due_at=p.now))
 _BEGUN_AT = Statement(
@@ -513,6 +520,8 @@ def _too_soon(stored: Stored, slot: int, run_start: int | None) -> bool:
 
 def _stands_in(tx: Transaction, stored: Stored, run: int, slot: int) -> bool:
     """Whether it is no cause for alarm that the slot is skipped for this unfinished run."""
+    if tx.first(_WAITS_FOR_CONDITION, namespace=stored.namespace, name=stored.name, now=tx.now):
+        return True
     return any(_too_soon(stored, slot, begun_at) for begun_at in tx.column(_BEGUN_AT, id=run))
 
 

@@ -205,6 +205,23 @@ def test_a_success_also_covers_a_missed_slot_from_long_before(app, frozen):
     assert (app.lq.run_due(schedules=False), app.after(0)) == (1, 0)
 
 
+# Conditions.
+
+
+@pytest.mark.parametrize("missed", ["once", "all"])
+def test_slots_that_pass_while_a_run_waits_for_a_condition_are_no_alarm(app, caplog, missed):
+    online = []
+    app.boot(HOUR, requires=lambda: online, missed=missed)
+    assert [app.after(HOUR) for _ in range(3)] == [0, 0, 0]
+    assert (app.info.skipped_count, caplog.text) == (0, "")
+    assert "schedule_skipped" not in alarms(app.lq)
+    online.append(True)
+    assert (app.after(MINUTE), app.slots) == (1, [at(HOUR)])
+    app.lq.queue("default").pause()
+    app.after(HOUR), app.after(HOUR)
+    assert "schedule_skipped" in alarms(app.lq)
+
+
 # stale_after
 
 

@@ -205,7 +205,7 @@ def test_run_now_says_when_the_job_waits_for_another(lq, client, shop):
     lq.schedules.add("digest", shop.send, 3600, ["ann"])
     first = lq.schedules.run_now("digest")
     told = text(press(client, "/schedules", "Run now"))
-    assert f"job {first.id} for digest" in told.lower()
+    assert f"Job {first.id} is the run of digest." in told
     assert len(lq.jobs(schedule="digest")) == 1
 
 
@@ -239,7 +239,7 @@ def test_a_schedule_of_any_name_is_paused_resumed_and_run(lq, client, shop):
     assert not lq.schedules.list()[0].paused
     response = press(client, "/schedules", "Run now")
     (job,) = lq.jobs(namespace="acme")
-    assert f"Enqueued job {job.id} for {SHOWN}." in text(response)
+    assert f"Job {job.id} is the run of {SHOWN}." in text(response)
     question = press(client, "/schedules", "Remove")
     assert f"Namespace acme Schedule {SHOWN}" in text(question)
     assert "No schedules here yet" in text(agree(client, question))
