@@ -38,6 +38,7 @@ MEASURES = {
     "features": throughput.features,
     "paused": throughput.paused,
     "postgres": postgres.drain,
+    "listings": viewing.listings,
     "pages": viewing.pages,
     "upgrade": upgrade.upgrade,
     "disk": machine.sync,

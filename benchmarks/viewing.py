@@ -1,14 +1,17 @@
-"""The dashboard, on a million jobs."""
+"""The dashboard, and an application's own pages, on a million jobs."""
 
 import os
 import secrets
 import socket
+import sqlite3
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlencode
 
 import httpx
@@ -16,8 +19,8 @@ import httpx
 from benchmarks import backlogs
 from benchmarks.contender import timed
 from benchmarks.figures import Figure
-from benchmarks.harness import Run, require, until
-from litequeue import State
+from benchmarks.harness import Run, meet, require, together, until
+from litequeue import LiteQueue, State
 from litequeue.dashboard.charts import SPANS
 
 _FILTERS = [
@@ -109,3 +112,52 @@ def pages(run: Run) -> Iterator[Figure]:
                 for note in [f"the slowest of {len(group)} is `{url}`"]
             ]
             yield max(figures, key=lambda figure: figure.median)
+
+
+_USERS = 1000
+_LISTINGS: dict[str, dict[str, Any]] = {
+    "One user's newest": {"meta": {"user": 7}},
+    "A user who has no jobs": {"meta": {"user": _USERS}},
+    "All jobs in line": {"order": "next"},
+    "The hundredth page in line": {"order": "next", "offset": 9900},
+    "Scheduled jobs in line": {"order": "next", "state": "scheduled"},
+    "One user's jobs in line": {"order": "next", "meta": {"user": 7}},
+    "In line, by a `meta` that all jobs have": {"order": "next", "meta": {"site": "shop"}},
+}
+
+
+def _list_all(path: Path) -> dict[str, float]:
+    with LiteQueue(path) as lq:
+        require(lq.jobs(meta={"site": "shop"}, order="next"), "No job has its meta.")
+        meet()
+        found = {name: timed(partial(lq.jobs, **given)) for name, given in _LISTINGS.items()}
+    path.with_name("listed").touch()
+    return found
+
+
+def _slowest_enqueue(path: Path) -> float:
+    with LiteQueue(path, durability="normal") as lq:
+        enqueue = lq.task(lambda: None, name="beside").enqueue
+        enqueue()
+        meet()
+        seconds = [timed(enqueue)]
+        while not path.with_name("listed").exists():
+            time.sleep(0.002)
+            seconds.append(timed(enqueue))
+    path.with_name("listed").unlink()
+    return max(seconds)
+
+
+def listings(run: Run) -> Iterator[Figure]:
+    """A page of `lq.jobs` among a million jobs of 1,000 users, while another process enqueues"""
+    path = backlogs.build_mixed(run, run.count(1_000_000))
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(
+            "UPDATE litequeue_jobs SET meta = json_object('site', 'shop', 'user', id % ?)", [_USERS]
+        )
+    calls = partial(_list_all, path), partial(_slowest_enqueue, path)
+    rounds = [together(*calls) for _ in range(run.rounds)]
+    for name in _LISTINGS:
+        yield Figure(name, "ms", [found[name] * 1000 for found, _ in rounds], under=1000)
+    slowest = [seconds * 1000 for _, seconds in rounds]
+    yield Figure("The slowest unsynced enqueue meanwhile", "ms", slowest, under=80)
