@@ -175,6 +175,7 @@ class Declarations:
         self._tasks[handler.name] = [*copies, new]
         if not new.is_borrowed:
             self._first.setdefault(id(handler.function), new.task)
+        self._shared.registry.announce()
 
     def _retire(self, new: Handler) -> None:
         """Removes what is left of the code that `new` replaces, and tells the workers."""

@@ -6,9 +6,10 @@ A library must leave both alone, so nothing else uses this module.
 import logging
 import os
 import signal
+import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -25,26 +26,58 @@ from litequeue.worker.worker import Worker
 # The main thread waits while the worker runs, and turns signals into a stop.
 
 _replaced: dict[int, Any] = {}
+_replaced_wakeup: list[int] = []
+
+
+class _Signals:
+    """The signals that ask for a stop. A wait for one ends early if another thread calls `wake`."""
+
+    def __init__(self) -> None:
+        # A SimpleQueue is the one primitive that a signal handler may safely touch.
+        self._received: SimpleQueue[int] = SimpleQueue()
+        self._ear, self.bell = socket.socketpair()
+        self.bell.setblocking(False)
+
+    def handle(self, number: int, frame: object) -> None:
+        stop_signal.arrived = True
+        self._received.put(number)
+        self.wake()
+
+    def wake(self) -> None:
+        with suppress(OSError):  # It is full of earlier calls, or closed.
+            self.bell.send(b".")
+
+    def arrives(self, timeout: float | None) -> bool:
+        if self._received.empty():
+            self._ear.settimeout(timeout)
+            with suppress(TimeoutError):
+                self._ear.recv(4096)
+        try:
+            self._received.get_nowait()
+        except Empty:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._ear.close()
+        self.bell.close()
 
 
 @contextmanager
-def _signals() -> Iterator[SimpleQueue[int]]:
-    # A SimpleQueue is the one primitive that a signal handler may safely touch.
-    received: SimpleQueue[int] = SimpleQueue()
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = STOP_SIGNALS if in_main else ()
-
-    def handle(number: int, frame: object) -> None:
-        stop_signal.arrived = True
-        received.put(number)
-
-    for number in numbers:
-        _replaced[number] = signal.signal(number, handle)
-    try:
-        with stop_signal.watched() if in_main else nullcontext():
-            yield received
-    finally:
-        if in_main:
+def _signals() -> Iterator[_Signals]:
+    with closing(_Signals()) as signals:
+        if threading.current_thread() is not threading.main_thread():
+            yield signals
+            return
+        try:
+            for number in STOP_SIGNALS:
+                _replaced[number] = signal.signal(number, signals.handle)
+            # The system may give a signal to any thread, and only this one runs its handler.
+            bell = signals.bell.fileno()
+            _replaced_wakeup.append(signal.set_wakeup_fd(bell, warn_on_full_buffer=False))
+            with stop_signal.watched():
+                yield signals
+        finally:
             _restore_signals()
 
 
@@ -52,26 +85,26 @@ def _restore_signals() -> None:
     while _replaced:
         number, handler = _replaced.popitem()
         signal.signal(number, handler or signal.SIG_DFL)
+    while _replaced_wakeup:
+        signal.set_wakeup_fd(_replaced_wakeup.pop())
 
 
 # Or a process that a handler forks would ignore `terminate()`.
 on_fork(after_in_child=_restore_signals)
 
 
-def _arrives(signals: SimpleQueue[int], timeout: float) -> bool:
-    try:
-        signals.get(timeout=timeout)
-    except Empty:
-        return False
-    return True
-
-
 def run(start: Callable[[], Worker], stop_timeout: float | None, *, burst: bool = False) -> None:
     """Returns when the worker has stopped: on a signal, by `stop()`, or with `burst` when idle."""
+
+    def wake_if_needed() -> None:
+        if waiter.idle or not worker.started or stop_signal.has_unnoted_subprocesses:
+            signals.wake()
+
     with _signals() as signals:
         worker = start()
         with worker.watching_for_idle() if burst else nullcontext(IdleWaiter(False)) as waiter:
-            while worker.started and not (waiter.idle or _arrives(signals, 0.05 if burst else 0.5)):
+            worker.after_round = wake_if_needed
+            while worker.started and not (waiter.idle or signals.arrives(None)):
                 stop_signal.note_ended_subprocesses()
         if worker.started and not waiter.idle:
             log.info("Stopping once the running jobs finish. Signal again to stop now.")
@@ -79,7 +112,7 @@ def run(start: Callable[[], Worker], stop_timeout: float | None, *, burst: bool 
         worker.ask_to_stop(interrupt=False)
         deadline = clock.awake() + (float("inf") if stop_timeout is None else stop_timeout)
         while not worker.done and clock.awake() < deadline:
-            if _arrives(signals, 0.02):
+            if signals.arrives(0.02):
                 worker.stop(interrupt=True, timeout=0.2)
                 return
         worker.stop(timeout=0)

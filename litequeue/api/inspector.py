@@ -319,6 +319,7 @@ class Inspector:
     def report_load_errors(self, errors: Sequence[str]) -> None:
         """Has `status` show these, for as long as this worker lives or until the next call."""
         self._shared.registry.load_errors = tuple(errors)
+        self._shared.registry.announce()
 
     def leave_if_newer(self, reason: str) -> None:
         """Hands the caller's job back for another worker, if it was enqueued since ours started."""

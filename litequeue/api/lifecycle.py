@@ -33,6 +33,7 @@ class Lifecycle:
         # Oldest first. All but the last have been told to stop, and wait for their handlers.
         self._workers: list[Worker] = []
         self._shared.is_on_host = lambda: False
+        self._shared.registry.listeners.clear()
         if self._shared.open_db:
             self._shared.open_db.listeners.clear()
 

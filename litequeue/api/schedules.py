@@ -95,6 +95,7 @@ def declare(
             f"Task {task._name!r} already has a schedule. "
             "Add more with lq.schedules.add(name, ...)."
         )
+    shared.registry.announce()
 
 
 class Schedules:

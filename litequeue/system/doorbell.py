@@ -13,6 +13,7 @@ import os
 import select
 import stat
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -33,6 +34,12 @@ class Doorbell(Protocol):
 
     def wake(self) -> None: ...
 
+    def watch_once(self, paths: Iterable[Path]) -> bool:
+        """Has it ring when one of these is next written, moved or deleted, and if the wall clock
+        jumps, as after a sleep. Only a watched file can, and it returns whether it will.
+        """
+        return False
+
     def close(self) -> None: ...
 
 
@@ -47,7 +54,7 @@ if sys.platform == "win32":
         # The file is named after a random id. Global, so that a service hears the desktop too.
         return rf"Global\litequeue-{os.path.basename(path)}"
 
-    class NamedEvent:
+    class NamedEvent(Doorbell):
         #: Windows does not delete a file that is open.
         deleted = False
 
@@ -93,16 +100,17 @@ else:
     def _is_pipe(descriptor: int) -> bool:
         return stat.S_ISFIFO(os.fstat(descriptor).st_mode)
 
-    def _drain(descriptor: int, seconds: float) -> bool:
+    def _drain(descriptors: Iterable[int], seconds: float) -> bool:
         """Waits for something to read, and throws that away. Returns whether there was any."""
         poll = select.poll()  # Looked up at each call, as gevent replaces it with one that yields.
-        poll.register(descriptor, select.POLLIN)
-        if woken := bool(poll.poll(seconds * 1000)):
-            with suppress(BlockingIOError):
+        for descriptor in descriptors:
+            poll.register(descriptor, select.POLLIN)
+        for descriptor, _ in (ready := poll.poll(seconds * 1000)):
+            with suppress(OSError):  # It is how a timer says that the clock has jumped.
                 os.read(descriptor, 65536)
-        return woken
+        return bool(ready)
 
-    class NamedPipe:
+    class NamedPipe(Doorbell):
         """Raises `OSError` on a file system that has no named pipes."""
 
         def __init__(self, path: Path, like: os.stat_result) -> None:
@@ -121,7 +129,7 @@ else:
 
         def wait(self, seconds: float) -> bool:
             """Returns whether it was woken."""
-            return _drain(self._descriptor, seconds)
+            return _drain([self._descriptor], seconds)
 
         def wake(self) -> None:
             with suppress(BlockingIOError):  # It is full of earlier calls.
@@ -149,11 +157,28 @@ if sys.platform == "linux":
     except (ImportError, OSError):  # A Python that was built without it, or linked statically.
         _libc = None
 
-    _IN_ATTRIB, _IN_CLOSE_WRITE = 0x4, 0x8
+    # A deletion shows as `_IN_ATTRIB`, since it changes the count of links.
+    _IN_MODIFY, _IN_ATTRIB, _IN_CLOSE_WRITE, _IN_MOVE_SELF = 0x2, 0x4, 0x8, 0x800
+    _IN_ONESHOT = 0x80000000
+    _FLAGS = os.O_NONBLOCK | os.O_CLOEXEC
+    _CLOCK_REALTIME, _TFD_TIMER_ABSTIME, _TFD_TIMER_CANCEL_ON_SET = 0, 1, 2
 
-    class WatchedFile:
+    def _watch_clock() -> int | None:
+        """A timer that never falls due. It becomes readable when the wall clock is set, and when
+        the machine wakes from sleep.
+        """
+        if not _libc or (timer := _libc.timerfd_create(_CLOCK_REALTIME, _FLAGS)) < 0:
+            return None
+        never = (ctypes.c_long * 4)(0, 0, sys.maxsize, 0)
+        if _libc.timerfd_settime(timer, _TFD_TIMER_ABSTIME | _TFD_TIMER_CANCEL_ON_SET, never, None):
+            os.close(timer)
+            return None
+        return int(timer)
+
+    class WatchedFile(Doorbell):
         def __init__(self, path: Path, like: os.stat_result, inotify: int) -> None:
             self._path, self._inotify, self._watching = path, inotify, False
+            self._sources = [inotify]
             try:
                 self._descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o600)
             except OSError:
@@ -169,7 +194,7 @@ if sys.platform == "linux":
         def wait(self, seconds: float) -> bool:
             """Returns whether it was woken, or may have been before it began to watch."""
             if self._watching:
-                return _drain(self._inotify, seconds)
+                return _drain(self._sources, seconds)
             # Only now, because ending a watch takes 10 ms, and `run_due` never waits.
             self._watch()
             return True
@@ -177,23 +202,38 @@ if sys.platform == "linux":
         def _watch(self) -> None:
             global _libc
             self._watching = True
-            name, events = os.fsencode(self._path), _IN_ATTRIB | _IN_CLOSE_WRITE
+            name, events = os.fsencode(self._path), _IN_ATTRIB | _IN_CLOSE_WRITE | _IN_MOVE_SELF
             if not _libc or _libc.inotify_add_watch(self._inotify, name, events) < 0:
                 with suppress(OSError):
                     self._path.unlink()  # Its owner makes another.
                     _libc = None  # As the file was there, the user's watches have run out.
+
+        def watch_once(self, paths: Iterable[Path]) -> bool:
+            if not (_libc and self._watching):
+                return False
+            if self._sources == [self._inotify]:
+                if (timer := _watch_clock()) is None:
+                    return False
+                self._sources.append(timer)  # A `wait` that is under way does not hear it yet.
+            for path in paths:
+                # For a folder, the other two would report on every file in it.
+                events = _IN_MOVE_SELF | (0 if path.is_dir() else _IN_MODIFY | _IN_ATTRIB)
+                mask = ctypes.c_uint32(events | _IN_ONESHOT)
+                if _libc.inotify_add_watch(self._inotify, os.fsencode(path), mask) < 0:
+                    return False
+            return True
 
         def wake(self) -> None:
             with suppress(OSError):
                 os.utime(self._descriptor)  # Unlike its name, this works once it is deleted.
 
         def close(self) -> None:
-            os.close(self._descriptor)
-            os.close(self._inotify)
+            for descriptor in (self._descriptor, *self._sources):
+                os.close(descriptor)
 
     def make(path: Path, like: os.stat_result) -> WatchedFile | NamedPipe:
         path.unlink(missing_ok=True)  # It may be of the other kind.
-        inotify = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if _libc else -1
+        inotify = _libc.inotify_init1(_FLAGS) if _libc else -1
         return WatchedFile(path, like, inotify) if inotify >= 0 else NamedPipe(path, like)
 
 elif sys.platform != "win32":

@@ -14,8 +14,8 @@ from litequeue.worker.reporting.log import log
 
 # Seconds before a chore that failed is tried again.
 _RETRY = 0.05
-# Seconds. A nap is capped, because the wall clock moves on while a laptop sleeps.
-_LONGEST_NAP = 0.5
+#: Seconds that a nap lasts at most, even if the dispatcher is sure to be woken for any change.
+LONGEST_NAP = 3.0
 
 
 class Phase(IntEnum):
@@ -119,9 +119,9 @@ class Loop:
 
     def nap(self) -> None:
         """Returns when a chore is due, or when another thread wakes the loop."""
-        promise_reading(within=2 * _LONGEST_NAP)
-        if (seconds := self.next_at() - clock.awake()) > 0:
-            self._control.wake.wait(min(max(seconds, 0.0002), _LONGEST_NAP))
+        if (seconds := min(self.next_at() - clock.awake(), LONGEST_NAP)) > 0:
+            promise_reading(within=max(2 * seconds, 1))
+            self._control.wake.wait(max(seconds, 0.0002))
 
     def _due_at(self, chore: Chore) -> float:
         try:

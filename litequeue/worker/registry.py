@@ -97,3 +97,11 @@ class Registry:
         """For each limit that the code declares, by `lq.limit` or by a task's own options."""
         own = {each.limit: each.caps for each in self.handlers.copy().values() if each.caps}
         return own | self.limits
+
+    #: Each wakes a worker that reads this.
+    listeners: set[Callable[[], None]] = field(default_factory=set)
+
+    def announce(self) -> None:
+        """Call after a change that a started worker must act on."""
+        for listener in self.listeners.copy():
+            listener()

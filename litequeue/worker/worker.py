@@ -80,7 +80,7 @@ class WorkerCore:
     """
 
     def __init__(self, db: Database, registry: Registry, options: CoreOptions) -> None:
-        self._db, self._events = db, options.events
+        self._db, self._registry, self._events = db, registry, options.events
         self.id = worker = secrets.randbits(52) + 1
         self.control, self.rest = Control(), Rest(db)
         self._executor = Executor(db, registry, worker)
@@ -158,7 +158,8 @@ class WorkerCore:
             self.dispatcher, self._liveness, self._scheduler, self.conditions, options.failures
         )
         self._lock_keeper = options.lock_keeper(db, worker, self.dispatcher)
-        db.listeners.add(self.dispatcher.hint)
+        for each in (db, registry):
+            each.listeners.add(self.dispatcher.hint)
 
     def chores(self, *more: tuple[Chore, Phase]) -> Sequence[tuple[Chore, Phase]]:
         """In the order of a round, each with the last phase in which it runs."""
@@ -188,7 +189,8 @@ class WorkerCore:
 
     def close(self) -> None:
         try:
-            self._db.listeners.discard(self.dispatcher.hint)
+            for each in (self._db, self._registry):
+                each.listeners.discard(self.dispatcher.hint)
             with suppress(LiteQueueError):  # Then another worker's janitor does it.
                 self._db.write(lambda tx: workers.leave(tx, self.id), patience=WRITE_TIMEOUT)
         finally:
@@ -236,6 +238,8 @@ class Worker:
         self.host = sizes.host
         #: Whether a `stop` has run out of time.
         self.given_up = False
+        #: Its thread calls this after each round, and as it ends.
+        self.after_round: Callable[[], None] = lambda: None
         self._begun, self._abandoned, self._ended = (InterruptibleEvent() for _ in range(3))
         options = CoreOptions(
             make_pools,
@@ -299,6 +303,7 @@ class Worker:
                 promise_reading(within=1)  # The nap's promise does not cover the first round.
                 self.loop.round()
                 self._begun.set()
+                self.after_round()
                 if core.control.phase is Phase.ABANDONING and core.dispatcher.settled:
                     self._abandoned.set()
                 if core.finished:
@@ -318,6 +323,7 @@ class Worker:
             self._ended.set()
             self._abandoned.set()
             self._core.idle.dismiss_waiters()
+            self.after_round()
             exiting.discard(self._abandon)
 
     def _called_from_inside(self) -> bool:

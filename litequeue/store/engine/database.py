@@ -50,6 +50,9 @@ class WorkerLock(Protocol):
     def wait(self) -> bool:
         """Blocks until a hint arrives. Returns False when none ever will."""
 
+    def watch(self) -> bool:
+        """Asks for a hint at the next write by anyone, or jump of the clock. False if it cannot."""
+
     def stop_waiting(self) -> None:
         """Makes `wait` return False, now and from now on."""
 

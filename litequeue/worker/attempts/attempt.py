@@ -190,12 +190,14 @@ class LiveAttempt(Struct, eq=False):
     def report(self, progress: Progress) -> None:
         self.progress = progress
         self.worker.progressed.add(self)
+        self.worker.stir()
 
     def log(self, level: str, message: str) -> None:
         """Adds a line to the job's log, without blocking. `level` is a name, such as "INFO"."""
         claim, now = self.claim, self.worker.db.now()
         line = Line(now, claim.attempt, _storable_level(level), text.storable(message, LINE_LENGTH))
         self.worker.log_buffer.add(claim.id, line)
+        self.worker.stir()
 
     def log_output(self, lines: list[str]) -> None:
         """Adds what a program has printed to the job's log."""
@@ -257,6 +259,8 @@ class WorkerState:
     #: The attempts with progress that has not been collected yet.
     progressed: set[LiveAttempt] = field(default_factory=set)
     log_buffer: LogBuffer = field(default_factory=LogBuffer)
+    #: Tells the loop that `progressed` or `log_buffer` has more.
+    stir: Callable[[], None] = lambda: None
     #: In a child process, where no one writes `log_buffer`: has the parent call `log_output`.
     forward_output: Callable[[list[str]], object] | None = None
     #: Is given an attempt whose outcome has a `hold`, at once, in the thread that learns of it.

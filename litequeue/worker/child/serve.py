@@ -3,6 +3,7 @@
 Steps, enqueues and `complete` go straight to the database, by the same code as in a thread.
 """
 
+import math
 import os
 import queue
 import socket
@@ -71,8 +72,10 @@ class Server:
         """A thread of its own, to hear of an interruption while the handler runs."""
         try:
             while not self._socket.ended:
-                clock.promise_reading(within=1)
-                for message in self._socket.receive(THROTTLE):
+                # Only this thread adds jobs. Without any, there is no progress to look for.
+                busy = bool(self._attempts)
+                clock.promise_reading(within=1 if busy else math.inf)
+                for message in self._socket.receive(THROTTLE if busy else None):
                     self._hear(message)
                 self._report_progress()
         finally:

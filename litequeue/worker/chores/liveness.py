@@ -3,10 +3,10 @@
 import threading
 
 from litequeue.model import clock
-from litequeue.model.errors import DatabaseUnavailable, UnusableDatabase
+from litequeue.model.errors import DatabaseUnavailable, LiteQueueError, UnusableDatabase
 from litequeue.store import finish, job_rows, workers
-from litequeue.store.engine.database import Database
-from litequeue.store.engine.transaction import Transaction
+from litequeue.store.engine.database import Database, real_now_ns
+from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.store.finish import Recorded
 from litequeue.store.workers import Pulse
 from litequeue.worker import test_signals
@@ -54,6 +54,7 @@ class ListeningLockKeeper(LockKeeper):
         super().__init__(db, worker, dispatcher)
         self._thread = HelperThread("litequeue-hints", self._listen)
         self._closing = threading.Event()
+        dispatcher.watch = self._watch
 
     def next_at(self) -> float:
         return self._thread.next_at()
@@ -67,6 +68,20 @@ class ListeningLockKeeper(LockKeeper):
             # Further hints would change nothing meanwhile, and merely to hear them takes time.
             if (seconds := self._dispatcher.crowd.stands_back_until - clock.awake()) > 0:
                 self._closing.wait(min(seconds, INTERVAL))
+
+    def _watch(self) -> bool:
+        """Returns whether a hint is sure to follow any commit that cannot be seen by now."""
+        # No hint comes when a test moves a fake clock.
+        is_real = abs(self._db.now() - real_now_ns() // 1000) < clock.SECOND
+        if not (is_real and self._thread.is_alive and self._lock.watch()):
+            return False
+        try:
+            # A commit is seen only after its sync, so one may have been written before the watch
+            # began, and be hidden still. Its writer would then have the write lock.
+            self._db.write(lambda tx: None, Access.SHARED, patience=0)
+        except LiteQueueError:
+            return False
+        return True
 
     def close(self) -> None:
         self._closing.set()

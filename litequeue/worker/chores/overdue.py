@@ -33,17 +33,25 @@ class Overdue:
         self._db, self._in_flight = db, in_flight
         self._timeouts: dict[LiveAttempt, _TimeoutOutcome] = {}
         self._checked_at = 0.0
+        # As of the last look, when the first attempt could become overdue.
+        self._first_limit = NEVER
 
     def next_at(self) -> float:
         stuck = any(pool.stuck for pool in self._in_flight.pools.all)
         watched = len(self._in_flight.watched)
-        return (
-            self._checked_at + _INTERVAL + watched * _GAP_PER_ATTEMPT if watched or stuck else NEVER
-        )
+        if not (watched or stuck):
+            return NEVER
+        soonest = self._checked_at + _INTERVAL + watched * _GAP_PER_ATTEMPT
+        # While all is quiet, no attempt has been added or cancelled since the last look.
+        quiet = self._checked_at > self._in_flight.quiet_from and not stuck
+        return max(soonest, self._first_limit) if quiet else soonest
 
     def run(self) -> None:
         self._checked_at = now = clock.awake()
         timeouts, self._timeouts = self._timeouts, {}
+        if now > self._in_flight.quiet_from:
+            limits = (_earliest_overdue(each, now) for each in self._in_flight.watched)
+            self._first_limit = min(limits, default=NEVER)
         for attempt in [each for each in self._in_flight.watched if _is_overdue(each, now)]:
             pool = self._in_flight.pools.of(attempt.handler)
             if not _ignores_timeout(attempt, now):
@@ -78,6 +86,11 @@ class Overdue:
 def _ignores_timeout(attempt: LiveAttempt, now: float) -> bool:
     grace = MIDDLEWARE_GRACE if attempt.returned else TIMEOUT_GRACE
     return attempt.deadline is not None and now > attempt.deadline + grace
+
+
+def _earliest_overdue(attempt: LiveAttempt, now: float) -> float:
+    deadline = attempt.deadline or now + (attempt.timeout or NEVER) / clock.SECOND
+    return min(deadline + TIMEOUT_GRACE, (attempt.cancelled_at or NEVER) + CANCEL_GRACE)
 
 
 def _is_overdue(attempt: LiveAttempt, now: float) -> bool:

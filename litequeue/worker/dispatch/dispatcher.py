@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -25,7 +25,7 @@ from litequeue.worker.dispatch.heartbeat import Heartbeat
 from litequeue.worker.dispatch.in_flight import InFlight
 from litequeue.worker.dispatch.outbox import Outbox
 from litequeue.worker.dispatch.picker import LOOK_AGAIN, Picked, pick
-from litequeue.worker.loop import Control, Phase
+from litequeue.worker.loop import LONGEST_NAP, Control, Phase
 from litequeue.worker.registry import Registry
 from litequeue.worker.reporting.events import Events, log_attempts
 
@@ -307,6 +307,8 @@ def _claim(tx: Transaction, given: TurnInput, attempts: list[LiveAttempt]) -> li
 _EAGER, _BUSY, _IDLE = 0.001, 0.1, 0.5
 # The same while the worker could not start another job anyway.
 _FULL = 0.05
+# Seconds after a turn, or after the last try, before it asks to be woken instead of looking.
+_QUIET = 1.0
 
 
 class Dispatcher:
@@ -336,11 +338,14 @@ class Dispatcher:
         self._room_left: int | None = None
         self._hinted, self.crowd = False, Crowd(db)
         self._polled_at, self._poll_gap = 0.0, _EAGER
+        #: Asks for a hint at the next change of any kind, and returns whether one is sure to come.
+        self.watch: Callable[[], bool] = lambda: False
+        self._watching, self._watch_at = False, 0.0
 
     def hint(self) -> None:
         """Says that the database may have changed."""
         self._hinted = True
-        if self._in_flight.free:  # Or it can wait for the next poll.
+        if self._watching or self._in_flight.free:  # Or it can wait for the next poll.
             self._control.wake.set()
 
     def look_again(self) -> None:
@@ -376,7 +381,10 @@ class Dispatcher:
         return self._in_flight.free if able and not barred else None
 
     def next_at(self) -> float:
-        if not self._room():
+        room = self._room()
+        if self._watching and room is not None and not self._hinted:
+            poll_at = self._polled_at + LONGEST_NAP
+        elif not room:
             poll_at = self._polled_at + _FULL
         elif self._hinted:
             poll_at = NOW
@@ -404,13 +412,18 @@ class Dispatcher:
         # The hint is cleared before the version is read, so one that comes between is kept.
         hinted, self._hinted = self._hinted, False
         self._poll_gap = _EAGER if hinted else min(self._poll_gap * 2, _IDLE)
-        self._polled_at = clock.awake()
+        self._polled_at, self._watching = clock.awake(), False
         if self._db.now() < self.view.now - clock.SECOND:
             self.view = View()  # The clock was set back.
         if self._turn_at() <= self._polled_at or self._db.version() != self.view.version:
             self._turn()
+        elif self._polled_at >= self._watch_at:
+            self._watch_at = self._polled_at + _QUIET
+            # The version once more, for a commit that came just before the watch.
+            self._watching = self.watch() and self._db.version() == self.view.version
 
     def _turn(self) -> None:
+        self._watch_at = clock.awake() + _QUIET
         if self._profile is not self._heartbeat.profile:
             self._profile, self.view = self._heartbeat.profile, View()
             self._in_flight.pools.note_tasks(self._registry.handlers.copy().values())

@@ -17,7 +17,7 @@ from litequeue.worker.attempts.attempt import LiveAttempt, WorkerState
 from litequeue.worker.chore import NEVER, NOW
 from litequeue.worker.dispatch.conditions import Conditions, excused, moment
 from litequeue.worker.dispatch.outbox import THROTTLE, Outbox
-from litequeue.worker.loop import Control, Phase
+from litequeue.worker.loop import LONGEST_NAP, Control, Phase
 from litequeue.worker.pools import Pool, Pools
 from litequeue.worker.registry import Handler
 from litequeue.worker.running import outcomes
@@ -28,6 +28,8 @@ HORIZON = 0.005
 MOST = 256
 #: Seconds after which a job that has not started is handed back.
 HAND_BACK_AFTER = 0.05
+# Seconds for which the loop looks at its attempts often, after it was last stirred.
+_ALERT = 0.5
 
 # A job is claimed ahead only if it has this long left, so it starts or is handed back in time.
 _EXPIRY_MARGIN = clock.SECOND
@@ -127,6 +129,9 @@ class InFlight:
         self._woken = self._interrupted = False
         self._collected_at, self._collected_in = 0.0, control.phase
         self._hand_back_at: dict[Pool, float] = {}
+        #: The awake time from which its attempts count as quiet. See `stir`.
+        self.quiet_from = 0.0
+        worker.stir = self.stir
         # The attempts whose holds may not be committed yet. Any thread adds to it.
         self._holding: set[LiveAttempt] = set()
         worker.on_hold = self._hold_back
@@ -163,6 +168,8 @@ class InFlight:
         self, attempts: list[LiveAttempt], only_awaited: bool, limits: Mapping[str, Limits]
     ) -> None:
         """Gives newly claimed jobs to their pools."""
+        if attempts:
+            self.stir()
         self.busy.update(attempts)
         for attempt in attempts if limits else ():
             if (limit := limits.get(attempt.claim.lane.task)) and limit.rate:
@@ -215,14 +222,27 @@ class InFlight:
         self._woken = True
         self._control.wake.set()
 
+    def stir(self) -> None:
+        """Says that an attempt has begun, or has news such as progress. Any thread may call it.
+
+        Only the first news after a quiet spell wakes the loop, which then looks for more by itself.
+        """
+        now = clock.awake()
+        was_quiet, self.quiet_from = now > self.quiet_from, now + _ALERT
+        if was_quiet:
+            self._control.wake.set()
+
     def next_at(self) -> float:
         if self._woken or self._collected_in is not self._control.phase:
             return NOW
         if not self:
             return NEVER
-        # No one wakes the loop for progress, or for a short job that a long one follows at once.
-        quick = any(pool.load > pool.slow_load for pool in self.pools.all)
-        gap = HAND_BACK_AFTER if quick else THROTTLE
+        if self._collected_at > self.quiet_from and not self._outbox.expects_starts:
+            gap = 3 * LONGEST_NAP
+        else:
+            # No one wakes the loop for a short job that a long one follows at once.
+            quick = any(pool.load > pool.slow_load for pool in self.pools.all)
+            gap = HAND_BACK_AFTER if quick else THROTTLE
         return min([self._collected_at + gap, *self._hand_back_at.values()])
 
     def run(self) -> None:
@@ -296,6 +316,7 @@ class InFlight:
         if attempt.cancelled_at is None and attempt in self.busy:
             attempt.cancelled_at = clock.awake()
             self.watched.add(attempt)
+            self.stir()
 
     def interrupt(self) -> None:
         """Any thread may call it."""

@@ -60,6 +60,10 @@ class Outbox:
         """Whether any outcome is still to be written."""
         return bool(self.outcomes or self.failed)
 
+    @property
+    def expects_starts(self) -> bool:
+        return bool(self._unconfirmed)
+
     def expect_start(self, attempt: LiveAttempt) -> None:
         """Notes a rate-limited job, whose real start time is still to be written."""
         self._unconfirmed.add(attempt)

@@ -35,10 +35,14 @@ class StopSignal:
             self.reset()
 
     def note_ended_subprocesses(self) -> None:
-        """Call it often while `watched`. Those that ended before the signal explain nothing."""
+        """Call it if it `has_unnoted_subprocesses`. Those from before a signal explain nothing."""
         ended = children_ended()
         if not self.arrived:
             self._ended_before = ended
+
+    @property
+    def has_unnoted_subprocesses(self) -> bool:
+        return self._may_explain() and not self.arrived
 
     def explains_failure(self) -> bool:
         """Whether the signal has come, and a subprocess has ended since just before it."""

@@ -130,6 +130,9 @@ class SessionWorkerLock:
             return False
         return bool({note.extra.decode() for note in iter(raw.notifies, None)} - {self._sender})
 
+    def watch(self) -> bool:
+        return False  # Neither another worker's claim nor a prepared transaction notifies.
+
     def stop_waiting(self) -> None:
         self._stopped.set()
         self._bell.send(b".")

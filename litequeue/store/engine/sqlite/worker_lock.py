@@ -17,6 +17,8 @@ from litequeue.system.file_lock import FileLock
 
 #: Seconds between a worker's checks that its files are still there.
 RENEWAL = 0.5
+# The same while its doorbell would ring if one of them went.
+_WATCHED_RENEWAL = 60.0
 # A hinted worker polls quickly for a while, and so finds what follows without another hint.
 _HINT_GAP = 0.002
 # How the name of a `FileListener`'s doorbell ends.
@@ -36,6 +38,11 @@ class WorkerFolder:
 
     def file(self, worker: int, kind: str) -> Path:
         return self.path / f"{worker}.{kind}"
+
+    def vital_paths(self, worker: int) -> list[Path]:
+        """All whose change a worker must notice. Every commit writes the -wal."""
+        database = [Path(f"{self._database}{ending}") for ending in ("-wal", "-shm", "")]
+        return [*database, self.path.parent, self.path, self.file(worker, "lock")]
 
     def make(self) -> os.stat_result:
         """Makes the folder. Returns the database's permissions, which the files in it follow."""
@@ -212,21 +219,31 @@ class FileWorkerLock(_RenewedLock):
         super().__init__(folder, worker)
         self._bell: doorbell.Doorbell | None = None
         self._renew_bell()
-        self._renew_at = clock.awake() + RENEWAL
+        self._renewed_at, self._gap, self._watched = clock.awake(), RENEWAL, False
         folder.own[worker] = self.renew
 
     def wait(self) -> bool:
         while not self._stopped.is_set():
-            if (left := self._renew_at - clock.awake()) <= 0:
-                self._renew_at = clock.awake() + RENEWAL
+            if (left := self._renewed_at + self._gap - clock.awake()) <= 0:
+                # Read first, so that the long gap follows a check that began after the watch.
+                self._gap = _WATCHED_RENEWAL if self._watched else RENEWAL
+                self._renewed_at = clock.awake()
                 self.renew()
                 if self._renew_bell():
-                    return True  # Any hint that was sent meanwhile is lost.
+                    break  # Any hint that was sent meanwhile is lost.
             elif self._bell is None:
                 self._stopped.wait(left)
             elif self._bell.wait(left):
-                return True
-        return False
+                break
+        with self._mutex:
+            self._watched, self._gap = False, RENEWAL
+        return not self._stopped.is_set()
+
+    def watch(self) -> bool:
+        with self._mutex:
+            paths = self._folder.vital_paths(self.worker)
+            self._watched = self._bell is not None and self._bell.watch_once(paths)
+            return self._watched
 
     def _renew_bell(self) -> bool:
         """Returns whether it made one. Where there can be none, polling does it all."""
