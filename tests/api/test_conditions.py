@@ -74,6 +74,7 @@ def test_a_schedules_run_waits_for_its_condition(frozen, lq, online, ran):
     online.on = True
     lq.run_due()
     assert sorted(ran) == ["cron", "every"]
+    assert [each.skipped_count for each in lq.schedules.list()] == [0, 0]
 
 
 def test_no_condition_is_asked_while_no_job_waits_for_it(lq, echo, online, quick_rounds):
@@ -214,6 +215,50 @@ def test_an_error_that_is_never_retried_is_final_even_offline(lq, online, error)
     online.on, job = True, upload.enqueue()
     lq.run_due(raise_errors=False)
     assert job.info().state == "dead"
+
+
+def test_a_workflow_that_fails_offline_goes_on_from_its_steps(lq, online, ran):
+    def send():
+        online.on = current_job().attempt > 1
+        if not online.on:
+            raise ConnectionError
+
+    @lq.task(requires=online, retries=0)
+    def upload():
+        current_job().step("pack", ran.append, "packed")
+        current_job().step("send", send)
+
+    job = upload.enqueue()
+    for _ in range(2):
+        online.on = True
+        lq.run_due(raise_errors=False)
+    assert (job.info().state, ran) == ("succeeded", ["packed"])
+
+
+@pytest.mark.parametrize("started", [True, False], ids=["worker", "run_due"])
+def test_a_handler_can_block_on_a_job_that_has_a_condition(lq, started, quick_rounds):
+    answers = iter([False, False])
+    inner = lq.task(name="inner", requires=lambda: next(answers, True))(lambda: 7)
+    job = lq.task(name="outer")(lambda: inner.enqueue().result(timeout=WAIT)).enqueue()
+    lq.start(threads=1) if started else lq.run_due()
+    assert job.result(timeout=WAIT) == 7
+
+
+def test_a_stop_that_interrupts_does_not_wait_for_an_answer_to_a_failure(lq, monkeypatch):
+    monkeypatch.setattr(model, "HANGS_AFTER", 3600)
+    asked_again, over, answers = threading.Event(), threading.Event(), iter([True])
+
+    def online():
+        return next(answers, False) or asked_again.set() or over.wait()
+
+    job = lq.task(name="up", requires=online, retries=0)(lambda: 1 / 0).enqueue()
+    lq.start()
+    try:
+        assert asked_again.wait(WAIT)
+        assert lq.stop(interrupt=True, timeout=WAIT)
+    finally:
+        over.set()
+    assert (job.info().state, job.info().error.type) == ("ready", "ZeroDivisionError")
 
 
 def test_a_running_job_is_not_interrupted(lq, online, quick_rounds):

@@ -503,3 +503,15 @@ def test_commands_need_no_database():
         output("show", "999999")
     with pytest.raises(JobNotFound):
         lq.job(999_999)
+
+
+def test_a_condition_may_query_and_leaves_no_connection_open():
+    used = []
+
+    def has_no_orders():
+        used.append(connections["default"])
+        return not Order.objects.exists()
+
+    job = lq.task(name="restock", requires=has_no_orders)(lambda: "done").enqueue()
+    lq.run_due()
+    assert (job.result(timeout=30), [each.connection for each in used]) == ("done", [None])
