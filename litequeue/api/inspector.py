@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,7 @@ from litequeue.api.waiting import Reason
 from litequeue.api.wording import version
 from litequeue.model import checks, clock
 from litequeue.model.codec import details, messages
+from litequeue.model.conditions import Requires, check_requires
 from litequeue.model.crontabs import Command, ScheduleChanges, StoredEntry, label_of
 from litequeue.model.errors import InvalidValue
 from litequeue.model.filters import Page
@@ -338,6 +339,19 @@ class Inspector:
     def whole_command(self, job_id: int) -> Command:
         """That of a run, with the values of its variables, which its `JobInfo` hides."""
         return self._db.read(lambda tx: crontabs.whole_command(tx, job_id))
+
+    def tasks_in_use(self) -> set[str]:
+        """Those that have had a job, whether or not any code declares them."""
+        found = self._db.read(lambda tx: lanes.in_scope(tx, self._scope()))
+        return {lane.task for lane in found.values()}
+
+    def restrict(self, task: str, requires: Requires | None, limit: str | None) -> None:
+        """Gives a declared task other conditions, and another limit, also for its waiting jobs."""
+        registry = self._shared.registry
+        old, wanted = registry.handlers[task], (check_requires(requires), limit or task)
+        if (old.requires, old.limit) != wanted:
+            registry.handlers[task] = replace(old, requires=wanted[0], limit=wanted[1])
+            registry.revision += 1
 
     def without_on_dead(self, task: Task[P, R]) -> Task[P, R]:
         bare = task.using()

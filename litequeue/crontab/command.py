@@ -8,10 +8,13 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 from litequeue import JobLogHandler
@@ -19,10 +22,11 @@ from litequeue.api.current_job import current_job
 from litequeue.crontab import trust
 from litequeue.crontab.parse import Entry
 from litequeue.crontab.runs import TAIL_BYTES
+from litequeue.model import clock
 from litequeue.model.crontabs import Command
 from litequeue.model.errors import CommandFailed, InvalidValue
 from litequeue.model.text import printable
-from litequeue.system.sessions import SH, Lines, PidFile, Program, sleep_through
+from litequeue.system.sessions import SH, Lines, PidFile, PidFiles, Program, sleep_through
 from litequeue.worker.reporting.log import log
 
 _WITH_OPEN_FILES = 'ulimit -Sn "$2"; exec "$0" -c "$1"'
@@ -43,13 +47,8 @@ def allow_many_commands() -> None:
 
 def run_command(command: Command, pid_file: PidFile, output: "Output") -> str:
     """Returns the end of the output. Raises `CommandFailed` unless the shell exits with 0."""
-    variables = {_as_written(name): _as_written(value) for name, value in command.env.items()}
-    options, line = surroundings(command.user, variables), _as_written(command.text)
-    open_files = "unlimited" if _OPEN_FILES == resource.RLIM_INFINITY else str(_OPEN_FILES)
-    args = [SH, "-c", _WITH_OPEN_FILES, options["env"]["SHELL"] or SH, line, open_files]
-    stdin = (command.stdin or "").encode()
     # As under cron, it outlives a killed runner. The next one gives it time to clean up.
-    shell = Program(args, stdin, output.add, pid_file, dies_with_us=False, **options)
+    shell = _start(command, pid_file, output.add, dies_with_us=False)
     try:
         for seconds in shell.naps_while_running():
             if current_job().interrupted:
@@ -67,6 +66,17 @@ def run_command(command: Command, pid_file: PidFile, output: "Output") -> str:
     return text
 
 
+def _start(
+    command: Command, pid_file: PidFile, on_output: Callable[[bytes], None], dies_with_us: bool
+) -> Program:
+    variables = {_as_written(name): _as_written(value) for name, value in command.env.items()}
+    options, line = surroundings(command.user, variables), _as_written(command.text)
+    open_files = "unlimited" if _OPEN_FILES == resource.RLIM_INFINITY else str(_OPEN_FILES)
+    args = [SH, "-c", _WITH_OPEN_FILES, options["env"]["SHELL"] or SH, line, open_files]
+    stdin = (command.stdin or "").encode()
+    return Program(args, stdin, on_output, pid_file, dies_with_us=dies_with_us, **options)
+
+
 def _as_written(text: str) -> str:
     """What the system will encode to the crontab's own bytes, even if the locale is not UTF-8."""
     return os.fsdecode(text.encode(errors="surrogateescape"))
@@ -74,6 +84,41 @@ def _as_written(text: str) -> str:
 
 def _failed(ending: str, output: str, exit_status: int | None = None) -> CommandFailed:
     return CommandFailed(f"The command {ending}.\n{output}".removesuffix("\n"), exit_status)
+
+
+#: Seconds after which a `LITEQUEUE_REQUIRES` is ended. Offline, `ping` and `ssh` take a while.
+REQUIRES_TIMEOUT = 30.0
+
+
+@dataclass(frozen=True)
+class RequiredCommand:
+    """The condition of `LITEQUEUE_REQUIRES`. Entries whose own are equal share its answers.
+
+    The command is a variable's value, so no message has it, or what the shell says about it.
+    """
+
+    command: Command
+    pid_files: PidFiles
+    __name__ = "LITEQUEUE_REQUIRES"
+    _hangs_after = 2 * REQUIRES_TIMEOUT
+
+    def __call__(self) -> bool:
+        give_up_at = clock.awake() + REQUIRES_TIMEOUT
+        with self.pid_files.create(self.__name__, threading.get_ident()) as pid_file:
+            shell = _start(self.command, pid_file, lambda _: None, dies_with_us=True)
+            try:
+                naps = shell.naps_while_running()
+                sleep_through(takewhile(lambda _: clock.awake() < give_up_at, naps))
+            finally:
+                sleep_through(shell.naps_to_end())
+        if shell.cut_short:
+            raise TimeoutError(f"The command was ended after {REQUIRES_TIMEOUT:g} s.")
+        if shell.status in (126, 127):  # Or a typing error would keep its entries waiting unseen.
+            raise CommandFailed(
+                f"The shell could not find or run the command (status {shell.status}). Check its "
+                "spelling, and the crontab's PATH."
+            )
+        return shell.status == 0
 
 
 # The output.

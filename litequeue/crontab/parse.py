@@ -61,6 +61,12 @@ class Entry:
     #: The longest random delay of a run, in microseconds.
     jitter: int = 0
     mails_only_failures: bool = False
+    #: A command that must succeed before a run starts.
+    requires: str | None = None
+    #: In microseconds.
+    stale_after: int | None = None
+    #: The name of the limit that it shares.
+    limit: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -396,6 +402,9 @@ _OPTIONS: dict[str, tuple[str, Callable[[str], object]]] = {
     "RANDOM_DELAY": ("jitter", _minutes),
     "LITEQUEUE_ON_DEAD": ("on_dead", str),
     "LITEQUEUE_ON_SUCCESS": ("on_success", str),
+    "LITEQUEUE_REQUIRES": ("requires", str),
+    "LITEQUEUE_STALE_AFTER": ("stale_after", _limit),
+    "LITEQUEUE_LIMIT": ("limit", _name),
     _NAME_VARIABLE: ("name", _name),
 }
 

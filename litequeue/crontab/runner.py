@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from collections import ChainMap
 from queue import Empty, SimpleQueue
 
 from litequeue.api.inspector import Inspector
@@ -105,6 +106,9 @@ class Crontabs:
             wanted[tasks.name] = tasks.define(file.entries, (os.path.abspath(file.given), *options))
         self._schedules.replace(wanted)
         self._wanted = wanted
+        restricted = ChainMap(*(each.restricted for each in self._tasks.values()))
+        for each in self._tasks.values():
+            each.serve_earlier_runs(restricted)
 
     def _tasks_of(self, file: str) -> CrontabTasks:
         if file not in self._tasks:

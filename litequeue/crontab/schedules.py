@@ -9,7 +9,14 @@ import msgspec
 
 from litequeue.api.inspector import Inspector
 from litequeue.model import checks
-from litequeue.model.crontabs import Command, ScheduleChanges, StoredEntry, command_in, spare_name
+from litequeue.model.crontabs import (
+    Command,
+    ScheduleChanges,
+    StoredEntry,
+    command_in,
+    file_task,
+    spare_name,
+)
 from litequeue.model.options import NewJob
 from litequeue.model.schedules.schedule import Schedule
 from litequeue.model.values import DEFAULT, State
@@ -57,9 +64,9 @@ class CrontabSchedules:
 
     def _cancel_runs(self, old: StoredEntry) -> None:
         """No worker has their task, so they would keep every later slot from running."""
-        for state in (State.SCHEDULED, State.READY, State.RUNNING, State.PAUSED):
-            runs = self._lq.jobs(task=old.task, schedule=old.name, state=state, limit=checks.INT32)
-            for job in runs:
+        states = State.SCHEDULED, State.READY, State.RUNNING, State.PAUSED
+        for job in self._lq.jobs(schedule=old.name, state=states, limit=checks.INT32):
+            if file_task(job.task) == old.task:
                 log.warning("Job %d is of a crontab that is gone, so it is cancelled.", job.id)
                 self._lq.job(job.id).cancel()
 
@@ -74,7 +81,7 @@ def _plan(
     newcomers, taken_over = [], []
     # Entries keep the names they have before any newcomer gets to choose.
     for each in chain.from_iterable(wanted.values()):
-        task = each.job.options.task
+        task = file_task(each.job.options.task)
         names = spare_name(task, each.name), each.name
         if own := [name for name in names if name in old and old[name].task == task]:
             named[own[0]] = each

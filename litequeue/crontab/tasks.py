@@ -1,7 +1,8 @@
 """The tasks of one crontab: its runs, and the alerts that follow them."""
 
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -15,12 +16,12 @@ from litequeue.api.schedules import define
 from litequeue.api.task import Task
 from litequeue.crontab import alerts, places
 from litequeue.crontab.alerts import hook_of, report_of
-from litequeue.crontab.command import Output, run_command
+from litequeue.crontab.command import Output, RequiredCommand, run_command
 from litequeue.crontab.parse import Entry
 from litequeue.crontab.runs import SUCCESS, failure
 from litequeue.crontab.schedules import CrontabSchedules
 from litequeue.model import clock
-from litequeue.model.crontabs import Command
+from litequeue.model.crontabs import Command, digest
 from litequeue.model.errors import CommandFailed, DatabaseUnavailable, DuplicateJob, LiteQueueError
 from litequeue.model.jobs import PAUSE_NOTE
 from litequeue.model.retries import Abort
@@ -33,6 +34,8 @@ from litequeue.system import sessions
 from litequeue.worker.reporting.log import log
 
 QUEUE = "crontab"
+# How the last part of the name of an entry's own task begins.
+_OWN = "entry_"
 _LONGER_THAN_A_BOOT = timedelta(days=3650)
 #: Without it, an alert that hangs would never be reported.
 ALERT_TIMEOUT = timedelta(minutes=10)
@@ -45,7 +48,11 @@ class CutShortTooOften(Abort):
 
 
 class CrontabTasks:
-    """The tasks are named after the file, so only its runners fire its schedules or edit them."""
+    """The tasks are named after the file, so only its runners fire its schedules or edit them.
+
+    A condition and a limit belong to a task, so an entry that has either gets a task of its own.
+    That is named after the entry, so a run that waits follows an edit of those variables.
+    """
 
     def __init__(
         self, inspector: Inspector, file: str, schedules: CrontabSchedules, mailer: alerts.Mailer
@@ -61,13 +68,44 @@ class CrontabTasks:
         on_dead = alert(self._on_dead, name=f"{name}.on_dead")
         self._on_success = alert(self._tell_of_success, name=f"{name}.on_success")
         self._mail = alert(self._deliver, name=f"{name}.mail")
-        self._task = lq.task(self._run, name=name, queue=QUEUE, on_dead=on_dead)
+        self._declare = partial(lq.task, self._run, queue=QUEUE, on_dead=on_dead)
+        self._task = self._declare(name=name)
+        self._own_tasks: dict[str, Task[[Command], str]] = {}
+        #: The entries that have tasks of their own, by the last part of those tasks' names.
+        self.restricted: dict[str, Entry] = {}
 
     def define(self, entries: Sequence[Entry], runner_arguments: Sequence[str]) -> list[Schedule]:
         """Notes the `@reboot` entries, and returns the schedules that the others need."""
+        self.restricted = {_suffix(each): each for each in entries if each.requires or each.limit}
+        for suffix, entry in self.restricted.items():
+            self._restrict(suffix, entry)
         pairs = [(entry, self._command(entry, runner_arguments)) for entry in entries]
         self._at_boot = [pair for pair in pairs if pair[0].schedule == REBOOT]
         return [self._schedule(*pair) for pair in pairs if pair[0].schedule != REBOOT]
+
+    def serve_earlier_runs(self, elsewhere: Mapping[str, Entry]) -> None:
+        """For the runs of entries that are no longer `restricted` in this file.
+
+        Call it once the schedules are stored, or a removed entry's run would get to start.
+        """
+        for task in self._inspector.tasks_in_use() | self._inspector.task_names():
+            file, _, suffix = task.rpartition(".")
+            if file == self.name and suffix.startswith(_OWN) and suffix not in self.restricted:
+                self._restrict(suffix, elsewhere.get(suffix))
+
+    def _restrict(self, suffix: str, entry: Entry | None) -> None:
+        requires, limit = None, entry.limit if entry else None
+        if entry and entry.requires:
+            # Without the options, such as its name, by which like entries differ.
+            env = {k: v for k, v in entry.env.items() if not k.startswith("LITEQUEUE_")}
+            command = Command("", entry.requires, None, entry.user, env)
+            requires = RequiredCommand(command, self.pid_files)
+        if limit:
+            self._lq.limit(limit, concurrency=1)
+        if (name := f"{self.name}.{suffix}") not in self._own_tasks:
+            shared = self._lq.limit(limit) if limit else None
+            self._own_tasks[name] = self._declare(name=name, requires=requires, limit=shared)
+        self._inspector.restrict(name, requires, limit)
 
     def enqueue_at_boot(self) -> None:
         """Enqueues the `@reboot` entries, unless that has been done in this boot."""
@@ -91,7 +129,8 @@ class CrontabTasks:
         )
 
     def _task_for(self, entry: Entry) -> Task[[Command], str]:
-        task = self._task.using(
+        is_own = _suffix(entry) in self.restricted
+        task = (self._own_tasks[f"{self.name}.{_suffix(entry)}"] if is_own else self._task).using(
             retries=entry.retries,
             timeout=entry.timeout and entry.timeout / clock.SECOND,
             expires=entry.expires and entry.expires / clock.SECOND,
@@ -100,7 +139,9 @@ class CrontabTasks:
 
     def _schedule(self, entry: Entry, command: Command) -> Schedule:
         when = When(rules.NEVER) if entry.times is None else When.parse(entry.times, entry.tz)
-        policies = Policies(entry.missed, entry.overlap, entry.jitter, entry.tz)
+        policies = Policies(
+            entry.missed, entry.overlap, entry.jitter, entry.tz, stale_after=entry.stale_after
+        )
         job = self._inspector.job_for_schedule(self._task_for(entry), command)
         return define(entry.name, job, when, policies, declared=False)
 
@@ -186,6 +227,11 @@ class CrontabTasks:
             )
         with self.pid_files.create(command.name, current_job().id) as pid_file:
             return run_command(command, pid_file, output)
+
+
+def _suffix(entry: Entry) -> str:
+    legible = re.sub("[^A-Za-z0-9]+", "_", entry.name)[:60]
+    return f"{_OWN}{legible}_{digest(entry.name)[:8]}"
 
 
 def _warn_of(session: int) -> None:

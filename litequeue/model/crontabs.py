@@ -66,6 +66,7 @@ class StoredEntry:
     """A stored schedule, as a runner sees it. It may be an application's, whose name is taken."""
 
     name: str
+    #: As `file_task` gives it.
     task: str
     #: None unless it is a crontab's, and undamaged.
     command: Command | None
@@ -100,6 +101,11 @@ def label_of(task: str) -> str | None:
     """The label of the crontab that a task belongs to, or None for an application's task."""
     match = _TASK.fullmatch(task)
     return match["label"] if match else None
+
+
+def file_task(task: str) -> str:
+    """The task that stands for a whole crontab, given any of its tasks, such as an entry's own."""
+    return f"crontab.{label}" if (label := label_of(task)) else task
 
 
 def program_name(command: str) -> str:

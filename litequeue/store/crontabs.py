@@ -11,6 +11,7 @@ from litequeue.model.crontabs import (
     ScheduleChanges,
     StoredEntry,
     command_in,
+    file_task,
     label_of,
     shown_arguments,
 )
@@ -67,7 +68,9 @@ def entries(tx: Transaction, names: Iterable[str] | None = None) -> dict[str, St
         rows = [each for each in schedules.changed_since(tx, 0) if each.namespace == DEFAULT]
     else:
         rows = [row for name in names if (row := schedules.find(tx, DEFAULT, name))]
-    return {row.name: StoredEntry(row.name, row.task, _stored_command(row)) for row in rows}
+    return {
+        row.name: StoredEntry(row.name, file_task(row.task), _stored_command(row)) for row in rows
+    }
 
 
 def change_schedules(tx: Transaction, changes: ScheduleChanges) -> ScheduleChanges:

@@ -321,6 +321,8 @@ def test_a_program_named_like_an_account_or_a_weekday_is_a_command(tmp_path):
         ("LITEQUEUE_RETRIES=-1", False, "LITEQUEUE_RETRIES: '-1' is not a count"),
         ("LITEQUEUE_TIMEOUT=soon", False, "LITEQUEUE_TIMEOUT: 'soon' is not a duration"),
         ("LITEQUEUE_EXPIRES=0", False, "LITEQUEUE_EXPIRES: it must be above zero"),
+        ("LITEQUEUE_STALE_AFTER=0", False, "LITEQUEUE_STALE_AFTER: it must be above zero"),
+        ("LITEQUEUE_LIMIT=a\x1bb", False, "LITEQUEUE_LIMIT: .* printable"),
         ("LITEQUEUE_MISSED=some", False, "LITEQUEUE_MISSED: .* once, all, skip"),
         ("LITEQUEUE_OVERLAP=no", False, "LITEQUEUE_OVERLAP: .* skip, allow"),
         ("LITEQUEUE_NAME=a\x1bb", False, "LITEQUEUE_NAME: .* printable"),

@@ -115,6 +115,21 @@ def test_todays_runner_finds_its_entries_and_runs_what_waited(cron, sample):  # 
     assert {each.name: each.last_job_id for each in cron.schedules().values()} == before
 
 
+@pytest.mark.parametrize("variable", ["REQUIRES=true", "LIMIT=disk", "STALE_AFTER=400d"])
+def test_entries_keep_their_history_and_position_under_a_new_variable(cron, sample, variable):  # noqa: F811
+    positions = "SELECT anchor, position, next_at, last_job FROM litequeue_schedules ORDER BY 4"
+    before = sql(sample, positions)
+    with LiteQueue(sample) as lq:
+        waiting = [job.id for job in lq.jobs(state="ready")]
+        cron.set_clock(f"{lq.jobs()[0].enqueued_at:%Y-%m-%d %H:%M:%S.%f}")
+    cron.write(f"LITEQUEUE_{variable}\n{CRONTAB}")
+    cron.start(patch=AS_IF_IN_ITS_OLD_PLACE)
+    assert sorted(cron.ended(each).state for each in waiting) == ["dead"] * 2 + ["succeeded"] * 4
+    assert (set(cron.schedules()), sql(sample, positions)) == (NAMES, before)
+    cron.run("backup")
+    assert len(cron.lq.jobs(schedule="backup")) == 4
+
+
 def test_a_waiting_mail_goes_out_as_it_was_and_shows_no_address(cron, sample):  # noqa: F811
     [(task,)] = sql(sample, "SELECT DISTINCT task FROM litequeue_schedules")
     [(old,)] = sql(sample, "SELECT name FROM litequeue_schedules WHERE name LIKE 'echo-rep%'")

@@ -52,7 +52,8 @@ def cron(
     SIGTERM gives running commands 30 s to finish, and a second one ends them now.
 
     Variables in a file set options for the entries below them: MAILTO, and LITEQUEUE_RETRIES,
-    _TIMEOUT, _EXPIRES, _MISSED, _OVERLAP, _JITTER, _ON_DEAD, _ON_SUCCESS and _NAME.
+    _TIMEOUT, _EXPIRES, _MISSED, _OVERLAP, _JITTER, _REQUIRES, _STALE_AFTER, _LIMIT, _ON_DEAD,
+    _ON_SUCCESS and _NAME.
 
     \b
     Examples:
