@@ -87,13 +87,12 @@ def declare(
 ) -> None:
     """Notes a schedule that code declares. A worker stores it when it starts."""
     job = repeatable(shared, "A schedule's task", task)._job_for_schedule((), {})
-    warning = _job_when_stale(shared, on_stale, job.options.namespace, task._name)
+    warning = _job_when_stale(shared, on_stale, job.options.namespace, task.name)
     policies = msgspec.structs.replace(policies, on_stale=warning)
-    schedule = define(task._name, job, when, policies, declared=True)
-    if shared.registry.schedules.setdefault((schedule.namespace, task._name), schedule) != schedule:
+    schedule = define(task.name, job, when, policies, declared=True)
+    if shared.registry.schedules.setdefault((schedule.namespace, task.name), schedule) != schedule:
         raise InvalidValue(
-            f"Task {task._name!r} already has a schedule. "
-            "Add more with lq.schedules.add(name, ...)."
+            f"Task {task.name!r} already has a schedule. Add more with lq.schedules.add(name, ...)."
         )
     shared.registry.announce()
 

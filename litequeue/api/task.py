@@ -134,8 +134,6 @@ class Task(TaskHandle, Generic[P, R]):
         """The name under which its jobs are stored."""
         return self._handler.name
 
-    _name = name
-
     @property
     def _stored_names(self) -> tuple[str, ...]:
         return self.name, *self._options.aliases

@@ -159,3 +159,17 @@ def test_a_bad_order_or_offset_is_refused(lq):
         lq.jobs(order="latest")
     with refused(ValueError, "offset must be from 0"):
         lq.jobs(offset=-1)
+
+
+@pytest.mark.parametrize("filters", [{}, {"meta": {"user": 7}}])
+def test_a_paused_job_keeps_its_place_in_line(lq, echo, filters):
+    ours = echo.using(meta={"user": 7})
+    first = ours.enqueue()
+    blocked = [ours.using(after=first).enqueue() for _ in range(3)]
+    later = [ours.using(delay=60).enqueue() for _ in range(3)]
+    line = [first, ours.enqueue(), ours.enqueue(), *later, *blocked]
+    for job in line[1::3]:
+        assert job.pause()
+    assert ids(lq, order="next", **filters) == [job.id for job in line]
+    assert ids(lq, order="next", limit=2, **filters) == [job.id for job in line[:2]]
+    assert ids(lq, order="next", state="paused", **filters) == [job.id for job in line[1::3]]

@@ -339,3 +339,34 @@ def test_a_watch_works_through_a_pooler_in_transaction_mode(lq, echo, postgres, 
         assert ids(rows.next()) == [job.id]
         job.cancel()
         assert rows.next()[0].state == "cancelled"
+
+
+@pytest.mark.only("postgres")
+def test_a_two_phase_commit_is_seen_although_it_cannot_notify(database):
+    import psycopg
+
+    from tests.postgres_server import PostgresServer
+
+    with (
+        PostgresServer(max_prepared_transactions=2, max_connections=20) as server,
+        LiteQueue(server.url()) as lq,
+        psycopg.connect(server.url()) as connection,
+    ):
+        rows = Reader(lq.watch())
+        assert rows.next() == []
+        connection.tpc_begin("ours")
+        job = lq.task(lambda: None, name="task").using(connection=connection).enqueue()
+        connection.tpc_prepare()
+        time.sleep(3 * changes.POLL)  # Until the looks that follow the listener's start are over.
+        connection.tpc_commit()
+        assert ids(rows.next()) == [job.id]
+
+
+def test_a_pause_and_an_update_reach_a_watch(lq, make_lq, echo):
+    first, second = echo.enqueue(), echo.enqueue()
+    rows = Reader(make_lq().watch(order="next"))
+    assert ids(rows.next()) == [first.id, second.id]
+    first.pause()
+    assert [job.state for job in rows.next()] == ["paused", "ready"]
+    second.update(priority=1)
+    assert ids(rows.next()) == [second.id, first.id]
