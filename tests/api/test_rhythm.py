@@ -255,6 +255,17 @@ def test_it_is_stale_without_any_worker_but_not_while_paused(frozen, lq, echo):
     assert seen == [False, True, False, False, False, True]
 
 
+def test_a_schedule_without_slots_turns_stale_again_after_a_manual_success(app):
+    app.boot(DAY, stale_after=HOUR)
+    app.schedules.update("s", None)
+    app.after(HOUR)
+    app.schedules.run_now("s")
+    app.after(MINUTE), app.after(HOUR - 1)
+    assert app.warnings == ["s"]
+    app.after(1)
+    assert app.warnings == ["s", "s"]
+
+
 def test_two_workers_warn_once_in_the_schedules_namespace(frozen, make_lq):
     workers = make_lq(), make_lq()
     for lq in workers:

@@ -21,6 +21,7 @@ from litequeue.api.current_job import CurrentJob
 from litequeue.api.declare import TaskOptions
 from litequeue.api.handles import Queue, Selection
 from litequeue.api.schedules import Schedules
+from litequeue.api.schedules import ScheduleOptions
 from litequeue.api.task import Batch, JobOptions
 from litequeue.cli import main
 from litequeue.model.filters import Filters
@@ -69,6 +70,7 @@ def lines():
     for cls in RETURNED:
         yield from _members(cls)
     yield f"task options: {', '.join(TaskOptions.__annotations__)}"
+    yield f"schedule options: {', '.join(ScheduleOptions.__annotations__)}"
     yield f"using options: {', '.join(JobOptions.__annotations__)}"
     yield f"filters: {', '.join(sorted(Filters.__annotations__))}"
     context = click.Context(main)
