@@ -6,12 +6,14 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, TypedDict
 
 import msgspec
 
 from litequeue.api.handles import SharedState
 from litequeue.api.limits import Limit, declared_twice
+from litequeue.api.named import NamedTask
 from litequeue.api.task import Definition, Task, own_task
 from litequeue.model import checks, retries
 from litequeue.model.checks import Duration
@@ -22,6 +24,7 @@ from litequeue.model.errors import InvalidArguments, InvalidType, InvalidValue
 from litequeue.model.limits import NO_CAPS, Caps
 from litequeue.model.options import OnDead, Options, check_timeout
 from litequeue.model.origin import Origin, TopLevelDef
+from litequeue.model.outline import TaskOutline
 from litequeue.model.retries import BackoffRule
 from litequeue.system.forks import on_fork
 from litequeue.worker.registry import Handler, InProcess
@@ -107,6 +110,11 @@ class Declarations:
     def declare(
         self, function: object, given: Mapping[str, Any], defaults: Mapping[str, Any]
     ) -> Task[..., Any]:
+        if isinstance(function, NamedTask):
+            raise InvalidType(
+                f"Task {function.name!r} came from lq.named, which has no code to declare. Give it "
+                "options with using(), or a schedule with lq.schedules.add."
+            )
         if isinstance(function, Task) and function._shared is self._shared and not given:
             return function
         if isinstance(function, Task):
@@ -249,7 +257,13 @@ class Declarations:
         stored: dict[str, Any] = {
             key: given[key] for key in ("queue", "priority", "expires") if key in given
         }
-        return Definition(handler, options.using(stored))
+        options, declared_limits = options.using(stored), self._shared.registry.limits
+
+        def outline() -> TaskOutline:
+            has_limit = limit is not None or caps != NO_CAPS or name in declared_limits
+            return TaskOutline.of(function, given.get("injected", ()), options, has_limit)
+
+        return Definition(replace(handler, outline=cache(outline)), options)
 
     def _shared_limit(self, given: object, own: Caps) -> str:
         if not isinstance(given, Limit):

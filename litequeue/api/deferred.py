@@ -23,6 +23,7 @@ MODULES = {
     "limits": "litequeue.store.limits",
     "logs": "litequeue.store.logs",
     "schedules": "litequeue.store.schedules",
+    "tasks": "litequeue.store.tasks",
     "borrowed": "litequeue.store.engine.borrowed",
     "opening": "litequeue.store.opening",
     "enqueue": "litequeue.store.enqueue",
@@ -64,6 +65,7 @@ if TYPE_CHECKING:  # The same modules, for mypy and the import contracts.
     from litequeue.store import repair as repair
     from litequeue.store import schedules as schedules
     from litequeue.store import steering as steering
+    from litequeue.store import tasks as tasks
     from litequeue.store.engine import borrowed as borrowed
     from litequeue.store.queries import listing as listing
     from litequeue.store.queries import live_workers as live_workers

@@ -20,6 +20,7 @@ from litequeue.api import deferred, overview, waiting
 from litequeue.api.handles import Action, Job, Queue, Selection
 from litequeue.api.lifecycle import check_pool_sizes
 from litequeue.api.lite_queue import LiteQueue
+from litequeue.api.named import NamedTask, named, nearest, outlines
 from litequeue.api.overview import Attention, Overview
 from litequeue.api.task import Task
 from litequeue.api.waiting import Reason
@@ -32,6 +33,7 @@ from litequeue.model.errors import InvalidValue
 from litequeue.model.filters import Page
 from litequeue.model.journal import Key, RetryBlock
 from litequeue.model.options import Lane, NewJob, Scope
+from litequeue.model.outline import TaskOutline
 from litequeue.model.values import Activity, JobInfo, LogLine, ScheduleInfo, State
 from litequeue.store import activity, crontabs, job_rows, journal, lanes, schedules, sign_outs
 from litequeue.store.engine.database import Database
@@ -155,6 +157,24 @@ class Inspector:
             for each in self.lq.queues()
             if namespace in (None, each.namespace) and name in (None, each.name)
         ]
+
+    # Tasks, as their workers have stored them.
+
+    def stored_tasks(self, namespace: str | None = None) -> dict[str, TaskOutline]:
+        """Those that can be enqueued by name, in order, and without their aliases."""
+        found = outlines(self._shared, namespace)
+        return {name: found[name] for name in sorted(found) if found[name].name == name}
+
+    def named(self, name: str, namespace: str) -> NamedTask:
+        """`lq.named` for one namespace, whose workers may have other code than the rest."""
+        return named(self._shared, name, namespace)
+
+    def unknown_limit(self, name: str) -> str | None:
+        """Says so if no limit or task has this name."""
+        known = {*self.stored_tasks(), *(each.name for each in self.lq.limits())}
+        if name in known:
+            return None
+        return f"No worker has declared a limit or a task {name!r}.{nearest(name, known)}"
 
     # Schedules.
 

@@ -15,6 +15,7 @@ from litequeue.api.declare import Declarations, TaskOptions
 from litequeue.api.handles import Job, Queue, Selection, SharedState
 from litequeue.api.lifecycle import Lifecycle
 from litequeue.api.limits import Limit, LimitOptions, limit_infos
+from litequeue.api.named import named
 from litequeue.api.task import Batch, Task
 from litequeue.api.watching import AsyncWatch, Look, Watch
 from litequeue.model import checks, clock
@@ -177,6 +178,14 @@ class LiteQueue(Lifecycle):
             return task
 
         return decorate
+
+    def named(self, name: str) -> Task[..., Any]:
+        """A task that any worker has declared, to enqueue, spawn or schedule with JSON values.
+
+        It has the parameters and defaults that are stored now, and never runs a job. An unknown
+        name raises a `LookupError`.
+        """
+        return named(self._shared, checks.name("name", name))
 
     def limit(self, name: str, **options: Unpack[LimitOptions]) -> Limit:
         """Declares a limit for tasks to share through `limit=`.

@@ -50,6 +50,10 @@ class ScheduleNotFound(LiteQueueError, LookupError):
     """No schedule has this name."""
 
 
+class TaskNotFound(LiteQueueError, LookupError):
+    """No worker has declared a task of this name."""
+
+
 class ResultTimeout(LiteQueueError, TimeoutError):
     """The job did not finish in the time given."""
 

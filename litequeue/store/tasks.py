@@ -5,13 +5,16 @@ namespaces. Its jobs are pruned by those rows, and never by the setting of whoev
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 
+import msgspec
 from sqlalchemy import select, update
 
 from litequeue.model.limits import NO_CAPS
 from litequeue.model.options import Scope
+from litequeue.model.outline import TaskOutline
 from litequeue.store import lanes, limits, workers
-from litequeue.store.engine.sql import Statement, p
+from litequeue.store.engine.sql import Statement, p, to_json
 from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.schema.tables import tasks
@@ -26,13 +29,18 @@ _STORE = InsertRows(
     ["name", "namespace", "retention"],
     "ON CONFLICT (name, namespace) DO UPDATE SET retention = excluded.retention",
 )
-_LIMIT_NAMES = Statement(
-    select(tasks.c.name, tasks.c.limit_name).where(tasks.c.namespace == p.namespace)
+_OUTLINES = Statement(
+    select(*tasks.c["name", "namespace", "outline"])
+    .where(tasks.c.outline.is_not(None))
+    .order_by(tasks.c.namespace)
 )
-_SET_LIMIT = Statement(
+_DECLARED = Statement(
+    select(*tasks.c["name", "limit_name", "outline"]).where(tasks.c.namespace == p.namespace)
+)
+_DECLARE = Statement(
     update(tasks)
     .where(tasks.c.name == p.name, tasks.c.namespace == p.namespace)
-    .values(limit_name=p.limit_name)
+    .values(limit_name=p.limit_name, outline=p.outline)
 )
 
 
@@ -67,16 +75,30 @@ def store(tx: Transaction, namespace: str | None, declared: Mapping[str, int]) -
     tx.many(_STORE, unstored(tx, namespace, declared))
 
 
-def declare(tx: Transaction, profile: Profile) -> None:
+def declare(tx: Transaction, profile: Profile, outlines: Mapping[str, TaskOutline]) -> None:
     """Stores all that a worker says about its tasks and their limits."""
     store(tx, profile.namespace, profile.retentions)
     namespace = profile.namespace or _ALL_NAMESPACES
-    for name, limit in tx.all(_LIMIT_NAMES, namespace=namespace):
-        if name in profile.tasks and limit != (ours := profile.limit_of.get(name)):
-            limits.note_change(tx)
-            tx.run(_SET_LIMIT, name=name, namespace=namespace, limit_name=ours)
+    for name, *stored in tx.all(_DECLARED, namespace=namespace):
+        limit = profile.limit_of.get(name)
+        outline = to_json(outlines[name]) if name in outlines else None
+        if name in profile.tasks and [limit, outline] != stored:
+            tx.serialize()
+            if limit != stored[0]:
+                limits.note_change(tx)
+            tx.run(_DECLARE, name=name, namespace=namespace, limit_name=limit, outline=outline)
     own = dict.fromkeys(profile.tasks.difference(profile.limit_of), NO_CAPS)
     limits.declare(tx, own | profile.caps)
+
+
+def outlines(tx: Transaction, namespace: str, *, elsewhere: bool) -> dict[str, TaskOutline]:
+    """Those for a namespace. With `elsewhere`, also those of tasks that only others have."""
+    ranks, found = {_ALL_NAMESPACES: 1, namespace: 2}, {}
+    for name, declared_in, text in sorted(tx.all(_OUTLINES), key=lambda row: ranks.get(row[1], 0)):
+        if elsewhere or declared_in in ranks:
+            with suppress(msgspec.DecodeError):  # A damaged row must not hide the other tasks.
+                found[name] = msgspec.json.decode(text, type=TaskOutline)
+    return found
 
 
 def lanes_by_retention(tx: Transaction, namespace: str | None) -> dict[int, list[int]]:

@@ -13,6 +13,7 @@ from litequeue.model.journal import Entry
 from litequeue.model.limits import Caps
 from litequeue.model.options import NewJobs
 from litequeue.model.origin import Origin
+from litequeue.model.outline import TaskOutline
 from litequeue.model.retries import BackoffRule, RetryTest
 from litequeue.model.schedules.schedule import Schedule
 from litequeue.model.values import Event, JobInfo
@@ -53,6 +54,8 @@ class Handler:
     is_async: bool = False
     process: InProcess | None = None
     retry_on: RetryTest | None = None
+    #: Works it out at the first call, by when its hints can be resolved.
+    outline: Callable[[], TaskOutline] | None = None
     requires: tuple[Condition, ...] = ()
 
 
@@ -105,3 +108,8 @@ class Registry:
         """Call after a change that a started worker must act on."""
         for listener in self.listeners.copy():
             listener()
+
+    def outlines(self) -> dict[str, TaskOutline]:
+        """By name and by alias. A crontab's tasks have none: their argument is a shell command."""
+        handlers = {} if self.only_supervises else self.handlers.copy()
+        return {name: each.outline() for name, each in handlers.items() if each.outline}

@@ -5,6 +5,7 @@ import inspect
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -19,6 +20,8 @@ from litequeue.django.tasks.framework import base, signals
 from litequeue.model.codec.calls import Codec
 from litequeue.model.codec.signature import signature_of
 from litequeue.model.errors import Interrupted
+from litequeue.model.options import Options
+from litequeue.model.outline import TaskOutline
 from litequeue.model.values import ErrorInfo
 from litequeue.worker.context import current_attempt
 from litequeue.worker.running import executor, outcomes
@@ -53,8 +56,17 @@ def declare(task: Any, options: dict[str, Any], sender: type) -> Declared:
         _declared[name] = Declared(task, ours, options, sender)
         registry = lq._shared.registry
         codec = _Codec(handler, name, registry.max_payload)
-        registry.handlers[name] = replace(registry.handlers[name], codec=codec)
+        outline = cache(partial(_outline, task, ours._options))
+        registry.handlers[name] = replace(registry.handlers[name], codec=codec, outline=outline)
         return _declared[name]
+
+
+def _outline(task: Any, options: Options) -> TaskOutline:
+    """With the parameters of Django's task, and not those of its handler."""
+    context = [*signature_of(task.func).parameters][: int(task.takes_context)]
+    options = options.using({"queue": task.queue_name, "priority": int(task.priority)})
+    outline = TaskOutline.of(task.func, context, options, limited=False)
+    return msgspec.structs.replace(outline, packs_call=True)
 
 
 def find(name: str) -> Declared | None:

@@ -40,7 +40,7 @@ class Signature:
         signature = signature_of(function)
         self._injected = injected
         #: Whether other code gets the call before the function does, and can see how it was made.
-        self.is_wrapped = not _is_bare(function)
+        self.is_wrapped = not is_bare(function)
         every = [p for p in signature.parameters.values() if p.name not in injected]
         single = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         self.positional = tuple(p.name for p in single if p.kind is not p.KEYWORD_ONLY)
@@ -55,7 +55,7 @@ class Signature:
         scope = _scope_of(source)
         self.types = {
             p.name: TypedJson(
-                functools.partial(_parameter_hint, source, p), scope, p.default is None, make_handle
+                functools.partial(parameter_hint, source, p), scope, p.default is None, make_handle
             )
             for p in every
         }
@@ -186,7 +186,7 @@ def source_of(function: Any) -> Any:
     return inspect.unwrap(type(function).__call__)
 
 
-def _is_bare(function: Any) -> bool:
+def is_bare(function: Any) -> bool:
     function = getattr(function, "__func__", function)
     disguised = hasattr(function, "__wrapped__") or hasattr(function, "__signature__")
     return inspect.isfunction(function) and not disguised
@@ -203,7 +203,7 @@ def _resolve(source: Any, annotation: Any) -> Any:
     return hints.evaluate(annotation, _scope_of(source), variables)
 
 
-def _parameter_hint(source: Any, parameter: Parameter) -> Any:
+def parameter_hint(source: Any, parameter: Parameter) -> Any:
     hint = _resolve(source, parameter.annotation)
     if isinstance(hint, typing.ParamSpecArgs | typing.ParamSpecKwargs):
         hint = Any

@@ -108,11 +108,12 @@ class Heartbeat:
         profile, report, revision = self.profile, self._report(), self._registry.revision
         if self._has_new_tasks():
             profile = self._with_new_tasks(profile)
+        outlines = {} if profile is self.profile else self._registry.outlines()
 
         def beat(tx: Transaction) -> None:
             workers.beat(tx, self.worker, profile, self._stall_timeout, report)
             if profile is not self.profile:
-                tasks.declare(tx, profile)
+                tasks.declare(tx, profile, outlines)
 
         self._db.write(beat, Access.UNSYNCED, self._patience)
         self.profile, self._reported, self.registered = profile, report, True
