@@ -37,6 +37,7 @@ _TAKE_LONG = """
     store/test_sqlite.py store/test_sqlite_stray_closes.py test_benchmarks.py torture
     worker/test_async_middleware.py worker/test_guest.py worker/test_never_twice.py
     worker/test_ownership.py worker/test_processes*.py worker/test_surroundings.py
+    worker/test_pausing.py
     worker/test_lifespans.py workflows/test_programs.py workflows/test_races.py
 """
 

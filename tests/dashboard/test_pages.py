@@ -356,3 +356,15 @@ def test_the_queue_may_be_opened_after_the_app_is_built(database):
     with lq.open(database):
         assert "Overview" in text(client.get("/"))
         assert client.get("/healthz").status_code == 200
+
+
+def test_a_paused_job_is_listed_counted_and_explained_and_can_be_cancelled(client, lq):
+    job = lq.task(lambda: None, name="fetch").enqueue()
+    job.pause()
+    assert job_ids(client.get("/jobs?state=paused")) == [job.id]
+    assert "1 paused job in default" in text(client.get("/"))
+    assert "Dead Paused Oldest" in text(client.get("/queues"))
+    assert 'state="paused"} 1.0' in client.get("/metrics").text
+    assert "It is paused, and does not run" in text(client.get(f"/jobs/{job.id}"))
+    press(client, f"/jobs/{job.id}", "Cancel")
+    assert job.info().state == "cancelled"

@@ -6,9 +6,9 @@ from statistics import median
 
 from tests.torture.evidence import CANCELLED, DEAD, NEVER, SUCCEEDED
 from tests.torture.ledger import Kind
-from tests.torture.properties.limits import rate_windows
+from tests.torture.properties.limits import dialled_starts, rate_windows
 from tests.torture.properties.overlaps import crowding
-from tests.torture.workload.plan import GATHERERS, IN_CHILDREN, SCHEDULES, WORKFLOWS
+from tests.torture.workload.plan import DIAL, GATHERERS, IN_CHILDREN, SCHEDULES, WORKFLOWS
 
 
 def required(seen):
@@ -45,6 +45,7 @@ def required(seen):
         "jobs with a key": ended["keyed", SUCCEEDED],
         "jobs under concurrency": ended["capped", SUCCEEDED],
         "jobs under a limit_key": ended["tenant", SUCCEEDED],
+        "starts under a lowered limit": sum(limit < DIAL for *_, limit in dialled_starts(seen)),
         "jobs under a rate limit": ended["metered", SUCCEEDED],
         "jobs after others": ended["child", SUCCEEDED],
         "steps stored": len({(entry[0], entry[2]) for entry in noted[Kind.STEP_GAVE]}),

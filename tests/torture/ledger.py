@@ -46,6 +46,8 @@ class Kind(IntEnum):
     RESUMING = auto()
     RESUMED = auto()
     LEFT_PAUSED = auto()  # It was still paused after the storm.
+    DIALLING = auto()  # The value is the concurrency that a limit is about to get.
+    DIALLED = auto()
     REVIVED = auto()
     SABOTAGED = auto()  # The subject is the sabotage's number.
     # From here on, the subject is a process.

@@ -286,6 +286,9 @@ SABOTAGES = {
         "worker.running.outcomes:of_kill", _innocent_child, "a childs death is a failed attempt"
     ),
     "pause": Sabotage("store.workers:holdings", _unheard_pause, "a pause interrupts the handler"),
+    "limit-change": Sabotage(
+        "store.limits:override", _gives(None), "a changed limit holds within a second"
+    ),
     "paused-start": Sabotage(
         "store.steering:_move",
         _ready_although_paused,

@@ -1,7 +1,8 @@
-"""Pausing a job that runs, and the races of a pause or an update with the worker."""
+"""Pausing a job that runs, and the races of a pause, an update or a limit with the worker."""
 
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -320,3 +321,62 @@ def test_a_parent_that_succeeds_despite_its_pause_can_still_resume_its_children(
     lq.run_due()
     assert (states(job), lq.stats().paused) == (["succeeded"], 1)
     assert (job.resume(), job.resume(), lq.run_due()) == (True, False, 1)
+
+
+def test_a_limit_that_is_closed_during_a_claim_starts_no_later_job(lq, listen):
+    task, threads = lq.task(lambda: None, name="work", concurrency=1), []
+    jobs = [task.enqueue() for _ in range(3)]
+    close = partial(lq.limit("work").set, concurrency=0)
+    listen(test_signals.jobs_picked, lambda _: threads or threads.append(beside(close)))
+    listen(test_signals.turn_committed, lambda _: threads and threads[0].join())
+    lq.start()
+    until(lambda: threads)
+    assert lq.stop(timeout=WAIT)
+    assert (lq.run_due(), states(*jobs[1:])) == (0, ["ready", "ready"])
+    lq.limit("work").reset()
+    lq.run_due()
+    assert states(*jobs) == ["succeeded"] * 3
+
+
+def test_a_limit_that_is_raised_during_a_finish_frees_the_parked_jobs(lq, monkeypatch, release):
+    began, threads, write = [], [], finish._succeed
+
+    @lq.task(name="work", concurrency=1)
+    def work(number: int):
+        began.append(number)
+        if number:
+            release.wait(WAIT)
+
+    def succeed(tx, outcomes):
+        tx.serialize()  # As this turn is about to, since its job has a `limit_key`.
+        if not threads:
+            threads.append(beside(partial(lq.limit("work").set, concurrency=3)))
+        return write(tx, outcomes)
+
+    monkeypatch.setattr(finish, "_succeed", succeed)
+    for number in range(5):
+        work.using(limit_key="k").enqueue(number)
+    lq.start(threads=5)
+    until(lambda: len(began) == 4)
+    assert (sorted(began), lq.stats().running, lq.stats().ready) == ([0, 1, 2, 3], 3, 1)
+
+
+def test_a_limit_that_is_closed_during_a_wake_up_keeps_the_job_until_it_opens(lq, monkeypatch):
+    other = lq.task(lambda: None, name="other").using(delay=3600).enqueue()
+    job = lq.task(
+        lambda: current_job().gather(other, return_errors=True) and 7, name="work"
+    ).enqueue()
+    lq.run_due()
+    threads, write = [], job_rows.wake
+
+    def wake(tx, rows):
+        if rows and not threads:
+            threads.append(beside(partial(lq.limit("work").set, concurrency=0)))
+        write(tx, rows)
+
+    monkeypatch.setattr(job_rows, "wake", wake)
+    other.cancel()
+    threads[0].join()
+    assert (lq.run_due(), states(job)) == (0, ["ready"])
+    lq.limit("work").reset()
+    assert (lq.run_due(), job.result(0)) == (1, 7)

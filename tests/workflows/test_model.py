@@ -18,7 +18,7 @@ STORIES = int(os.environ.get("LITEQUEUE_STORIES", 0))
 UNFINISHED = "unfinished"
 ACTIONS = [
     *("add", "tick", "tick", "send", "cancel", "retry", "retry", "delete"),
-    *("pause", "pause", "resume", "resume", "update"),
+    *("pause", "pause", "resume", "resume", "update", "limit"),
 ]
 
 
@@ -50,6 +50,7 @@ class Model:
 
     def __init__(self):
         self.now, self.jobs, self.lines = 0, {}, {"s": [], "t": []}
+        self.concurrency = None
 
     def add(self, path, plan, sequence=None):
         self.jobs[path] = Job(plan, sequence)
@@ -60,7 +61,7 @@ class Model:
         return self.jobs[path].state if path in self.jobs else "deleted"
 
     def run(self):
-        self.moved = True
+        self.moved = self.concurrency != 0
         while self.moved:
             self.moved = False
             for path in list(self.jobs):
@@ -230,6 +231,9 @@ def tell(seed, lq, follow, clock):
         elif action == "tick":
             clock.tick(seconds := random.choice([1, 3, 30]))
             model.now += seconds
+        elif action == "limit":
+            model.concurrency = random.choice([1, None]) if model.concurrency == 0 else 0
+            lq.limit(follow.name).set(concurrency=model.concurrency)
         elif action in ("pause", "resume", "update"):
             if action == "resume":
                 path = random.choice([p for p, job in model.jobs.items() if job.paused_by] + [path])
@@ -248,7 +252,7 @@ def tell(seed, lq, follow, clock):
         found = lq.jobs(namespace=str(seed), limit=1000)
         infos = {info.arguments["call"][0]: info for info in found}
         assert len(infos) == len(found), "A child was spawned twice."
-        waiting = {"scheduled"}
+        waiting = {"scheduled", "ready"} if model.concurrency == 0 else {"scheduled"}
         real = {
             path: (UNFINISHED if info.state in waiting else info.state, info.result, info.priority)
             for path, info in infos.items()
@@ -256,6 +260,7 @@ def tell(seed, lq, follow, clock):
         expected = {path: job.shown for path, job in model.jobs.items()}
         assert real == expected, f"Story {seed}, after {action} {path}."
     lq.select(namespace=str(seed)).delete()
+    lq.limit(follow.name).reset()
 
 
 @pytest.mark.timeout(0 if STORIES else 300)

@@ -23,6 +23,7 @@ PROPERTIES = [
     attempts.a_stored_step_is_not_run_again,
     attempts.an_effect_with_complete_happens_once,
     limits.concurrency_limits_hold,
+    limits.a_changed_limit_holds_within_a_second,
     limits.the_rate_limit_holds,
     limits.each_slot_fires_once,
     limits.async_jobs_keep_to_their_slots,

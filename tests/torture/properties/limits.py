@@ -2,8 +2,9 @@
 
 from collections import Counter
 
+from tests.torture.evidence import NEVER
 from tests.torture.ledger import Kind
-from tests.torture.properties.overlaps import by_value, grouped, over_limit
+from tests.torture.properties.overlaps import by_value, crowding, grouped, over_limit
 from tests.torture.workload import plan
 
 
@@ -11,6 +12,34 @@ def concurrency_limits_hold(seen):
     yield from over_limit(seen, seen.by_task["capped"], plan.CONCURRENCY, "of that task")
     for runs in by_value(seen.by_task["tenant"]):
         yield from over_limit(seen, runs, plan.KEY_CONCURRENCY, "of that limit_key")
+
+
+def dialled_starts(seen):
+    """Yields (run, how many were going, the highest limit that it may have been claimed under).
+
+    A value may hold from just before its `set`, until a second after a later one has returned.
+    """
+    changes = [(0, plan.DIAL), *((at, value) for _, value, *_, at in seen.noted[Kind.DIALLING])]
+    returns = [entry[-1] for entry in seen.noted[Kind.DIALLED]]
+    starts, spans = sorted(at for at, _ in changes), []
+    for since, value in changes:
+        following = next((at for at in starts if at > since), NEVER)
+        until = min((at for at in returns if at > following), default=NEVER) + 1
+        spans.append((since, until, value))
+    for run, count in crowding(seen, seen.by_task["dialled"]):
+        if run.job in seen.rows and not _just_thawed(seen, run):
+            claimed = seen.earliest_start(run)
+            yield run, count, max(n for a, b, n in spans if a < run.start and claimed < b)
+
+
+def a_changed_limit_holds_within_a_second(seen):
+    for run, count, limit in dialled_starts(seen):
+        if count > limit:
+            yield f"{run} made {count} at once under a limit of {limit}"
+
+
+def _just_thawed(seen, run):
+    return any(a < run.start < b + 1 for a, b in seen.freezes.get(run.process, ()))
 
 
 def rate_windows(seen):
@@ -22,8 +51,7 @@ def rate_windows(seen):
     runs = [
         run
         for run in sorted(seen.by_task["metered"], key=lambda run: run.start)
-        if run.job in seen.rows
-        and not any(a < run.start < b + 1 for a, b in seen.freezes.get(run.process, ()))
+        if run.job in seen.rows and not _just_thawed(seen, run)
     ]
     earliest = [seen.earliest_start(run) for run in runs]
     for last in range(plan.RATE, len(runs)):

@@ -10,6 +10,7 @@ from tests.torture import outside
 from tests.torture.ledger import Kind
 from tests.torture.workload.plan import (
     CONCURRENCY,
+    DIAL,
     DOOMED_RETRIES,
     KEY_CONCURRENCY,
     POISON_EXIT,
@@ -32,6 +33,8 @@ class Basics:
         app.declare("keyed", _nap)
         app.declare("capped", _nap, concurrency=CONCURRENCY, queue="limited")
         app.declare("tenant", _nap, concurrency=KEY_CONCURRENCY, queue="limited")
+        dial = app.lq.limit("dial", concurrency=DIAL)
+        app.declare("dialled", lambda job, ticket: time.sleep(0.04), limit=dial)
         app.declare("metered", rate_limit=f"{RATE}/s", priority=Priority.HIGH)
         app.declare("stepped", self._stepped)
         app.declare("transfer", self._transfer)

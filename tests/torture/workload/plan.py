@@ -3,6 +3,8 @@
 THREADS, COROUTINES, PROCESSES = 4, 6, 2
 CONCURRENCY = 2
 KEY_CONCURRENCY = 1
+#: What the code says of the limit that is changed while its jobs run.
+DIAL = 4
 RATE = 40
 DOOMED_RETRIES = 1
 POISON_EXIT = 77
@@ -32,7 +34,7 @@ TASKS = sorted(
         *("tiny", "slow", "flaky", "child", "keyed", "capped", "tenant", "metered", "stepped"),
         *("transfer", "mourn", "poison", "hostage", "debounced", "once", "sleeper_async"),
         *("victim", "victim_async", "part", "courier", "canceller", "ordered", "ordered_async"),
-        *("latecomer", "pausable", "pausable_async", *PAUSERS),
+        *("dialled", "latecomer", "pausable", "pausable_async", *PAUSERS),
         *(*SCHEDULES, *DOOMED, *QUITTERS, *IN_CHILDREN, *WORKFLOWS),
     }
 )

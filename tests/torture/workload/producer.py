@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from litequeue import DuplicateJob, JobNotFound, Priority
 from tests.torture.ledger import Kind
-from tests.torture.workload.plan import CONCURRENCY, COROUTINES, PAUSERS, RATE, WINDOW
+from tests.torture.workload.plan import CONCURRENCY, COROUTINES, DIAL, PAUSERS, RATE, WINDOW
 
 
 class Producer:
@@ -50,8 +50,20 @@ class Producer:
 
     def _limits(self, cycle):
         self.batch("capped", 3 * CONCURRENCY)
+        self.batch("dialled", DIAL)
+        if self._harmful and cycle % 2 == 0:  # Only one producer, so that changes have an order.
+            self._dial([1, 2, 1, None][cycle // 2 % 4])
+        self.batch("dialled", DIAL, delay=1.2)  # A change may take a second.
         if cycle % 8 == 0:
             self.batch("metered", RATE * 3 // 2)
+
+    def _dial(self, concurrency):
+        self._ledger.note(Kind.DIALLING, value=concurrency or DIAL)
+        if concurrency:
+            self._lq.limit("dial").set(concurrency=concurrency)
+        else:
+            self._lq.limit("dial").reset()
+        self._ledger.note(Kind.DIALLED)
 
     def _tenants(self, cycle):
         for tenant in self._random.sample(range(4), 2):
