@@ -92,8 +92,7 @@ def _known(shared: SharedState, stored: dict[str, StoredLimit]) -> dict[str, Sto
     handlers, declared = shared.registry.handlers.copy(), shared.registry.caps()
     ours: dict[str, set[str]] = {name: set() for name in (*stored, *declared)}
     for task, handler in handlers.items():
-        if handler.limit != handler.name or handler.limit in ours:
-            ours.setdefault(handler.limit, set()).add(task)
+        ours.setdefault(handler.limit, set()).add(task)
     known = {}
     for name, tasks in ours.items():
         row = stored.get(name, StoredLimit())
@@ -107,11 +106,13 @@ def limit_infos(shared: SharedState) -> list[LimitInfo]:
     stored, running, now = shared.db.read(
         lambda tx: (limits.stored(tx), limits.running(tx), tx.now)
     )
-    infos = []
+    infos, declared_here = [], shared.registry.limits
     for name, row in sorted(_known(shared, stored).items()):
         caps = replace(row.declared, **row.override)
         until = row.held_until or 0
-        if row.override or until > now or row.tasks - {name} or caps != NO_CAPS:
+        # A limit that was renamed in the code keeps its row, and has lost its tasks.
+        is_used = row.tasks and (name not in row.tasks or caps != NO_CAPS)
+        if is_used or name in declared_here or row.override or until > now:
             count = sum(running[task] for task in row.tasks)
             held_until = clock.to_datetime(until) if until > now else None
             overridden = bool(row.override)

@@ -66,7 +66,7 @@ class StoredLimit:
     override: Mapping[str, Any] = field(default_factory=dict)
     #: The tasks and aliases under it, whichever worker has them.
     tasks: frozenset[str] = frozenset()
-    #: When its last hold ends, or ended.
+    #: When its last hold ends, or ended not long ago.
     held_until: int | None = None
 
 

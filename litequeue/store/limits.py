@@ -116,11 +116,19 @@ def announce_room(tx: Transaction) -> None:
 
 # What is stored about each limit.
 
-_LIMITS = Statement(select(*limits.c["name", "concurrency", "rate_limit", "override"]))
-_SHARING = Statement(
-    select(tasks.c.name, tasks.c.limit_name).where(tasks.c.limit_name.is_not(None))
+# A limit that has been held may soon be again. For this long, no job of it is claimed ahead.
+_HOLD_REMEMBERED = clock.DAY
+
+_LIMITS = Statement(
+    select(*limits.c["name", "concurrency", "rate_limit", "override", "held_until"])
 )
-_LAST_HOLDS = Statement(select(holds.c.name, func.max(holds.c.until)).group_by(holds.c.name))
+_MEMBERS = Statement(
+    select(tasks.c.name, func.coalesce(tasks.c.limit_name, tasks.c.name)).where(
+        tasks.c.limit_name.is_not(None)
+        | tasks.c.name.in_(select(limits.c.name))
+        | tasks.c.name.in_(select(tasks.alias("others").c.limit_name))
+    )
+)
 _RUNNING = Statement(select(_TASK_OF_JOB).where(HELD))
 _NEXT_REVISION = Statement(
     insert(meta).values(name="limits", value=1),
@@ -139,6 +147,16 @@ _HOLD = Statement(
     insert(holds).values(name=p.name, limit_key=p.key, until=p.until),
     tail="ON CONFLICT (name, limit_key) DO UPDATE SET until = excluded.until "
     "WHERE litequeue_holds.until < excluded.until",
+)
+_NOTE_HOLD = Statement(
+    insert(limits).values(name=p.name, held_until=p.until),
+    tail="ON CONFLICT (name) DO UPDATE SET held_until = excluded.held_until "
+    "WHERE litequeue_limits.held_until < excluded.held_until",
+)
+_NOTE_RELEASE = Statement(
+    update(limits)
+    .where(limits.c.name == p.name, limits.c.held_until > p.now)
+    .values(held_until=p.now)
 )
 _HELD_UNTIL = Statement(
     select(holds.c.until).where(
@@ -170,19 +188,16 @@ _CHECK_ALL_SOON = Statement(update(parked_keys).values(check_at=0))
 
 def stored(tx: Transaction) -> dict[str, StoredLimit]:
     """The limits that have been declared, shared, changed or held, by name."""
-    rows = {name: rest for name, *rest in tx.all(_LIMITS)}
-    last_holds, sharing = dict(tx.all(_LAST_HOLDS)), tx.all(_SHARING)
-    under: dict[str, set[str]] = {name: set() for name in (*rows, *last_holds)}
-    for task, name in sharing:
+    under: dict[str, set[str]] = {}
+    for task, name in tx.all(_MEMBERS):
         under.setdefault(name, set()).add(task)
-    elsewhere, found = {task for task, _ in sharing}, {}
-    for name, names in under.items():
-        concurrency, rate_limit, override = rows.get(name, (None, None, None))
+    found = {name: StoredLimit(tasks=frozenset(names)) for name, names in under.items()}
+    for name, concurrency, rate_limit, override, until in tx.all(_LIMITS):
         found[name] = StoredLimit(
             Caps(concurrency, rate_limit),
             json.loads(override or "{}"),
-            frozenset(names if name in elsewhere else {name, *names}),
-            last_holds.get(name),
+            frozenset(under.get(name, ())),
+            until if until > tx.now - _HOLD_REMEMBERED else None,
         )
     return found
 
@@ -200,7 +215,7 @@ def note_change(tx: Transaction) -> None:
 
 def declare(tx: Transaction, declared: Mapping[str, Caps]) -> None:
     """Stores what a worker's code says, for those who lack that code."""
-    known = {name: Caps(concurrency, rate) for name, concurrency, rate, _ in tx.all(_LIMITS)}
+    known = {name: Caps(concurrency, rate) for name, concurrency, rate, *_ in tx.all(_LIMITS)}
     for name, caps in declared.items():
         if caps != known.get(name, NO_CAPS):
             note_change(tx)
@@ -217,6 +232,7 @@ def hold(tx: Transaction, name: str, key: str | None, until: int) -> None:
     """A hold that lasts longer stays as it is."""
     note_change(tx)
     tx.run(_HOLD, name=name, key=_indexed(key), until=until)
+    tx.run(_NOTE_HOLD, name=name, until=until)
 
 
 def held_until(tx: Transaction, name: str, key: str | None) -> int | None:
@@ -236,6 +252,7 @@ def key_of(tx: Transaction, job_id: int) -> str | None:
 def release(tx: Transaction, name: str) -> None:
     """Ends all the holds of a limit."""
     note_change(tx)
+    tx.run(_NOTE_RELEASE, name=name, now=tx.now)
     if tx.run(_RELEASE, name=name):
         tx.run(_CHECK_ALL_SOON)
 

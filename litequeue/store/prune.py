@@ -175,8 +175,7 @@ _WINDOW_OVER = func.coalesce(tables.starts.c.kept_until, 0) < p.before
 _KEPT = [
     (_older(tables.uniques, tables.uniques.c.until), 0),
     (_older(tables.starts, tables.starts.c.at, _WINDOW_OVER), clock.DAY),
-    # Kept a while, as a task that has been held may be again, and is then not claimed ahead.
-    (_older(tables.holds, tables.holds.c.until), clock.DAY),
+    (_older(tables.holds, tables.holds.c.until), 0),
     (_older(tables.activity, tables.activity.c.minute), activity.KEPT),
 ]
 

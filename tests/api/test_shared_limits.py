@@ -120,6 +120,15 @@ def test_a_limit_that_has_left_the_code_is_not_listed(make_lq):
         assert len(make_lq().limits()) == len(options)
 
 
+def test_neither_a_renamed_limit_nor_a_task_with_only_an_alias_is_listed(make_lq):
+    for name in ("old", "new"):
+        lq = make_lq()
+        lq.task(abs, limit=lq.limit(name, concurrency=1))
+        lq.task(round, aliases=["rounded"])
+        lq.run_due()
+    assert only_limit(lq).name == only_limit(make_lq()).name == "new"
+
+
 def test_set_refuses_what_could_not_work(make_lq):
     lq = make_lq()
     lq.task(abs, name="t", limit=lq.limit("api", concurrency=1))

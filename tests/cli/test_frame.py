@@ -30,7 +30,7 @@ from tests.cold import WINDOWS
 LOOKING = [["status"], ["jobs"], ["show", "1"], ["schedules"], ["doctor"]]
 CHANGING = [["retry", "1"], ["cancel", "1"], ["pause", "q"], ["resume", "q"], ["purge", "q"]]
 ALL = [*LOOKING, *CHANGING, ["backup", "copy.db"]]
-NAMES = ["worker", *(words[0] for words in ALL)]
+NAMES = ["worker", "enqueue", "wait", "limits", *(words[0] for words in ALL)]
 
 
 def contents(folder):

@@ -231,13 +231,14 @@ starts = _table(
     sqlite_with_rowid=False,
 )
 
-# A limit that a worker has declared, or that `set` has changed. See `store/limits.py`.
+# A limit that a worker has declared, or that was changed or held. See `store/limits.py`.
 limits = _table(
     "limits",
     _key("name", Text),
     _int("concurrency"),
     _text("rate_limit"),
     _text("override"),  # The options that `set` gave, which win over the two before.
+    _count("held_until"),  # The end of its latest hold, as it may have very many.
 )
 
 # No job under the limit `name`, and with this `limit_key`, starts before `until`.

@@ -66,6 +66,20 @@ def finished(result):
     return result
 
 
+def test_a_task_is_enqueued_by_name_with_its_own_parameters_and_queue():
+    echo = lq.named("shop.tasks.echo").enqueue(1, third=3)
+    describe = lq.named("shop.tasks.describe").enqueue()
+    with pytest.raises(InvalidArguments, match="missing 'first'"):
+        lq.named("shop.tasks.echo").enqueue()
+    lq.run_due()
+    assert tasks.echo.get_result(str(echo.id)).return_value == [1, None, 3]
+    assert (describe.info().queue, describe.info().priority, describe.result(0)[0]) == (
+        "mail",
+        7,
+        1,
+    )
+
+
 def test_an_enqueue_joins_the_open_block():
     with transaction.atomic():
         Order.objects.create()
