@@ -29,7 +29,7 @@ _NEED_SYSTEM_PACKAGES = """
 """
 _TAKE_LONG = """
     deploy/test_uwsgi.py worker/test_crowds.py worker/test_shortages.py
-    api/test_redefinition.py worker/test_commands.py
+    api/test_redefinition.py worker/test_commands.py api/test_watch.py
     api/test_tracking.py crontab/test_alerts.py crontab/test_frozen_runner.py
     crontab/test_pid_files.py crontab/test_presentation.py crontab/test_runner.py
     dashboard/test_command.py dashboard/test_huge_requests.py dashboard/test_mounting.py

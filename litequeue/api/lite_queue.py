@@ -270,8 +270,12 @@ class LiteQueue(Lifecycle):
 
         def look() -> Look[list[JobInfo]]:
             db = self._shared.db
-            due_at = db.read(deferred.search.next_due)  # First, or a job could fall due unseen.
-            return Look(deferred.search.Search(db, wanted).page(page), due_at)
+            # First, or a job could fall due unseen.
+            now, due_at = db.now(), db.read(deferred.search.next_due)
+            found = deferred.search.Search(db, wanted).page(page)
+            # A paused job is not scheduled, but it too moves up the line at its time.
+            times = [due_at or 0, *(clock.from_datetime(job.due_at) for job in found)]
+            return Look(found, min((time for time in times if time > now), default=None))
 
         return look
 

@@ -370,3 +370,13 @@ def test_a_pause_and_an_update_reach_a_watch(lq, make_lq, echo):
     assert [job.state for job in rows.next()] == ["paused", "ready"]
     second.update(priority=1)
     assert ids(rows.next()) == [second.id, first.id]
+
+
+def test_a_paused_job_moves_up_the_line_at_its_time(lq, frozen, echo):
+    plain, urgent = echo.enqueue(), echo.using(delay=0.2, priority=1).enqueue()
+    urgent.pause()
+    rows = Reader(lq.watch(order="next"))
+    assert ids(rows.next()) == [plain.id, urgent.id]
+    time.sleep(3 * changes.POLL)  # Until the looks that follow the listener's start are over.
+    frozen.tick(1)
+    assert ids(rows.next()) == [urgent.id, plain.id]
