@@ -331,6 +331,12 @@ class Inspector:
         """Acts on those of a preview's jobs that still match, and returns on how many."""
         return Selection(self._shared, selection._wanted, sorted(set(ids)))._act(action)
 
+    def only_asked_to_stop(self, plan: Preview, done: int) -> int:
+        """How many of those that a cancel was `done` to were running, and so may still succeed."""
+        if plan.action != "cancel":
+            return 0
+        return max(done - len(self.among(self.lq.select(state=State.CANCELLED), plan.ids)), 0)
+
     # For the crontab runner, whose worker runs in this process.
 
     def declare_supervising(self) -> None:

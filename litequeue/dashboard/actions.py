@@ -202,9 +202,7 @@ def act_on_selection(action: Action, request: PageRequest) -> str | Question:
         return _ask_of_selection(action, request, ids)  # They have come since the question.
     began = request.inspector.now()
     done = request.inspector.carry_out(chosen, action, plan.ids)
-    asked = 0
-    if action == "cancel":
-        asked = max(done - _count_in(request, plan.ids, State.CANCELLED), 0)
+    asked = request.inspector.only_asked_to_stop(plan, done)
     told = [f"{PAST_TENSE[action]} {_jobs(request, done - asked)}."] * (done > asked or not done)
     told += [_asked_to_stop(count(asked, "running job"))] * bool(asked)
     rest = f" {len(ids) - done:,} had changed, or had to be left alone." * (done < len(ids))

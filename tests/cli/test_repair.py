@@ -1,9 +1,11 @@
+import threading
+
 import pytest
 
 from litequeue import current_job
 from litequeue.model.filters import Filters
 from tests.cli.terminal import dead_job, ok, refused, run, task_of
-from tests.support import until
+from tests.support import WAIT, until
 
 
 def states(*jobs):
@@ -98,6 +100,17 @@ def test_cancel_ends_a_waiting_job_and_refuses_a_finished_one(lq, database):
         assert ok("cancel", database, waiting.id) == "Job 2 is cancelled.\n"
     assert "has finished (dead)" in refused("cancel", database, dead.id)
     assert states(dead, waiting) == ["dead", "cancelled"]
+
+
+def test_a_cancel_by_filter_does_not_call_a_running_job_cancelled(lq, database):
+    began, release = threading.Event(), threading.Event()
+    slow = lq.task(lambda: began.set() or release.wait(WAIT), name="slow")
+    slow.enqueue(), slow.using(delay=3600).enqueue()
+    lq.start()
+    assert began.wait(WAIT)
+    told = ok("cancel", database, "--task", "slow")
+    release.set()
+    assert told == "Cancelled 1 job. Asked 1 running job to stop.\n"
 
 
 def test_cancel_asks_a_running_job_to_stop(lq, database):

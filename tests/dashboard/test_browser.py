@@ -130,10 +130,13 @@ def test_a_refresh_keeps_the_focus_and_stops_while_hidden_or_paused(lq, shop, ur
         page.clock.run_for(60_000)
         return page.evaluate("fetches") - before
 
-    pause, ready = button(page, "Pause").last, page.locator("#counts .ready strong")
-    pause.focus()
+    pause = button(page.locator("#queues tr", has_text="payments"), "Pause")
+    ready = page.locator("#counts .ready strong")
+    page.mouse.click(0, 0)
+    # As after a click: the button has the focus, and nothing keeps its row in place.
+    pause.evaluate("button => button.focus({focusVisible: false})")
     hide(True)
-    shop.ready.cancel()  # The note on why it waits goes, from above the focused button.
+    shop.ready.cancel()  # A note goes from above the focused button, and the rows change places.
     assert fetches_in_a_minute() == 0
     hide(False)
     expect(ready).to_have_text("0")
@@ -158,6 +161,18 @@ def test_rows_stay_put_under_the_pointer(lq, shop, url, page):
     expect(page.locator("#live")).to_have_text("Held")
     page.mouse.move(0, 0)
     expect(page.locator("tbody tr")).to_have_count(2)
+
+
+@sqlite_only
+def test_a_queue_moves_up_the_list_only_once_its_button_is_left(shop, url, page):
+    shop.ready.cancel()
+    page.goto(f"{url}/queues")
+    rows = page.locator("#queues tbody th")
+    button(page, "Pause").last.focus()
+    page.keyboard.press("Enter")
+    expect(rows).to_have_text(["payments", "emails paused"])
+    button(page, "Resume").blur()
+    expect(rows).to_have_text(["emails paused", "payments"])
 
 
 @sqlite_only
@@ -235,7 +250,7 @@ def test_a_double_click_or_a_double_enter_acts_once(lq, shop, url, page):
     for path, name, then in [
         (f"/jobs/{shop.scheduled.id}", "Cancel", "Cancelled"),
         ("/queue?queue=emails", "Pause", "Paused"),
-        ("/schedules", "Run now", "Enqueued"),
+        ("/schedules", "Run now", "is the run of"),
         ("/jobs?state=dead", "Retry", "is due now"),
     ]:
         page.goto(url + path)

@@ -174,7 +174,9 @@ def _act(
         click.confirm(printable(question), abort=True, err=True)
     done = inspector.carry_out(selection, action, plan.ids)
     also = f" That also cancels {others}." if plan.also_cancelled and done else ""
-    say(f"{PAST_TENSE[action]} {describe(done)}.{also}")
+    asked = inspector.only_asked_to_stop(plan, done)
+    also += f" Asked {count(asked, 'running job')} to stop." if asked else ""
+    say(f"{PAST_TENSE[action]} {describe(done - asked)}.{also}")
     return len(plan.ids) - done
 
 

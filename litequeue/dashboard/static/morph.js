@@ -9,6 +9,8 @@ const identity = (node) => `${node.nodeName} ${node.id ?? ""} ${node.getAttribut
 // On a touch screen, `:hover` stays where the last tap was.
 const POINTED = matchMedia("(hover: none)").matches ? ":focus-visible" : ":hover, :focus-visible";
 const HELD = `[data-hold]:has(:is(a, button, input):is(${POINTED}), :checked)`;
+// These rows stay live meanwhile, to show what their buttons have done, but keep their places.
+const IN_ORDER = `[data-keep-order] tbody:has(:is(a, button):is(${POINTED}))`;
 
 // The attributes that belong to the visitor or to these scripts, and not to the server.
 const OURS = ["open", "tabindex", "aria-disabled"];
@@ -31,6 +33,11 @@ function morph(old, fresh, hold) {
     const index = spare.findIndex((each) => identity(each) === identity(node));
     return [index < 0 ? null : spare.splice(index, 1)[0], node];
   });
+  if (old.matches(IN_ORDER)) {
+    const before = [...old.childNodes];
+    const place = ([kept]) => (kept ? before.indexOf(kept) : before.length);
+    pairs.sort((first, second) => place(first) - place(second));
+  }
   for (const node of spare) node.remove();
   // Moving an element drops its focus, so whatever stands in its way is moved instead.
   let next = old.firstChild;
