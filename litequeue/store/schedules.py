@@ -584,6 +584,8 @@ class _Runs(Struct, frozen=True):
     end: int = 0
     running: bool = False
     unfinished: bool = False
+    #: `success_end` to show, even where it lies too far ahead of our clock to count from.
+    shown_success_end: int = 0
 
 
 _ITS_RUN = jobs.c.schedule == schedules.c.name, jobs.c.schedule_namespace == schedules.c.namespace
@@ -630,7 +632,12 @@ def _read_runs(row: Sequence[Any], now: int) -> _Runs:
     running, unfinished, start, end, died, cancelled, gone_start, gone_end, gone_run_end = row[2:]
     last_end = latest(end, died, cancelled, gone_run_end)
     return _Runs(
-        latest(start, gone_start), latest(end, gone_end), last_end, bool(running), bool(unfinished)
+        latest(start, gone_start),
+        latest(end, gone_end),
+        last_end,
+        bool(running),
+        bool(unfinished),
+        latest(end, gone_end) or end or 0,
     )
 
 
@@ -672,7 +679,7 @@ def infos(tx: Transaction, stored: Sequence[Stored], able: Sequence[Profile]) ->
                 each.info(),
                 last_state=state,
                 last_started_at=started_at,
-                last_success_at=optional_time(runs.success_end or None),
+                last_success_at=optional_time(runs.shown_success_end or None),
                 served=any(profile.fires(key, each.task, bool(each.declared)) for profile in able),
                 running=runs.running,
                 stale=bool(limit and _without_success_since(each, runs) + limit <= tx.now),
