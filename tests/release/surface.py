@@ -20,8 +20,7 @@ import litequeue.testing
 from litequeue.api.current_job import CurrentJob
 from litequeue.api.declare import TaskOptions
 from litequeue.api.handles import Queue, Selection
-from litequeue.api.schedules import Schedules
-from litequeue.api.schedules import ScheduleOptions
+from litequeue.api.schedules import ScheduleOptions, Schedules
 from litequeue.api.task import Batch, JobOptions
 from litequeue.cli import main
 from litequeue.model.filters import Filters
