@@ -147,8 +147,10 @@ class Events:
     def publish_starts(self, attempts: Sequence[LiveAttempt], starts: Sequence[Event]) -> None:
         """Holds back the `started` of a job that was claimed ahead, until the job's next event."""
         pairs = [*zip(attempts, starts, strict=True)]
-        self.publish([event for attempt, event in pairs if attempt.start_by is None])
-        self._late_starts |= {pair[1].job.id: pair for pair in pairs if pair[0].start_by}
+        # One look at each `start_by`, which a hold in another thread can set at any time.
+        late = {pair[1].job.id: pair for pair in pairs if pair[0].start_by}
+        self.publish([event for event in starts if event.job.id not in late])
+        self._late_starts |= late
 
     def publish_slow_starts(self) -> None:
         """For jobs claimed ahead that turn out long. Call it while the outbox has no outcome."""
