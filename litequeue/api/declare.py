@@ -25,7 +25,7 @@ from litequeue.model.limits import NO_CAPS, Caps
 from litequeue.model.options import OnDead, Options, check_timeout
 from litequeue.model.origin import Origin, TopLevelDef
 from litequeue.model.outline import TaskOutline
-from litequeue.model.retries import BackoffRule
+from litequeue.model.retries import BackoffRule, check_backoff
 from litequeue.system.forks import on_fork
 from litequeue.worker.registry import Handler, InProcess
 
@@ -241,7 +241,7 @@ class Declarations:
             function,
             self._codec(function, name, given),
             checks.integer("retries", given["retries"], 0),
-            checks.hook("backoff", given["backoff"]),
+            check_backoff(given["backoff"]),
             check_timeout("timeout", given["timeout"]),
             name if limit is None else self._shared_limit(limit, caps),
             None if caps == NO_CAPS else caps,

@@ -50,6 +50,13 @@ class Backoff:
         return _random.uniform(wait * (1 - self.jitter), longest) / clock.SECOND
 
 
+def check_backoff(value: BackoffRule) -> BackoffRule:
+    if not callable(value):
+        wanted = "a function, or a Backoff such as Backoff(first=10, factor=1) for a fixed wait"
+        raise checks.wrong_type("backoff", wanted, value)
+    return checks.hook("backoff", value)
+
+
 def _is_error_class(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, BaseException)
 

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from litequeue import Backoff, LiteQueueError
+from litequeue import Backoff, LiteQueue, LiteQueueError
 
 
 def test_waits_grow_to_the_cap_and_never_overflow():
@@ -43,3 +43,8 @@ def test_jitter_leaves_the_hosts_random_sequence_alone():
 def test_a_bad_option_is_refused(option, value):
     with pytest.raises(LiteQueueError, match=option):
         Backoff(**{option: value})
+
+
+def test_a_number_for_a_backoff_is_refused_with_the_way_to_a_fixed_wait():
+    with pytest.raises(TypeError, match=r"Backoff\(first=10, factor=1\).*not int"):
+        LiteQueue().task(backoff=10)
