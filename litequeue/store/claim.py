@@ -4,20 +4,35 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Grouping, case, false, func, not_, or_, select, true, update
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Grouping,
+    case,
+    cast,
+    false,
+    func,
+    literal,
+    not_,
+    or_,
+    select,
+    true,
+    update,
+)
 
 from litequeue.model.jobs import Claim, Stage, cancellation
 from litequeue.model.options import Lane
 from litequeue.store import cascades, job_rows, messages
 from litequeue.store.engine.sql import Statement, among, locked, p, to_json, unindexed
-from litequeue.store.engine.transaction import Transaction
+from litequeue.store.engine.transaction import NEWS, Transaction
 from litequeue.store.job_rows import SIZED_ROW
 from litequeue.store.lanes import NAMES, UNPAUSED
 from litequeue.store.schema.tables import (
     READY,
     SCHEDULED,
+    counters,
     dependencies,
     jobs,
     lanes,
@@ -138,7 +153,16 @@ def _heads(*which_lanes: ColumnElement[bool]) -> Statement:
 
 _HEADS = _heads(_busy_lanes())
 _HEADS_OF_TASK = _heads(lanes.c.task == p.task, lanes.c.keyed >= p.keyed)
-_HEAD_OF_LANE = _heads(lanes.c.id == p.lane)
+_HEADS_AMONG = _heads(among(lanes.c.id))
+_news = select(cast(func.coalesce(func.sum(counters.c.n), 0), BigInteger)).where(
+    counters.c.lane == NEWS[0], counters.c.counter == NEWS[1]
+)
+_MARK = Statement(select(_news.scalar_subquery(), func.coalesce(func.max(jobs.c.id), 0)))
+_newer = select(jobs.c.id, jobs.c.lane).where(jobs.c.id > p.id).order_by(jobs.c.id).limit(p.limit)
+# One statement, so that both parts see the same commits.
+_SINCE_MARK = Statement(
+    select(literal(0), _news.scalar_subquery()).union_all(select(_newer.subquery()))
+)
 _NEXT = Statement(
     locked(select(*_USUAL), skip=True)
     .where(*_CLAIMABLE, jobs.c.lane == p.lane)
@@ -215,16 +239,38 @@ def heads_of(tx: Transaction, task: str, *, only_keyed: bool) -> list[tuple[Head
     return [(row[:4], Lane(*row[4:])) for row in rows]
 
 
-def has_head(tx: Transaction, lane_id: int) -> bool:
-    return bool(tx.all(_HEAD_OF_LANE, lane=lane_id))
+def heads_among(tx: Transaction, lane_ids: Collection[int]) -> list[tuple[Head, Lane]]:
+    rows = tx.all(_HEADS_AMONG, ids=to_json([*lane_ids])) if lane_ids else []
+    return [(row[:4], Lane(*row[4:])) for row in rows]
 
 
-def heads_stay_true(tx: Transaction) -> bool:
-    """Whether `heads` from an earlier turn hold for as long as nothing has woken the workers.
+class Mark(NamedTuple):
+    """A point in the database's history: the `NEWS` counter, and the highest id of a job."""
 
-    Beside concurrent writers they do not: the hint for a commit, such as a pause, can come late.
+    news: int
+    last_id: int
+    #: When `mark` was called. Those that follow from it keep this.
+    began_at: int
+
+
+def mark(tx: Transaction) -> Mark:
+    return Mark._make([*tx.first(_MARK), tx.now])
+
+
+def lanes_with_news(tx: Transaction, since: Mark, most: int) -> tuple[set[int], Mark] | None:
+    """The only lanes whose heads can have moved forward, and the next mark. None if any can have.
+
+    Each new job adds one to `NEWS`. So if the jobs with higher ids account for all of its rise,
+    nothing else has happened: no retry, no pause, and no late commit of a job with a lower id.
+    It reads `most` jobs at most.
     """
-    return not tx.concurrent
+    if tx.wake_workers:
+        return None  # Its own news is not yet in the counter.
+    (_, news), *new = sorted(tx.all(_SINCE_MARK, id=since.last_id, limit=most))
+    if news - since.news != len(new):
+        return None
+    last_id = new[-1][0] if new else since.last_id
+    return {lane_id for _, lane_id in new}, Mark(news, last_id, since.began_at)
 
 
 class LaneReader:
@@ -279,6 +325,10 @@ class LaneReader:
         if len(found) < limit:
             self._ended.add(lane_id)
         return found
+
+    @property
+    def lanes_read(self) -> frozenset[int]:
+        return frozenset(self._offsets)
 
     def is_at_end(self, lane_id: int) -> bool:
         return lane_id in self._ended

@@ -20,6 +20,8 @@ OnProgress = Callable[[int, int], None]
 
 # The register of workers stays behind. The first new worker takes over whatever they held.
 _TABLES = [t for t in tables.metadata.sorted_tables if t is not tables.workers]
+# These can have rows although the database holds no queue.
+_NEVER_EMPTY = (tables.meta, tables.counters)
 # Rows in memory at once. Fewer of those that can hold a large argument, result or traceback.
 _PAGE = {
     tables.payloads: 16,
@@ -66,7 +68,7 @@ def _refuse_workers(db: Database) -> None:
 
 
 def _refuse_contents(tx: Transaction, location: str) -> None:
-    if any(count for table, count in _counts(tx).items() if table is not tables.meta):
+    if any(count for table, count in _counts(tx).items() if table not in _NEVER_EMPTY):
         raise _not_empty(location)
 
 
@@ -86,7 +88,8 @@ def _fill(into: Transaction, new: Database, old: Database, report: OnProgress) -
         )
         into.cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
     _refuse_contents(into, new.location)
-    into.run(Statement(delete(tables.meta)))
+    for table in _NEVER_EMPTY:
+        into.run(Statement(delete(table)))
 
     def transfer(tx: Transaction) -> tuple[dict[Table, int], list[int]]:
         counts, last_ids = _counts(tx), [_last_id(tx, table) for table in _NUMBERED]
@@ -118,7 +121,7 @@ def _fill(into: Transaction, new: Database, old: Database, report: OnProgress) -
         )
     for table, last in zip(_NUMBERED, last_ids, strict=True):
         _number_after(into, table, last)
-    into.wake_workers = True
+    into.has_news = True  # The counter of news came with the rest.
     return counts[tables.jobs]
 
 

@@ -36,7 +36,10 @@ _ADD_LANE = SqlText(
     "VALUES ($namespace, $queue, $task, $keyed) ON CONFLICT DO NOTHING"
 )
 _ADD_PAYLOADS = InsertRows("litequeue_payloads", ["job", "arguments"])
-_COUNT_ONE = transaction.ADD.render("qmark", 1).text
+# The job's own counter and `NEWS`, as plain VALUES, which SQLite runs fastest.
+_COUNT_ONE = transaction.ADD.render("qmark", 1).text.replace(
+    "VALUES", "VALUES ({}, {}, 1, 0),".format(*transaction.NEWS)
+)
 _APPEND = Access.APPEND
 
 
@@ -65,7 +68,7 @@ def _add_one(options: Options, arguments: str, tx: Transaction) -> int:
     cursor.execute(_insert_one(*shared), (arguments, *shared.values()))
     job_id: int = cursor.lastrowid
     cursor.execute(_COUNT_ONE, (shared["lane"], shared["stage"], 1))
-    tx.wake_workers = True
+    tx.has_news = True
     return job_id
 
 

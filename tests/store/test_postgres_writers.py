@@ -305,7 +305,8 @@ def test_a_started_worker_does_that_folding(make_lq, postgres, database):
     with make_lq() as producer:
         producer.task(echo).enqueue(1)
     make_lq(retention=1).start()
-    until(lambda: postgres.execute("SELECT shard FROM litequeue_counters", database) == [(0,)])
+    shards = "SELECT shard FROM litequeue_counters WHERE lane > 0"
+    until(lambda: postgres.execute(shards, database) == [(0,)])
 
 
 def test_plans_made_for_a_tiny_queue_do_not_walk_a_large_one(lq, postgres, database, monkeypatch):

@@ -147,7 +147,9 @@ class Evidence:
         ):
             self.history[job][number] = rest
         self.counters = Counter()
-        for lane, counter, n in query("SELECT lane, counter, n FROM litequeue_counters"):
+        for lane, counter, n in query(
+            "SELECT lane, counter, n FROM litequeue_counters WHERE lane > 0"
+        ):
             self.counters[tasks[lane], counter] += n
         self.schedules = query(
             "SELECT name, position - anchor, missed_count, skipped_count FROM litequeue_schedules"

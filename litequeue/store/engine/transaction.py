@@ -30,6 +30,10 @@ TOTAL_OF: dict[int | None, int] = {
     Stage[name]: Total[name] for name in ("DEAD", "SUCCEEDED", "CANCELLED")
 }
 
+#: The lane and the number of a counter that belongs to no lane. It rises by one for each job that
+#: begins to wait, and for each other reason to wake workers. See `claim.lanes_with_news`.
+NEWS = (0, 200)
+
 ADD = InsertRows(
     "litequeue_counters",
     ["lane", "counter", "n"],
@@ -68,8 +72,8 @@ class Transaction:
 
     #: In a write of ours, gives `Database.version` as of now.
     read_version: Callable[[], Hashable]
-    #: Whether workers should look again once this commits.
-    wake_workers = False
+    #: What `wake_workers` gives. Set it directly only after writing `NEWS` by other means.
+    has_news = False
     #: Whether it only shows that a worker lives, which is no news to those who watch jobs.
     is_beat = False
     #: The jobs in a `gather` whose progress it has moved, for their events.
@@ -88,6 +92,16 @@ class Transaction:
         self.new_lanes: dict[Lane, int] = {}
         #: The change to each (lane, counter).
         self.counters: defaultdict[tuple[int, int], int] = defaultdict(int)
+
+    @property
+    def wake_workers(self) -> bool:
+        """Whether workers should look again once this commits."""
+        return self.has_news
+
+    @wake_workers.setter
+    def wake_workers(self, wanted: bool) -> None:
+        self.has_news |= wanted
+        self.counters[NEWS] += wanted
 
     @property
     def dialect(self) -> Literal["sqlite", "postgresql"]:
@@ -178,7 +192,8 @@ class Transaction:
                 for lane, jobs in jobs_by_lane.items():
                     changes[lane, counter] += sign * jobs
         if new in _WAITING:
-            self.wake_workers = True
+            self.has_news = True
+            changes[NEWS] += sum(jobs_by_lane.values())
 
     def flush(self) -> None:
         """Writes the counters. The database calls this last."""

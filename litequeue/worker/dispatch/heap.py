@@ -1,7 +1,8 @@
 """Merges the lanes that a worker serves into one order."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from litequeue.model.jobs import Claim
@@ -11,6 +12,8 @@ from litequeue.store.claim import Head, LaneReader
 _LARGEST_READ = 512
 # A walk that has read this many lanes one by one reads the next ones together.
 _FEW_LANES = 4
+# To read one lane's jobs takes about as long as to read this many lanes' heads.
+_HEADS_PER_READ = 20
 
 #: The lanes of one task that have a `limit_key`, or those that have none. They share a pool,
 #: and those without a key share the task's limits, so they are open or closed together.
@@ -26,13 +29,15 @@ Served = dict[str, int]
 class Heads:
     """For each lane, a sort key that none of its ready jobs comes before.
 
-    Jobs that leave a lane never make that untrue, so it serves from turn to turn. It is read
-    again after anything that may have added a job.
+    Jobs that leave a lane never make that untrue, so it serves from turn to turn. A lane's key is
+    read again after anything that may have added a job to it.
     """
 
     #: Each list is a heap. None is changed once it is here.
     by_group: Mapping[Group, list[Key]]
     lanes: Mapping[int, Lane]
+    #: The lanes that the last walk has read.
+    walked: frozenset[int] = frozenset()
 
     @classmethod
     def of(cls, found: Iterable[tuple[Head, Lane]], served: Served | None = None) -> "Heads":
@@ -46,6 +51,26 @@ class Heads:
         for heap in by_group.values():
             heap.sort()
         return cls(by_group, lanes)
+
+    def updated(self, lane_ids: Collection[int], fresh: "Heads") -> "Heads":
+        """With the keys of `fresh` in place of any that these lanes have."""
+        if not lane_ids:
+            return self
+        by_group = dict(fresh.by_group)
+        for group, heap in self.by_group.items():
+            if kept := [key for key in heap if key[4] not in lane_ids]:
+                by_group[group] = kept = kept + by_group.get(group, [])
+                heapq.heapify(kept)
+        return Heads(by_group, {**self.lanes, **fresh.lanes})
+
+    def contested(self) -> set[int]:
+        """The lanes whose keys concurrent workers are likely to have spoiled.
+
+        The last walk may have passed over jobs that they had locked, and then did not take. And
+        they take the best jobs, as we do.
+        """
+        best = (key[4] for heap in self.by_group.values() for key in heap[:_HEADS_PER_READ])
+        return {*self.walked, *best}
 
     def trim(self, served: Served) -> Served:
         """Forgets the namespaces that would go before all of these lanes anyway."""
@@ -65,11 +90,15 @@ class Walk:
         reader: LaneReader,
         wanted: Callable[[Lane], int],
         served: Served | None = None,
+        *,
+        lagging: bool = False,
     ) -> None:
         """`wanted` guesses how many more jobs of a lane's task will be taken. 0 closes it.
 
         With `served`, which it keeps up to date, namespaces take turns within a priority.
+        With `lagging`, others may have taken any number of jobs since the heads were read.
         """
+        self._misses_left = 10 + len(heads.lanes) // _HEADS_PER_READ if lagging else math.inf
         self._served = served
         self._before, self._reader, self._wanted = heads, reader, wanted
         self._changed: dict[Group, list[Key]] = {}
@@ -88,12 +117,18 @@ class Walk:
         """Leaves the last job where it is, and goes on behind it."""
         self._intact = False
 
+    @property
+    def gave_up(self) -> bool:
+        """Whether it ended early, as so many keys were out of date that new heads cost less."""
+        return self._misses_left < 0
+
     def heads_after(self) -> Heads | None:
         """What the next turn can start from. None if a job was left that no key stands for."""
-        if not self._intact:
+        if not self._intact or self.gave_up:
             return None
         merged = {**self._before.by_group, **self._changed}
-        return Heads({group: heap for group, heap in merged.items() if heap}, self._before.lanes)
+        left = {group: heap for group, heap in merged.items() if heap}
+        return Heads(left, self._before.lanes, self._reader.lanes_read)
 
     def __iter__(self) -> Iterator[Claim]:
         """Merges on two levels: each group has a heap of its lanes, and `tops` is a heap of groups.
@@ -109,7 +144,7 @@ class Walk:
         fetched: dict[int, list[Claim]] = {}
         served = self._served
         ticks = max(served.values(), default=0) if served else 0
-        while tops:
+        while tops and not self.gave_up:
             key, group = tops[0]
             served_at, lane_id = key[1], key[4]
             if served is not None and served_at < (last := served.get(lanes[lane_id].namespace, 0)):
@@ -137,6 +172,8 @@ class Walk:
                     self._read_next_lanes(changed[group], fetched, wanted, share)
                 if not (jobs := fetched.get(lane_id)):
                     found = self._reader.read(lane_id, lanes[lane_id], share, _LARGEST_READ)
+                    if lane_id not in fetched and not (found and found[0].id == key[3]):
+                        self._misses_left -= 1
                     jobs = fetched[lane_id] = found[::-1]
             else:
                 self._closing_group = True

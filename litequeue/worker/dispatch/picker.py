@@ -25,6 +25,8 @@ _MOST_PER_TURN = 1000
 # A task at its limit that has this many lanes goes into `Picked.crowded`.
 _CROWD = 100
 _KEYS_PER_TURN = 100
+# All heads are read afresh this often, which forgets the lanes and namespaces that have emptied.
+_HEADS_LAST = 5_000_000
 
 
 class Admission:
@@ -106,14 +108,17 @@ class Picked:
     #: `heads` may lack those lanes, which are not worth reading until the limit has room.
     crowded: Mapping[str, int] = field(default_factory=dict)
     served: Served = field(default_factory=dict)
+    #: Up to where `heads` take the database's changes into account.
+    mark: claim.Mark | None = None
 
     def outdated(self) -> "Picked":
         """What still holds after jobs may have been added or parked."""
-        return Picked(crowded=self.crowded, served=self.served)
+        heads = self.heads if self.heads and self.heads.by_group else None
+        return replace(self.skipped(), heads=heads, any_parked=True)
 
     def skipped(self) -> "Picked":
         """What a turn that picks nothing leaves."""
-        return Picked(self.heads, self.any_parked, crowded=self.crowded, served=self.served)
+        return replace(self, retry_at=None, limited=False, more=False)
 
 
 class _Quota:
@@ -220,11 +225,16 @@ class Picker:
         }
         served = dict(last.served)
         # If a crowded task has room again, its lanes are missing from `heads`.
-        if heads is None or len(crowded) < len(last.crowded) or not claim.heads_stay_true(tx):
+        heads = None if len(crowded) < len(last.crowded) else heads
+        if updated := heads and last.mark and self._update_heads(heads, last.mark, served):
+            heads, mark = updated
+        else:
+            mark = claim.mark(tx)  # First, so that no commit falls between the two.
             heads = self._read_heads(crowded, served)
             served = served and heads.trim(served)
         reader = claim.LaneReader(tx, secrets.randbits(62))
-        walk = Walk(heads, reader, self._wanted, served if self._profile.fair else None)
+        turns = served if self._profile.fair else None
+        walk = Walk(heads, reader, self._wanted, turns, lagging=bool(updated))
         attempts = self._take(walk)
         retry_at = min(filter(None, (admission.retry_at, self._wait_ends_at)), default=None)
         if reader.skipped and any(quota.free > 0 for quota in self._quotas.values()):
@@ -233,9 +243,9 @@ class Picker:
         for task, lane_id in self._at_limit.items():
             if len(heads.by_group[task, 0]) >= _CROWD:
                 crowded[task] = lane_id
-        more = admission.exhausted or len(attempts) >= _MOST_PER_TURN
+        more = admission.exhausted or len(attempts) >= _MOST_PER_TURN or walk.gave_up
         return attempts, Picked(
-            walk.heads_after(), any_parked, retry_at, admission.limited, more, crowded, served
+            walk.heads_after(), any_parked, retry_at, admission.limited, more, crowded, served, mark
         )
 
     def pick_awaited(self, last: Picked) -> tuple[list[LiveAttempt], Picked]:
@@ -258,7 +268,7 @@ class Picker:
         if self._is_shut(task):
             return False
         room = self._admission.room(self._limits.get(task), None)
-        if at_limit := room.count <= 0 and claim.has_head(self._tx, lane_id):
+        if at_limit := room.count <= 0 and bool(claim.heads_among(self._tx, [lane_id])):
             self._admission.wait_until(room.grows_at)
         return at_limit
 
@@ -271,6 +281,21 @@ class Picker:
         if task in self._limits:
             return in_flight.TOO_LONG
         return self._in_flight.run_times.usual(handler)
+
+    def _update_heads(
+        self, heads: Heads, mark: claim.Mark, served: Served
+    ) -> tuple[Heads, claim.Mark] | None:
+        """Reads only the lanes that have changed, unless there is no telling which they are."""
+        tx = self._tx
+        if abs(tx.now - mark.began_at) > _HEADS_LAST:
+            return None
+        if not (news := claim.lanes_with_news(tx, mark, len(heads.lanes) + _CROWD)):
+            return None
+        lane_ids, mark = news
+        if tx.concurrent:
+            lane_ids |= heads.contested()
+        ours = (each for each in claim.heads_among(tx, lane_ids) if self._profile.serves(each[1]))
+        return heads.updated(lane_ids, Heads.of(ours, served)), mark
 
     def _read_heads(self, crowded: Mapping[str, int], served: Served) -> Heads:
         if crowded:
