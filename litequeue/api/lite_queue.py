@@ -367,6 +367,7 @@ class LiteQueue(Lifecycle):
         with self._lock:
             self._shared.registry.lifespan_origins += (Origin.of(factory),)
             self._shared.registry.lifespans += (factory,)
+        self._shared.registry.announce()
         return factory
 
     def on_enqueue(self, fn: H) -> H:

@@ -147,6 +147,31 @@ def test_progress_and_a_logged_line_wake_it(lq, asleep):
     steps.release()
 
 
+def test_a_long_job_in_a_child_process_is_heard_and_interrupted_without_polls(app):
+    app.write("""
+        from litequeue.worker.child import parent
+
+        parent.POLL_INTERVAL, wait = 0.001, parent.Batch._next_wait
+        parent.Batch._next_wait = lambda self: 3600 if wait(self) > 0.01 else 0.001
+        lq = LiteQueue(DATABASE)
+
+        @lq.task(name="long", process=True)
+        def long():
+            note("began")
+            current_job().sleep(0.2)
+            current_job().progress(1, 2)
+            current_job().sleep(3600)
+    """)
+    app.spawn("long.enqueue(); lq.run()")
+    until(app.ledger)
+    job = app.lq.job(1)
+    until(lambda: job.info().progress)
+
+    job.cancel()
+
+    reaches(job, "cancelled")
+
+
 def test_a_quiet_job_that_ignores_its_timeout_is_recorded(lq, release, asleep):
     job = lq.task(lambda: release.wait(2 * WAIT), name="deaf", timeout=0.4, retries=0).enqueue()
     lq.start()

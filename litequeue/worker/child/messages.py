@@ -7,6 +7,7 @@ import pickle
 import selectors
 import socket
 import struct
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -178,7 +179,10 @@ class MessageSocket:
         connection.setblocking(blocking)
         self._received, self._unsent = bytearray(), bytearray()
         self._selector = selectors.DefaultSelector()
-        self._selector.register(connection, selectors.EVENT_READ)
+        self._alarm, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        for each in (connection, self._alarm):
+            self._selector.register(each, selectors.EVENT_READ)
         #: Whether the other end has gone.
         self.ended = False
 
@@ -206,7 +210,10 @@ class MessageSocket:
 
         Unless `blocking`, those include every one that was sent before this call.
         """
-        for _, events in self._selector.select(timeout):
+        for key, events in self._selector.select(timeout):
+            if key.fileobj is self._alarm:
+                self._alarm.recv(_CHUNK)
+                continue
             if events & selectors.EVENT_WRITE:
                 self._push()
             if events & selectors.EVENT_READ:
@@ -218,6 +225,11 @@ class MessageSocket:
             start = end
         del buffer[:start]
         return messages
+
+    def wake(self) -> None:
+        """Ends the wait of `receive`. Any thread may call it."""
+        with suppress(OSError):  # It is full of earlier calls, or closed.
+            self._bell.send(b".")
 
     def _pull(self) -> None:
         while True:
@@ -233,4 +245,5 @@ class MessageSocket:
                 return
 
     def close(self) -> None:
-        self._selector.close()
+        for each in (self._selector, self._alarm, self._bell):
+            each.close()

@@ -24,6 +24,7 @@ from litequeue.worker.child import ENTRY, child_context, child_log, messages
 from litequeue.worker.child.messages import CannotLoad, MessageSocket, NotNow
 from litequeue.worker.child.process import SpawnedPython
 from litequeue.worker.context import current_attempt
+from litequeue.worker.loop import LONGEST_NAP
 from litequeue.worker.registry import Handler
 from litequeue.worker.running import outcomes
 from litequeue.worker.running.executor import Executor
@@ -52,6 +53,7 @@ class ChildProcess:
             kind = NotNow if error.errno in _SHORTAGES else CannotLoad
             raise kind(f"A child process could not be started: {error}.") from error
         self._socket = MessageSocket(self.process.socket, blocking=False)
+        self.wake = self._socket.wake
         self.send(hello)
         # The middleware with which it has loaded each task's name.
         self._loaded: dict[str, messages.Hooks] = {}
@@ -110,9 +112,9 @@ class ChildProcess:
     def send(self, message: object) -> None:
         self._socket.send(message)
 
-    def receive(self) -> tuple[list[Any], str | None]:
+    def receive(self, timeout: float = POLL_INTERVAL) -> tuple[list[Any], str | None]:
         """All that the child process has said, and how it ended if it has."""
-        if received := self._socket.receive(POLL_INTERVAL):
+        if received := self._socket.receive(timeout):
             return received, None
         # Not by the socket alone: a process that it started may have kept that open.
         if self._socket.ended:
@@ -195,7 +197,7 @@ class Batch:
             if len(waiting) > _MANY:
                 time.sleep(_READ_PAUSE)
             now = clock.awake()
-            received, ending = self._child.receive()
+            received, ending = self._child.receive(self._next_wait())
             for kind, alike in itertools.groupby(received, type):
                 if kind is tuple:  # A `Succeeded`.
                     self._record_successes(alike)
@@ -213,6 +215,22 @@ class Batch:
         child_log.take_without_job(self._child.last_words)
         if waiting:
             self._take_last_success()
+
+    def _next_wait(self) -> float:
+        """Seconds to wait for the child process. A long job is not looked at without a reason."""
+        attempt, now = self._waiting[0], clock.awake()
+        assert attempt.handler.process
+        attempt.on_signal = self._child.wake  # Before `interrupted` is read.
+        needs_looks = len(self._waiting) > 1 or attempt.handler.process.max_memory is not None
+        if needs_looks or attempt.interrupted:
+            return POLL_INTERVAL
+        # A tenth of its time so far, to notice a death soon even if the socket stays open.
+        seconds = min((now - self._began_at) / 10, self._deadline - now, LONGEST_NAP)
+        return max(seconds, POLL_INTERVAL)
+
+    @property
+    def _deadline(self) -> float:
+        return self._began_at + (self._waiting[0].timeout or math.inf) / clock.SECOND
 
     def _take_last_success(self) -> None:
         """A handler may return between our last look and the kill. It must not run again."""
@@ -319,7 +337,7 @@ class Batch:
         attempt, now = self._waiting[0], self._executor.now()
         assert attempt.handler.process
         most = attempt.handler.process.max_memory
-        deadline = self._began_at + (attempt.timeout or math.inf) / clock.SECOND
+        deadline = self._deadline
         interrupted_at = max(self._signalled.get(self._number, math.inf), self._began_at)
         if clock.awake() > min(deadline, interrupted_at) + KILL_AFTER:
             if deadline <= interrupted_at:

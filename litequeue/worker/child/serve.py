@@ -3,7 +3,6 @@
 Steps, enqueues and `complete` go straight to the database, by the same code as in a thread.
 """
 
-import math
 import os
 import queue
 import socket
@@ -18,6 +17,7 @@ from litequeue.model import text
 from litequeue.model.jobs import Claim, Ending
 from litequeue.model.values import ErrorInfo
 from litequeue.system import clock
+from litequeue.system.signals import LONGEST_WAIT
 from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.child import child_context, messages
 from litequeue.worker.child.child_log import ToParent
@@ -42,6 +42,7 @@ class Server:
         self._lifespans: dict[Executor, Lifespans] = {}
         # The jobs that have come and not ended, by number.
         self._attempts: dict[int, LiveAttempt] = {}
+        self._awaits_progress = False
         self._log, self._pid = ToParent(self._send), os.getpid()
         self._surroundings = Surroundings()
 
@@ -72,12 +73,12 @@ class Server:
         """A thread of its own, to hear of an interruption while the handler runs."""
         try:
             while not self._socket.ended:
-                # Only this thread adds jobs. Without any, there is no progress to look for.
-                busy = bool(self._attempts)
-                clock.promise_reading(within=1 if busy else math.inf)
-                for message in self._socket.receive(THROTTLE if busy else None):
+                # Set before the look at progress, so that any later report wakes us.
+                self._awaits_progress = True
+                reported = self._report_progress()
+                clock.promise_reading(within=1)
+                for message in self._socket.receive(THROTTLE if reported else LONGEST_WAIT):
                     self._hear(message)
-                self._report_progress()
         finally:
             self._orders.put(None)
 
@@ -100,13 +101,21 @@ class Server:
         for attempt in self._attempts.copy().values():
             attempt.withdraw()
 
-    def _report_progress(self) -> None:
-        for number, attempt in self._attempts.copy().items():
-            progressed = attempt.worker.progressed
-            if attempt in progressed:
-                progressed.discard(attempt)  # Before reading, so that no later report is missed.
-                assert attempt.progress is not None
-                self._send(messages.Progressed(number, attempt.progress))
+    def _stir(self) -> None:
+        if self._awaits_progress:
+            self._awaits_progress = False
+            self._socket.wake()
+
+    def _report_progress(self) -> bool:
+        """Returns whether there was any."""
+        found = [(n, a) for n, a in self._attempts.copy().items() if a in a.worker.progressed]
+        for number, attempt in found:
+            self._awaits_progress = False
+            # Before reading, so that no later report is missed.
+            attempt.worker.progressed.discard(attempt)
+            assert attempt.progress is not None
+            self._send(messages.Progressed(number, attempt.progress))
+        return bool(found)
 
     def _report_blocked(self, blocked: LiveAttempt, awaited: tuple[int, ...]) -> None:
         for number, attempt in self._attempts.copy().items():
@@ -119,7 +128,7 @@ class Server:
         try:
             self._handlers[order.task], self._executors[order.task] = load(order)
             worker = self._executors[order.task].worker
-            worker.blocked.on_change = self._report_blocked
+            worker.blocked.on_change, worker.stir = self._report_blocked, self._stir
             worker.on_hold = lambda _: self._withdraw_all()
             worker.forward_output = lambda lines: self._send(messages.Printed(lines))
             error = None

@@ -17,6 +17,7 @@ from litequeue.worker.attempts.attempt import LiveAttempt
 from litequeue.worker.attempts.step_errors import inherited_error
 from litequeue.worker.chore import NoThread, start_thread
 from litequeue.worker.context import current_attempt
+from litequeue.worker.loop import LONGEST_NAP
 
 T = TypeVar("T")
 
@@ -83,7 +84,7 @@ class EventLoop:
 
     def wait_until_made(self, call: "_Call", attempt: LiveAttempt | None) -> None:
         def wait() -> None:
-            while not call.finished.wait(1):
+            while not call.finished.wait(LONGEST_NAP):
                 if self.loop.is_closed() and not call.finished.is_set():
                     raise RuntimeError("The event loop was closed before this call had ended.")
 
