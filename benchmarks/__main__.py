@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from benchmarks import (
+    busy_host,
     chart,
     latency,
     machine,
@@ -26,11 +27,15 @@ from benchmarks.harness import ROOT, Run
 RESULTS = ROOT / "benchmarks" / "results"
 # In the page's order. Each yields figures, and its docstring is the title of its table.
 MEASURES = {
+    "computing": busy_host.computing,
+    "host-writes": busy_host.host_writes,
     "wake-ups": neighbour.wake_ups,
     "syncs": neighbour.syncs,
     "result": neighbour.result,
     "threads": neighbour.threads,
     "memory": neighbour.memory,
+    "keys": busy_host.keys,
+    "namespaces": busy_host.namespaces,
     "steps": workflows.steps,
     "wake": latency.wake,
     "drain": throughput.drain,
