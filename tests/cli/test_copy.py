@@ -84,6 +84,7 @@ def test_every_row_arrives_and_the_queue_carries_on(lq, database, other):
     )
     execute(lq, "INSERT INTO litequeue_messages VALUES (1, 'approved', 1, 1, 5, 0, 'true')")
     execute(lq, "INSERT INTO litequeue_kept_results VALUES (1, 2)")
+    execute(lq, "INSERT INTO litequeue_holds VALUES ('limited', 'k', 5)")
     before = contents(database)
     assert [name for name, rows in before.items() if not rows] == []
 

@@ -139,6 +139,21 @@ def test_a_claim_and_its_outcome_are_each_all_or_nothing(wire, lq, work, deed, s
     assert (job.info().state, job.info().attempt) == (state, 1)
 
 
+def test_a_hold_commits_with_its_jobs_outcome_and_is_released_whole(wire, lq):
+    @lq.task(name="fetch")
+    def fetch():
+        raise Snooze(10, hold=True)
+
+    fetch.enqueue()
+    with wire.every_write(changes=3):
+        lq.run_due()
+    assert states(lq) == ["ready"] and lq.limits()[0].held_until
+    with wire.every_write(changes=2):
+        lq.limit("fetch").set(concurrency=1)
+        lq.limit("fetch").release()
+    assert [(each.concurrency, each.held_until) for each in lq.limits()] == [(1, None)]
+
+
 def test_a_running_job_is_cancelled_wholly_or_not_at_all(wire, lq, work):
     work.enqueue("cancel, fail")
     with wire.every_write(changes=4):
