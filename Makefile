@@ -7,7 +7,7 @@ NEWEST_PYTHON ?= $(BIN)/python
 unexport PYTHONDONTWRITEBYTECODE
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo quick test test-desktop test-firefox test-windows lint repeat coverage workflows torture sabotage power-cuts soak bench oldest newest lock runtime dev
+.PHONY: demo docs quick test test-desktop test-firefox test-windows lint repeat coverage workflows torture sabotage power-cuts soak bench oldest newest lock runtime dev
 
 demo: runtime
 	$(BIN)/python examples/checksums.py $(FOLDER)
@@ -38,6 +38,12 @@ test-windows: dev
 	$(BIN)/python -m tests.wine $(VENV)-windows -m pytest -q -n 2 -m "not cold_start" $(ARGS)
 	$(BIN)/python -m tests.wine $(VENV)-windows -m pytest -q -m cold_start $(ARGS) || \
 		test $$? = 5  # ARGS has left none of them.
+
+# The manual as a site with search, in build/site. A broken link fails it.
+docs: dev
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --group docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
+	@echo "Open build/site/docs/index.html"
 
 lint: dev
 	$(BIN)/ruff check .

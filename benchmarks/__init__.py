@@ -1,1 +1,1 @@
-"""litequeue beside its peers and its targets. docs/benchmarks.md describes the method."""
+"""litequeue beside its peers and its targets. The manual describes the method."""

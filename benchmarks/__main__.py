@@ -58,7 +58,7 @@ MEASURES = {
     "--out",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     default=RESULTS,
-    help="Folder for the JSON and the chart. The default also rewrites docs/benchmarks.md.",
+    help="Folder for the JSON and the chart. The default also rewrites the manual's page.",
 )
 def main(names: tuple[str, ...], rounds: int, scale: float, out: Path) -> None:
     """Runs the named measures, or all. Other results stay as they are."""
@@ -93,7 +93,7 @@ def _store(out: Path, name: str, result: report.Result) -> None:
     if svg := chart.draw(figure for result in results.values() for figure in result.figures):
         (out / "chart.svg").write_text(svg)
     if out == RESULTS.resolve():
-        report.rewrite(ROOT / "docs" / "benchmarks.md", results)
+        report.rewrite(ROOT / "docs/explanation/benchmarks.md", results)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def bench(out, name):
 
 
 def test_a_run_writes_a_table_and_a_chart_and_keeps_other_results(tmp_path):
-    page = (ROOT / "docs/benchmarks.md").read_text()
+    page = (ROOT / "docs/explanation/benchmarks.md").read_text()
     assert "| Enqueue, synced: litequeue / huey |" in bench(tmp_path, "enqueue")
     first = json.loads((tmp_path / "results.json").read_text())
     bench(tmp_path, "disk")
@@ -36,7 +36,7 @@ def test_a_run_writes_a_table_and_a_chart_and_keeps_other_results(tmp_path):
     assert second["enqueue"] == first["enqueue"]
     words = set(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
     assert words >= {"litequeue", "huey", "persist-queue", "APScheduler", "sqlite3"}
-    assert (ROOT / "docs/benchmarks.md").read_text() == page
+    assert (ROOT / "docs/explanation/benchmarks.md").read_text() == page
 
 
 def test_a_drain_that_loses_one_job_and_repeats_another_is_refused(tmp_path):

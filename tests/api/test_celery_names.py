@@ -39,7 +39,7 @@ def test_a_task_still_lacks_those_attributes():
 
 
 def test_the_manuals_chain_group_and_chord_give_what_it_says(tmp_path):
-    run("docs/migrating.md", tmp_path)
+    run("docs/how-to/migrating.md", tmp_path)
     with LiteQueue(tmp_path / "jobs.db") as ran:
         assert ran.stats().succeeded == 3 + 2 + 3 + 4
 

@@ -12,7 +12,7 @@ from starlette.testclient import TestClient
 
 from litequeue.dashboard import asgi_app
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "dashboard.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/dashboard.md").read_text()
 PAGES = ["/", "/attention", "/jobs", "/jobs?state=dead", "/errors", "/tasks", "/queues"]
 PAGES += ["/schedules", "/workers"]
 TOKEN = "correct-horse-battery"

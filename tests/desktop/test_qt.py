@@ -43,7 +43,7 @@ recipe.main()
 
 @pytest.mark.parametrize("ending", ["close", "sigterm"])
 def test_it_shows_progress_in_the_main_thread_quits_in_mid_job_and_resumes(tmp_path, ending):
-    page = (ROOT / "docs/desktop.md").read_text("utf-8")
+    page = (ROOT / "docs/how-to/desktop.md").read_text("utf-8")
     [recipe] = re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     (tmp_path / "recipe.py").write_text(recipe)
 

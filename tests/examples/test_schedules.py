@@ -60,6 +60,6 @@ def test_its_backup_waits_for_the_nas_and_then_goes_on_from_its_last_result(tmp_
 
 
 def test_the_code_of_the_page_on_schedules_runs(tmp_path):
-    run("docs/schedules.md", tmp_path)
+    run("docs/reference/schedules.md", tmp_path)
     with LiteQueue(tmp_path / "jobs.db") as lq:
         assert [each.name for each in lq.schedules.list()] == ["month-end", "sales"]

@@ -12,7 +12,8 @@ from tests.support import state_in
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "CHANGELOG.md")]
-PAGES += sorted((ROOT / "docs").glob("*.md"))
+PAGES += [ROOT / "examples/README.md"]
+PAGES += sorted((ROOT / "docs").rglob("*.md"))
 
 
 def code_of(page):
@@ -29,9 +30,18 @@ def test_the_readme_program_prints_what_it_says(tmp_path):
     assert run("README.md", tmp_path) == "5\n"
 
 
-@pytest.mark.parametrize(
-    "page", ["tasks", "workflows", "runners", "desktop", "web", "investigating"]
-)
+# A page that holds a whole program, from its first block of code to its last.
+PROGRAMS = [
+    "how-to/desktop",
+    "how-to/web",
+    "reference/investigating",
+    "reference/tasks",
+    "reference/workers",
+    "reference/workflows",
+]
+
+
+@pytest.mark.parametrize("page", PROGRAMS)
 def test_a_page_runs_from_top_to_bottom_and_again_on_its_database(page, tmp_path):
     for _ in range(2):
         run(f"docs/{page}.md", tmp_path)
@@ -39,7 +49,7 @@ def test_a_page_runs_from_top_to_bottom_and_again_on_its_database(page, tmp_path
 
 
 def test_the_tests_on_the_testing_page_pass(tmp_path):
-    assert "7 passed" in run("docs/testing.md", tmp_path, "-m", "pytest", "-q")
+    assert "7 passed" in run("docs/how-to/testing.md", tmp_path, "-m", "pytest", "-q")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -56,7 +66,8 @@ def test_code_parses_and_links_resolve(page):
             assert anchor in slugs, link
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    paths = [page.relative_to(ROOT).as_posix() for page in PAGES[1:]]
-    assert [path for path in paths if f"({path})" not in readme] == []
+def test_the_contents_list_every_page():
+    contents = ROOT / "docs/index.md"
+    links = re.findall(r"\]\((.+?)\)", contents.read_text("utf-8"))
+    listed = {contents, *((contents.parent / link).resolve() for link in links)}
+    assert [page for page in PAGES if page not in listed] == []
