@@ -25,9 +25,10 @@ _NO_SERVER = "The tests start PostgreSQL through a Unix shell."
 # These are marked `slow`, as is every test on PostgreSQL, and `make quick` leaves them out.
 _NEED_SYSTEM_PACKAGES = """
     cli/test_copy.py crontab/test_process_one.py crontab/test_trust.py dashboard/test_browser.py
-    examples faults power_cuts release/test_package.py release/test_tutorial.py store/test_postgres_*.py
+    examples faults power_cuts release/test_package.py store/test_postgres_*.py
 """
 _TAKE_LONG = """
+    release/test_tutorial.py
     deploy/test_uwsgi.py worker/test_crowds.py worker/test_shortages.py
     api/test_redefinition.py worker/test_commands.py api/test_watch.py
     api/test_tracking.py crontab/test_alerts.py crontab/test_frozen_runner.py
