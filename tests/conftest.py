@@ -33,7 +33,7 @@ _TAKE_LONG = """
     api/test_redefinition.py worker/test_commands.py api/test_watch.py
     api/test_tracking.py crontab/test_alerts.py crontab/test_frozen_runner.py
     crontab/test_pid_files.py crontab/test_presentation.py crontab/test_runner.py
-    crontab/test_restrictions.py
+    api/test_schedule_month.py crontab/test_restrictions.py
     dashboard/test_command.py dashboard/test_huge_requests.py dashboard/test_mounting.py
     deploy/test_reload.py django_app release/test_manual.py release/test_typing.py
     store/test_sqlite.py store/test_sqlite_stray_closes.py test_benchmarks.py torture

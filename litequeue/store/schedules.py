@@ -10,25 +10,26 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from random import SystemRandom
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Column, delete, exists, func, insert, select, update
+from sqlalchemy import delete, insert, select, update
 
 from litequeue.model import zones
 from litequeue.model.clock import optional_time
 from litequeue.model.crontabs import shown_arguments
-from litequeue.model.errors import InvalidValue, ScheduleNotFound, result_not_stored
-from litequeue.model.jobs import BLOCKED_STAGES, Claim, Stage
+from litequeue.model.errors import InvalidValue, ScheduleNotFound
+from litequeue.model.jobs import Stage
 from litequeue.model.options import NewJob, decode_meta
 from litequeue.model.schedules import rules, schedule
-from litequeue.model.schedules.schedule import GRACE, MAX_CLOCK_WAIT, Plan, Policies, Schedule, When
-from litequeue.model.values import ErrorInfo, ScheduleInfo
-from litequeue.store import enqueue, job_rows
-from litequeue.store.engine.sql import Statement, among, p, to_json, unindexed
+from litequeue.model.schedules.schedule import GRACE, Plan, Policies, Schedule, When
+from litequeue.model.values import ScheduleInfo
+from litequeue.store import enqueue, job_rows, runs
+from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.schema.tables import HELD, dependencies, jobs, lanes, meta, schedules
+from litequeue.store.runs import History
+from litequeue.store.schema.tables import jobs, meta, schedules
 from litequeue.store.workers import Profile
 from litequeue.system import machine
 
@@ -75,6 +76,10 @@ class Stored(Policies, frozen=True, kw_only=True):
     deleted_success_start: int = 0
     deleted_success_end: int = 0
     deleted_run_end: int = 0
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.name
 
     def new_job(self) -> NewJob:
         return self.decode(self.job, NewJob)  # type: ignore[no-any-return]
@@ -174,51 +179,7 @@ _NEXT_REVISION = Statement(
     .returning(meta.c.value)
 )
 _SET_SLOT = Statement(update(jobs).where(jobs.c.id == p.id).values(first_due_at=p.slot))
-_IN_NAMESPACE = jobs.c.schedule_namespace == p.namespace
-_RUNS = select(func.max(unindexed(jobs.c.id))).where(_IN_NAMESPACE)
-_behind = jobs.alias("behind")
-# Not always the newest: a retried run joins the end of the line with its old id.
-_LAST_IN_LINE = Statement(
-    select(jobs.c.id)
-    .where(jobs.c.stage.in_(BLOCKED_STAGES), jobs.c.schedule == p.name, _IN_NAMESPACE)
-    .where(
-        ~exists().where(
-            dependencies.c.blocker == jobs.c.id,
-            dependencies.c.needs_success == 0,
-            _behind.c.id == dependencies.c.job,
-            _behind.c.stage.in_(BLOCKED_STAGES),
-        )
-    )
-    .order_by(jobs.c.id)
-    .limit(1)
-)
-_UNFINISHED = [stage for stage in Stage if not stage.finished]
-_LAST_OPEN_RUN = Statement(
-    select(
-        _RUNS.where(jobs.c.stage.in_(_UNFINISHED), jobs.c.schedule == p.name).scalar_subquery(),
-        _RUNS.where(HELD, func.coalesce(jobs.c.schedule, "") == p.name).scalar_subquery(),
-    )
-)
-# One that has stopped at a wait is under way, and to make it due would cut its wait short.
-_FIRST_WAITING_RUN = Statement(
-    select(func.min(unindexed(jobs.c.id))).where(
-        jobs.c.stage.in_([stage for stage in _UNFINISHED if stage is not Stage.RUNNING]),
-        jobs.c.schedule == p.name,
-        _IN_NAMESPACE,
-        jobs.c.wait_kind.is_(None),
-    )
-)
-_WAITS_FOR_CONDITION = Statement(
-    select(jobs.c.id)
-    .join_from(jobs, lanes, lanes.c.id == jobs.c.lane)
-    .where(jobs.c.stage.in_([Stage.READY, Stage.SCHEDULED]), unindexed(jobs.c.due_at) <= p.now)
-    .where(jobs.c.schedule == p.name, _IN_NAMESPACE, lanes.c.unmet.is_not(None))
-    .limit(1)
-)
 _MAKE_DUE = Statement(update(jobs).where(jobs.c.id == p.id).values(due_at=p.now))
-_BEGUN_AT = Statement(
-    select(func.coalesce(jobs.c.started_at, jobs.c.enqueued_at)).where(jobs.c.id == p.id)
-)
 
 
 def _stored(row: Sequence[Any]) -> Stored:
@@ -364,11 +325,11 @@ def _retimed(tx: Transaction, old: Stored, new: Stored) -> dict[str, Any]:
     anchor, position, ran_until = now, now, 0
     due = Plan((), 0, now, None)
     with _unless_damaged():  # Then it owes nothing.
-        before, runs = _when(old.rule), _runs_of(tx, old)
+        before, past = _when(old.rule), runs.history(tx, *old.key)
         if old.paused:
             due = Plan(tuple(old.owed_slots()), 0, old.position, None)
         else:
-            due = _with_owed(old, _plan_after(runs, old, now), now)
+            due = _with_owed(old, _plan_after(past, old, now), now)
         if before.only_moves_to(when) and (due.slots or old.last_job or due.last > old.anchor):
             # It goes on from the same time on the wall. If the new zone has passed that, a slot in
             # between is caught up. If it has yet to reach it, no slot comes a second time.
@@ -377,9 +338,9 @@ def _retimed(tx: Transaction, old: Stored, new: Stored) -> dict[str, Any]:
             anchor = moved_to(old.anchor)  # A calendar interval counts its days from that date.
             last = moved_to(max(due.last, old.ran_until))
             position, ran_until = min(last, now), last if last > anchor else 0
-        elif new.rest and runs.end and not due.slots:
-            position = min(runs.end, now)
-            if position + new.rest <= now and not (runs.unfinished or old.paused):
+        elif new.rest and past.end and not due.slots:
+            position = min(past.end, now)
+            if position + new.rest <= now and not (past.unfinished or old.paused):
                 due, position = replace(due, slots=(now,)), now
     owed = () if when.rule == rules.NEVER else due.slots
     moved = {"anchor": anchor, "position": position, "ran_until": ran_until}
@@ -410,7 +371,7 @@ def resume(tx: Transaction, namespace: str, name: str) -> None:
     stored, now = get(tx, namespace, name), tx.now
     if not stored.paused:
         return
-    position = _plan_after(_runs_of(tx, stored), stored, now).last if stored.rest else now
+    position = _plan_after(runs.history(tx, *stored.key), stored, now).last if stored.rest else now
     stored = msgspec.structs.replace(stored, position=max(stored.position, position))
     _edit(
         tx,
@@ -428,11 +389,9 @@ def resume(tx: Transaction, namespace: str, name: str) -> None:
 def run_now(tx: Transaction, namespace: str, name: str) -> int:
     """Enqueues an extra run. If runs may not overlap, one that is waiting already serves as it."""
     stored = get(tx, namespace, name)
-    if stored.overlap == "skip":
-        [waiting] = tx.column(_FIRST_WAITING_RUN, namespace=namespace, name=name)
-        if waiting is not None:
-            _make_due(tx, job_rows.lock_one(tx, waiting))
-            return int(waiting)
+    if stored.overlap == "skip" and (waiting := runs.first_waiting(tx, namespace, name)):
+        _make_due(tx, job_rows.lock_one(tx, waiting))
+        return waiting
     job_id = _add_run(tx, stored.new_job(), tx.now, run_in_the_way(tx, stored))
     if _owes_first_run(stored):
         stored = msgspec.structs.replace(stored, owed=None, next_at=_next_slot(stored))
@@ -457,17 +416,17 @@ def fire(tx: Transaction, seen: Stored, plan: Plan) -> Fired:
     stored, now = find(tx, seen.namespace, seen.name), tx.now
     if stored is None or _progress(stored) != _progress(seen):
         return Fired(stored)
-    needs_runs = stored.since or stored.min_gap or stored.stale_after
-    runs = _runs_of(tx, stored) if needs_runs else _Runs()
+    needs_past = stored.since or stored.min_gap or stored.stale_after
+    past = runs.history(tx, *stored.key) if needs_past else History()
     if plan.last < stored.position:  # The clock was set back.
         since = min(stored.watched_since, now)
         stored = msgspec.structs.replace(stored, ran_until=0, watched_since=since)
-    plan = _with_owed(stored, _plan_after(runs, stored, now) if stored.rest else plan, now)
-    stored, turned_stale = _check_staleness(tx, stored, runs)
+    plan = _with_owed(stored, _plan_after(past, stored, now) if stored.rest else plan, now)
+    stored, turned_stale = _check_staleness(tx, stored, past)
     changes = {"position": plan.last, "next_at": plan.next_at, "owed": None}
     changes |= _counting_missed(stored, plan, now)
     skipped, behind = 0, None
-    if slots := [slot for slot in plan.slots if not _too_soon(stored, slot, runs.success_start)]:
+    if slots := [slot for slot in plan.slots if not _too_soon(stored, slot, past.success_start)]:
         behind = run_in_the_way(tx, stored)
         # Whoever asked for every missed slot gets them, behind the run that the outage cut short.
         catching_up = len(slots) > 1 or now - slots[0] > GRACE
@@ -486,13 +445,13 @@ def _progress(stored: Stored) -> tuple[object, ...]:
     return stored.revision, stored.position, stored.owed, stored.stale_check_at
 
 
-def _plan_after(runs: "_Runs", stored: Stored, now: int) -> Plan:
+def _plan_after(past: History, stored: Stored, now: int) -> Plan:
     """`stored.plan`, from the end of the last run if that is what the schedule counts from."""
     if not (rest := stored.rest):
         return stored.plan(now)
-    if runs.unfinished:
+    if past.unfinished:
         return Plan((), 0, now, now + rest)
-    return msgspec.structs.replace(stored, position=max(stored.position, runs.end)).plan(now)
+    return msgspec.structs.replace(stored, position=max(stored.position, past.end)).plan(now)
 
 
 def _with_owed(stored: Stored, plan: Plan, now: int) -> Plan:
@@ -520,16 +479,16 @@ def _too_soon(stored: Stored, slot: int, run_start: int | None) -> bool:
 
 def _stands_in(tx: Transaction, stored: Stored, run: int, slot: int) -> bool:
     """Whether it is no cause for alarm that the slot is skipped for this unfinished run."""
-    if tx.first(_WAITS_FOR_CONDITION, namespace=stored.namespace, name=stored.name, now=tx.now):
-        return True
-    return any(_too_soon(stored, slot, begun_at) for begun_at in tx.column(_BEGUN_AT, id=run))
+    return runs.wait_for_a_condition(tx, *stored.key) or _too_soon(
+        stored, slot, runs.begun_at(tx, run)
+    )
 
 
-def _check_staleness(tx: Transaction, stored: Stored, runs: "_Runs") -> tuple[Stored, bool]:
+def _check_staleness(tx: Transaction, stored: Stored, past: History) -> tuple[Stored, bool]:
     """Enqueues `on_stale` if the schedule has turned stale since the last look, and says so."""
     if not stored.stale_after:
         return stored, False
-    since = _without_success_since(stored, runs)
+    since = _without_success_since(stored, past)
     if since + stored.stale_after > tx.now:
         changes = {"stale_check_at": since + stored.stale_after, "stale_since": None}
         return msgspec.structs.replace(stored, **changes), False
@@ -541,8 +500,8 @@ def _check_staleness(tx: Transaction, stored: Stored, runs: "_Runs") -> tuple[St
     return msgspec.structs.replace(stored, **changes), turned
 
 
-def _without_success_since(stored: Stored, runs: "_Runs") -> int:
-    return max(runs.success_end, stored.watched_since or stored.anchor)
+def _without_success_since(stored: Stored, past: History) -> int:
+    return max(past.success_end, stored.watched_since or stored.anchor)
 
 
 def _random_delay(stored: Stored, plan: Plan) -> int:
@@ -556,12 +515,7 @@ def _random_delay(stored: Stored, plan: Plan) -> int:
 
 def run_in_the_way(tx: Transaction, stored: Stored) -> int | None:
     """The run that another must wait for, if this schedule's runs may not overlap."""
-    if stored.overlap == "allow":
-        return None
-    for last in tx.column(_LAST_IN_LINE, namespace=stored.namespace, name=stored.name):
-        return int(last)
-    unfinished, held = tx.first(_LAST_OPEN_RUN, namespace=stored.namespace, name=stored.name)
-    return unfinished or held  # type: ignore[no-any-return]
+    return None if stored.overlap == "allow" else runs.last_in_line(tx, *stored.key)
 
 
 def _add_run(tx: Transaction, job: NewJob, slot: int, behind: int | None, delay: int = 0) -> int:
@@ -572,88 +526,11 @@ def _add_run(tx: Transaction, job: NewJob, slot: int, behind: int | None, delay:
     return job_id
 
 
-# How the runs went.
+# What users see.
 
-
-class _Runs(Struct, frozen=True):
-    """A time is 0 if there has been no such run."""
-
-    success_start: int = 0
-    success_end: int = 0
-    #: That of the last run to finish, in whatever way.
-    end: int = 0
-    running: bool = False
-    unfinished: bool = False
-    #: `success_end` to show, even where it lies too far ahead of our clock to count from.
-    shown_success_end: int = 0
-
-
-_ITS_RUN = jobs.c.schedule == schedules.c.name, jobs.c.schedule_namespace == schedules.c.namespace
-
-
-def _of_newest(stage: Stage, column: Column[int]) -> Any:
-    newest = select(column).where(jobs.c.stage == stage, *_ITS_RUN).order_by(jobs.c.id.desc())
-    return newest.limit(1).scalar_subquery()
-
-
-_runs = select(
-    *schedules.c["namespace", "name"],
-    exists().where(jobs.c.stage == Stage.RUNNING, *_ITS_RUN),
-    exists().where(jobs.c.stage.in_(_UNFINISHED), *_ITS_RUN),
-    _of_newest(Stage.SUCCEEDED, jobs.c.started_at),
-    _of_newest(Stage.SUCCEEDED, jobs.c.finished_at),
-    _of_newest(Stage.DEAD, jobs.c.finished_at),
-    _of_newest(Stage.CANCELLED, jobs.c.finished_at),
-    *schedules.c["deleted_success_start", "deleted_success_end", "deleted_run_end"],
-)
-_RUNS_OF_ALL, _RUNS_OF_ONE = Statement(_runs), Statement(_runs.where(*_THIS))
 _LAST_RUNS = Statement(
     select(*jobs.c["id", "stage", "due_at", "started_at"]).where(among(jobs.c.id))
 )
-_LAST_RESULT = Statement(
-    select(*jobs.c["id", "result", "error"])
-    .where(jobs.c.stage == Stage.SUCCEEDED, jobs.c.schedule == p.name, _IN_NAMESPACE)
-    .where(unindexed(jobs.c.id) != p.id)
-    .order_by(jobs.c.id.desc())
-    .limit(1)
-)
-
-
-def _runs_of(tx: Transaction, stored: Stored) -> _Runs:
-    row = tx.first(_RUNS_OF_ONE, namespace=stored.namespace, name=stored.name)
-    return _read_runs(row, tx.now) if row else _Runs()
-
-
-def _read_runs(row: Sequence[Any], now: int) -> _Runs:
-    def latest(*times: int | None) -> int:
-        # One that is far ahead was read from a clock that has since been put right.
-        return max((time for time in times if time and time - now < MAX_CLOCK_WAIT), default=0)
-
-    running, unfinished, start, end, died, cancelled, gone_start, gone_end, gone_run_end = row[2:]
-    last_end = latest(end, died, cancelled, gone_run_end)
-    return _Runs(
-        latest(start, gone_start),
-        latest(end, gone_end),
-        last_end,
-        bool(running),
-        bool(unfinished),
-        latest(end, gone_end) or end or 0,
-    )
-
-
-class LastResult(NamedTuple):
-    job: int
-    result: str
-
-
-def last_result(tx: Transaction, claim: Claim) -> LastResult | None:
-    """That of the newest other run that has succeeded. Raises if it could not be stored."""
-    keys = {"namespace": claim.lane.namespace, "name": claim.schedule, "id": claim.id}
-    for job, result, note in tx.all(_LAST_RESULT, **keys) if claim.schedule else ():
-        if note:
-            raise result_not_stored(job, msgspec.json.decode(note, type=ErrorInfo).message)
-        return LastResult(job, result or "null")
-    return None
 
 
 def infos(tx: Transaction, stored: Sequence[Stored], able: Sequence[Profile]) -> list[ScheduleInfo]:
@@ -663,14 +540,13 @@ def infos(tx: Transaction, stored: Sequence[Stored], able: Sequence[Profile]) ->
         job_id: (Stage(stage).state(due_at <= tx.now), optional_time(started_at))
         for job_id, stage, due_at, started_at in tx.all(_LAST_RUNS, ids=last_jobs)
     }
-    rows = tx.all(_RUNS_OF_ALL) if len(stored) > 1 else []
-    all_runs = {(row[0], row[1]): _read_runs(row, tx.now) for row in rows}
+    histories = runs.histories(tx) if len(stored) > 1 else {}
     found = []
     for each in stored:
-        key = each.namespace, each.name
-        runs = all_runs.get(key) or _runs_of(tx, each)
+        key = each.key
+        past = histories.get(key) or runs.history(tx, *each.key)
         if (rest := each.rest) and not each.owed:
-            last = tx.now if runs.unfinished else max(each.position, runs.end)
+            last = tx.now if past.unfinished else max(each.position, past.end)
             each = msgspec.structs.replace(each, next_at=last + rest)
         state, started_at = last_runs.get(each.last_job, (None, None))
         limit = None if each.paused else each.stale_after
@@ -679,10 +555,10 @@ def infos(tx: Transaction, stored: Sequence[Stored], able: Sequence[Profile]) ->
                 each.info(),
                 last_state=state,
                 last_started_at=started_at,
-                last_success_at=optional_time(runs.shown_success_end or None),
+                last_success_at=optional_time(past.shown_success_end or None),
                 served=any(profile.fires(key, each.task, bool(each.declared)) for profile in able),
-                running=runs.running,
-                stale=bool(limit and _without_success_since(each, runs) + limit <= tx.now),
+                running=past.running,
+                stale=bool(limit and _without_success_since(each, past) + limit <= tx.now),
             )
         )
     return found

@@ -18,7 +18,7 @@ from litequeue.model.jobs import Claim
 from litequeue.model.journal import Entry, Suspension
 from litequeue.model.options import NewJob, NewJobs
 from litequeue.model.values import Progress
-from litequeue.store import journal, schedules
+from litequeue.store import journal, runs
 from litequeue.store import messages as stored_messages
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.transaction import Transaction
@@ -89,7 +89,7 @@ class Workflow:
     def last_result(self, kind: object) -> Any:
         typed = messages.MessageType(kind, self.run.registry.job_handle, "last_result")
         claim = self.run.claim
-        found = self.run.db.read(lambda tx: schedules.last_result(tx, claim))
+        found = self.run.db.read(lambda tx: runs.last_result(tx, claim))
         if found is None or found.result == "null":
             return None
         try:
