@@ -260,14 +260,16 @@ def mark(tx: Transaction) -> Mark:
 def lanes_with_news(tx: Transaction, since: Mark, most: int) -> tuple[set[int], Mark] | None:
     """The only lanes whose heads can have moved forward, and the next mark. None if any can have.
 
-    Each new job adds one to `NEWS`. So if the jobs with higher ids account for all of its rise,
-    nothing else has happened: no retry, no pause, and no late commit of a job with a lower id.
+    If `NEWS` has not risen, jobs with higher ids may have been added, but there was no retry and no
+    pause. Concurrent writers can also commit a lower id late. So there each new
+    job adds one, and those with higher ids must account for all of the rise.
+
     It reads `most` jobs at most.
     """
     if tx.wake_workers:
         return None  # Its own news is not yet in the counter.
     (_, news), *new = sorted(tx.all(_SINCE_MARK, id=since.last_id, limit=most))
-    if news - since.news != len(new):
+    if len(new) == most or news - since.news != (len(new) if tx.concurrent else 0):
         return None
     last_id = new[-1][0] if new else since.last_id
     return {lane_id for _, lane_id in new}, Mark(news, last_id, since.began_at)

@@ -36,10 +36,7 @@ _ADD_LANE = SqlText(
     "VALUES ($namespace, $queue, $task, $keyed) ON CONFLICT DO NOTHING"
 )
 _ADD_PAYLOADS = InsertRows("litequeue_payloads", ["job", "arguments"])
-# The job's own counter and `NEWS`, as plain VALUES, which SQLite runs fastest.
-_COUNT_ONE = transaction.ADD.render("qmark", 1).text.replace(
-    "VALUES", "VALUES ({}, {}, 1, 0),".format(*transaction.NEWS)
-)
+_COUNT_ONE = transaction.ADD.render("qmark", 1).text
 _APPEND = Access.APPEND
 
 
@@ -125,6 +122,8 @@ def add(
         ids = tx.insert(statement, [(*inline(each), next(places)) for each in arguments], shared)
         add_payloads(tx, ids, arguments)
     tx.count(shared["lane"], None, shared["stage"], len(ids))
+    if not tx.concurrent:
+        tx.counters[transaction.NEWS] -= len(ids)  # A lone writer's ids tell it all.
     return ids
 
 

@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 from litequeue.system.forks import on_fork
 
@@ -75,9 +75,13 @@ def is_cancel(error: BaseException) -> bool:
     return isinstance(error, getattr(sys.modules.get("asyncio"), "CancelledError", ()))
 
 
-# Microseconds. Windows waits in whole milliseconds, and would spin for anything less. The values
-# are odd so that we can tell ours from one that the application has chosen.
-_QUICK_SWITCH = 1003 if sys.platform == "win32" else 53
+# Seconds. Windows waits in whole milliseconds, and would spin for anything less. The values are odd
+# so that we can tell ours from one that the application has chosen.
+_QUICK = 1e-6 * (1003 if sys.platform == "win32" else 53)
+# Python rounds down to microseconds, so without this some intervals would shrink each time.
+_ROUNDING = 5e-7
+_entered: set["QuickSwitching"] = set()
+_applications_interval = sys.getswitchinterval()
 
 
 class QuickSwitching:
@@ -90,30 +94,23 @@ class QuickSwitching:
     as the last one leaves, the worst outcome is one transaction at the application's interval.
     """
 
-    _entered: ClassVar[set["QuickSwitching"]] = set()
-    _applications: ClassVar[int] = 5000
-
     def __enter__(self) -> None:
-        self._entered.add(self)
-        if (interval := round(sys.getswitchinterval() * 1e6)) > _QUICK_SWITCH:
-            QuickSwitching._applications = interval
-            _set_switch_interval(_QUICK_SWITCH)
+        global _applications_interval
+        _entered.add(self)
+        if (interval := sys.getswitchinterval()) > _QUICK + _ROUNDING:
+            _applications_interval = interval
+            sys.setswitchinterval(_QUICK + _ROUNDING)
 
     def __exit__(self, *exception: object) -> None:
-        self._entered.discard(self)
+        _entered.discard(self)
         # Any other interval is one that the application has set meanwhile, and stays.
-        if not self._entered and round(sys.getswitchinterval() * 1e6) == _QUICK_SWITCH:
-            _set_switch_interval(self._applications)
-
-    @classmethod
-    def forget_parents_threads(cls) -> None:
-        cls._entered.clear()
-        cls().__exit__()
+        if not _entered and abs(sys.getswitchinterval() - _QUICK) < _ROUNDING:
+            sys.setswitchinterval(_applications_interval + _ROUNDING)
 
 
-def _set_switch_interval(microseconds: int) -> None:
-    # Python rounds down, so some intervals would lose a microsecond each time they are restored.
-    sys.setswitchinterval((microseconds + 0.5) / 1e6)
+def _forget_parents_transactions() -> None:
+    _entered.clear()
+    QuickSwitching().__exit__()
 
 
-on_fork(after_in_child=QuickSwitching.forget_parents_threads)
+on_fork(after_in_child=_forget_parents_transactions)

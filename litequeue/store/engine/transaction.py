@@ -31,7 +31,8 @@ TOTAL_OF: dict[int | None, int] = {
 }
 
 #: The lane and the number of a counter that belongs to no lane. It rises by one for each job that
-#: begins to wait, and for each other reason to wake workers. See `claim.lanes_with_news`.
+#: begins to wait, and for each other reason to wake workers. `claim.lanes_with_news` reads it, and
+#: says why SQLite's new jobs need not count.
 NEWS = (0, 200)
 
 ADD = InsertRows(
@@ -72,7 +73,7 @@ class Transaction:
 
     #: In a write of ours, gives `Database.version` as of now.
     read_version: Callable[[], Hashable]
-    #: What `wake_workers` gives. Set it directly only after writing `NEWS` by other means.
+    #: What `wake_workers` gives. To set it directly wakes them without adding to `NEWS`.
     has_news = False
     #: Whether it only shows that a worker lives, which is no news to those who watch jobs.
     is_beat = False

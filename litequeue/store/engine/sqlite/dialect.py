@@ -282,13 +282,13 @@ class SQLite(Database):
                 tx, result = self._commit(work, access, connection)
             finally:
                 self._files.locks.end_write()
-            if tx.wake_workers:
+            if tx.has_news:
                 self._folder.hint()
             elif connection.total_changes != changes and not tx.is_beat:
                 self._folder.hint_listeners()
         if tx.new_lanes:
             self._lanes.update(tx.new_lanes)
-        if tx.wake_workers:
+        if tx.has_news:
             self._announce()
         return result
 
@@ -327,7 +327,7 @@ class SQLite(Database):
             self._recover(error)
             raise
         finally:
-            if tx and tx.committed and tx.wake_workers:
+            if tx and tx.committed and tx.has_news:
                 self._wake_count += 1
         self._unsynced = only_read or tx.skips_sync
         if not only_read:
