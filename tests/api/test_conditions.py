@@ -121,6 +121,53 @@ def test_a_new_job_does_not_start_on_an_earlier_answer(lq, online, one_round):
     assert job.info().attempt == 0
 
 
+def test_a_job_that_is_replaced_during_each_call_still_starts(lq, ran):
+    def online():
+        if not ran:
+            debounced.enqueue()
+        return True
+
+    task = lq.task(name="sync", requires=online)(lambda: ran.append("sync"))
+    debounced = task.using(key="k", on_duplicate="replace")
+    job = debounced.enqueue()
+    lq.start()
+    job.result(timeout=WAIT)
+
+
+def test_a_worker_comes_to_rest_beside_waiting_jobs_that_it_may_not_start(lq, online):
+    job = lq.task(name="up", requires=online)(lambda: None).enqueue()
+    lq.run_due()
+    lq.limit("up").set(concurrency=0)
+    lq.start()
+    assert lq.wait_idle(WAIT)
+    assert job.info().attempt == 0
+
+
+@pytest.mark.parametrize("then", ["drain", "come online", "cancel the first"])
+def test_jobs_behind_a_limit_key_stay_parked_while_a_condition_is_false(
+    lq, online, quick_rounds, then
+):
+    @lq.task(requires=online, concurrency=1)
+    def upload(fails: bool):
+        if fails and current_job().attempt == 1:
+            online.on = False
+            raise OSError
+
+    online.on = True
+    first, *rest = [upload.using(limit_key="k").enqueue(n == 0) for n in range(2 * WAIT)]
+    lq.start()
+    until(lambda: waits_for(first))
+    if then == "drain":
+        assert lq.stop(drain=True, timeout=WAIT)
+        assert lq.stats().ready == 2 * WAIT
+        return
+    if then == "cancel the first":
+        first.cancel()
+        until(lambda: waits_for(rest[0]))
+    online.on = True
+    rest[2].result(timeout=WAIT)
+
+
 def test_an_answer_from_before_the_machine_slept_starts_no_job(frozen, lq, online, one_round):
     @lq.task(requires=online)
     def upload():

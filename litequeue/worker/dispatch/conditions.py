@@ -58,20 +58,23 @@ class _Answer:
     def covers(self, job: Claim, now: int) -> bool:
         fresh = clock.awake() < self.came + ROUND and now < self.came_at + ROUND * clock.SECOND
         # A job from a machine whose clock is ahead would otherwise be newer than every answer.
-        return fresh and not self.call.began_at < max(job.due_at, job.enqueued_at) <= now
+        is_newer = self.call.began_at < max(job.due_at, job.enqueued_at) <= now
+        # So would one that a stream of "replace" makes new during each call.
+        return fresh and (not is_newer or (job.id, job.attempt) in self.call.asked_for)
 
 
 class _Call:
     """One call of a condition. Its thread sets `error` if it raises, and then `answer`."""
 
-    def __init__(self, now: int) -> None:
+    def __init__(self, now: int, asked_for: set[tuple[int, int]]) -> None:
         self.moment, self.began, self.began_at = moment(), clock.awake(), now
+        self.asked_for = asked_for
         self.error: BaseException | None = None
         self.answer: _Answer | None = None
 
 
 class _Watch:
-    """What a worker knows of one condition."""
+    """What a worker knows of one condition. A new one asks at once."""
 
     def __init__(self, condition: Condition) -> None:
         self.condition = condition
@@ -82,7 +85,9 @@ class _Watch:
         #: The calls that hang. The latest may yet answer.
         self.hung: list[_Call] = []
         #: Only a call that began after this moment will do. It is begun at the awake time `ask_at`.
-        self.needed_since, self.ask_at = 0, NEVER
+        self.needed_since, self.ask_at = 0, NOW
+        #: The jobs that wait for the next call, each as its id and its attempt.
+        self.asked_for: set[tuple[int, int]] = set()
 
     def has_answered(self, since: int) -> bool:
         """One that hangs is false for everyone, until it answers."""
@@ -194,8 +199,7 @@ class Conditions:
                 continue
             if answer:  # Any later call will do, as the turn that follows it judges again.
                 watch.need(answer.call.moment, at=answer.call.began + _GAP)
-            else:
-                watch.need(0)
+            watch.asked_for.add((job.id, job.attempt))
             verdict = Verdict.WAIT if watch.slow or verdict is Verdict.WAIT else Verdict.SOON
         return Verdict.WAIT if is_unmet else verdict
 
@@ -241,9 +245,9 @@ class Conditions:
             self._review()
 
     def _ask(self, watch: _Watch) -> None:
-        call = _Call(self._db.now())
+        call = _Call(self._db.now(), watch.asked_for)
         start_thread("litequeue-condition", partial(self._call, watch.condition, call))
-        watch.call, watch.ask_at = call, NEVER
+        watch.call, watch.ask_at, watch.asked_for = call, NEVER, set()
 
     def _call(self, condition: Condition, call: _Call) -> None:
         met, fault = False, None
@@ -271,6 +275,8 @@ class Conditions:
         changes = {n: name for n, name in marks.items() if n not in marked or marked[n][1] != name}
         if changes:
             self._db.write(lambda tx: lanes.mark_unmet(tx, changes), Access.SHARED, self._patience)
+        if self.unmet.keys() - unmet.keys():
+            self._take_turn()  # Turns have left these tasks' parked jobs alone.
         self.unmet, required = unmet, self._required_by(self._waiting)
         for condition, watch in list(self._watches.items()):
             if watch.round_at > clock.awake():

@@ -407,11 +407,14 @@ class Picker:
             walk.close_group()
         return False
 
+    def _may_start_jobs_of(self, lane: Lane) -> bool:
+        # A condition is `unmet` only while a ready job waits for it, so it goes on being asked.
+        barred = self._is_shut(lane.task) or lane.task in self._in_flight.conditions.unmet
+        return self._profile.serves(lane) and not barred
+
     def _unpark(self) -> tuple[bool, bool]:
         """Returns whether any of our lanes has parked jobs, and whether any key was due."""
-        parked = limits.parked_lanes(
-            self._tx, lambda lane: self._profile.serves(lane) and not self._is_shut(lane.task)
-        )
+        parked = limits.parked_lanes(self._tx, self._may_start_jobs_of)
         unparked = False
         for lane_id, check_at, lane in parked:
             if check_at is not None and check_at <= self._tx.now:
