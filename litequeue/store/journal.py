@@ -16,7 +16,7 @@ from litequeue.model.journal import Entry, Key, Kind, RetryBlock, Spawned, Unsav
 from litequeue.store.engine.sql import Statement, among, given, locked, p, to_json
 from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.job_rows import OURS
+from litequeue.store.job_rows import OURS, STOPS_FOR_PAUSE
 from litequeue.store.schema.tables import jobs, journal, kept_results
 
 #: What `load` gives in place of a long value, which is read only when its call is reached.
@@ -34,9 +34,7 @@ _STILL_OURS = (*OURS, jobs.c.nonce == p.nonce)
 _RUNNING = (*_STILL_OURS, jobs.c.stage == Stage.RUNNING)
 
 _IS_OURS = Statement(select(jobs.c.id).where(*_STILL_OURS))
-_LOCK_RUNNING = Statement(
-    locked(select(jobs.c.cancel_requested, jobs.c.paused_by)).where(*_RUNNING)
-)
+_LOCK_RUNNING = Statement(locked(select(jobs.c.cancel_requested, STOPS_FOR_PAUSE)).where(*_RUNNING))
 _MARK_WORKFLOW = Statement(update(jobs).where(jobs.c.id == p.id).values(is_workflow=1))
 _SET_COUNTS = Statement(
     update(jobs).where(*_RUNNING).values(failures=p.failures, crashes=p.crashes)
@@ -157,13 +155,25 @@ def lock_workflow(tx: Transaction, claim: Claim) -> None:
     """Before a spawn or a wait: locks the running job against a cancel, and marks it a workflow."""
     if not (row := tx.first(_LOCK_RUNNING, **_proof(claim))):
         raise claim_lost(claim)
-    if row[0]:
+    cancelled, paused = row
+    if cancelled:
         # Its children were cancelled with it. A new one would be missed, and a gather would
         # record them as failed.
         raise Interrupted(f"Job {claim.id} was cancelled.", reason="cancel")
-    if row[1] is not None:  # A new child would be missed here too.
-        raise Interrupted(f"Job {claim.id} was paused.", reason="pause")
+    if paused:  # A new child would be missed here too.
+        raise _paused(claim)
     tx.run(_MARK_WORKFLOW, id=claim.id)
+
+
+def refuse_if_paused(tx: Transaction, claim: Claim) -> None:
+    """Before a clean-up: a pause comes either before all of it, or after."""
+    cancelled, paused = tx.first(_LOCK_RUNNING, **_proof(claim)) or (False, False)
+    if paused and not cancelled:
+        raise _paused(claim)
+
+
+def _paused(claim: Claim) -> Interrupted:
+    return Interrupted(f"Job {claim.id} was paused.", reason="pause")
 
 
 def set_counts(tx: Transaction, claim: Claim, failures: int, crashes: int) -> None:

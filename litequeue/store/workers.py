@@ -13,6 +13,7 @@ from litequeue.model.limits import Caps, Limits, StoredLimit, in_force
 from litequeue.model.options import Lane
 from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
+from litequeue.store.job_rows import STOPS_FOR_PAUSE
 from litequeue.store.schema.tables import HELD, jobs, workers
 
 #: A worker's pools, each named after the option that gives its size.
@@ -39,7 +40,9 @@ _PULSES = Statement(
     )
 )
 _HOLDINGS = Statement(
-    select(*jobs.c["id", "token", "cancel_requested", "paused_by"]).where(jobs.c.holder == p.worker)
+    select(*jobs.c["id", "token", "cancel_requested"], STOPS_FOR_PAUSE).where(
+        jobs.c.holder == p.worker
+    )
 )
 
 
@@ -191,8 +194,8 @@ def holdings(
 ) -> dict[tuple[int, int], Literal["cancel", "pause"] | None]:
     """For each (job id, token) that a worker holds, what someone has asked for."""
     return {
-        (job, token): "cancel" if cancel else "pause" if paused_by else None
-        for job, token, cancel, paused_by in tx.all(_HOLDINGS, worker=worker)
+        (job, token): "cancel" if cancel else "pause" if pause else None
+        for job, token, cancel, pause in tx.all(_HOLDINGS, worker=worker)
     }
 
 

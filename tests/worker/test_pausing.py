@@ -1,5 +1,6 @@
 """Pausing a job that runs, and the races of a pause, an update or a limit with the worker."""
 
+import asyncio
 import sys
 import threading
 from functools import partial
@@ -8,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from litequeue import Backoff, Interrupted, current_job
+from litequeue import Abort, Backoff, Interrupted, Snooze, current_job
 from litequeue.store import finish, job_rows
 from litequeue.worker import test_signals
 from tests.api.helpers import refused, states
@@ -137,6 +138,128 @@ def test_a_child_process_learns_that_its_pause_became_a_cancel(lq, tmp_path):
     job.cancel()
     reaches(job, "cancelled")
     assert (tmp_path / "clean").exists()
+
+
+def undoes_an_order(folder: Path) -> None:
+    job = current_job()
+
+    def refund():
+        job.progress(1)
+        while not (folder / "go").exists():
+            job.sleep(0.005)
+
+    try:
+        raise Abort("Out of stock.")
+    finally:
+        job.step("refund", refund)
+        job.step("release", (folder / "released").touch)
+
+
+async def undoes_an_order_in_a_coroutine(folder: Path) -> None:
+    job = current_job()
+
+    async def refund():
+        job.progress(1)
+        while not (folder / "go").exists():
+            await asyncio.sleep(0.005)
+
+    try:
+        raise Abort("Out of stock.")
+    finally:
+        await job.astep("refund", refund)
+        await job.astep("release", (folder / "released").touch)
+
+
+@pytest.mark.parametrize(
+    ("handler", "process"),
+    [(undoes_an_order, False), (undoes_an_order, True), (undoes_an_order_in_a_coroutine, False)],
+)
+def test_a_pause_does_not_cut_a_clean_up_short(lq, tmp_path, handler, process):
+    job = lq.task(handler, process=process).enqueue(tmp_path)
+    other = lq.task(lambda: None, name="other")
+    lq.start()
+    until(lambda: job.info().progress)
+    assert job.pause()
+    other.enqueue().result(WAIT)  # So the worker has taken a turn since.
+    (tmp_path / "go").touch()
+    assert reaches(job, "dead").error.message == "Out of stock."
+    assert (tmp_path / "released").exists()
+
+
+def test_a_clean_up_can_spawn_although_its_job_is_paused(lq):
+    refund = lq.task(lambda: None, name="refund")
+
+    @lq.task
+    def order():
+        try:
+            raise Abort("Out of stock.")
+        finally:
+            current_job().step("pause", job.pause)
+            current_job().spawn("refund", refund)
+
+    job = order.enqueue()
+    lq.run_due(raise_errors=False)
+    assert (job.info().error.message, lq.stats().succeeded) == ("Out of stock.", 1)
+
+
+def test_a_clean_up_does_not_begin_once_its_job_is_paused(lq):
+    undone = []
+
+    @lq.task
+    def order():
+        if current_job().attempt == 1:
+            job.pause()  # The worker learns of it only after this run.
+        try:
+            raise Abort("Out of stock.")
+        finally:
+            current_job().step("refund", undone.append, "refund")
+
+    job = order.enqueue()
+    lq.run_due(raise_errors=False)
+    assert (states(job), undone) == (["paused"], [])
+    job.resume()
+    lq.run_due(raise_errors=False)
+    assert (states(job), undone) == (["dead"], ["refund"])
+
+
+def test_a_pause_takes_effect_once_the_clean_up_is_forgotten(lq):
+    other = lq.task(lambda: None, name="other")
+
+    @lq.task
+    def work():
+        try:
+            raise Snooze(0)
+        except Snooze:
+            current_job().step("unlock", job.pause)
+            other.enqueue().result(WAIT)  # So the worker has taken a turn since.
+            current_job().forget("unlock")
+        current_job().sleep(2 * WAIT)
+
+    job = work.enqueue()
+    lq.start()
+    reaches(job, "paused")
+
+
+def test_the_steps_of_a_clean_up_go_on_after_a_stop(lq):
+    began, undone = threading.Event(), []
+
+    def refund():
+        began.set()
+        until(lambda: current_job().interrupted)
+
+    @lq.task
+    def order():
+        try:
+            raise Abort("Out of stock.")
+        finally:
+            current_job().step("refund", refund)
+            current_job().step("release", undone.append, "release")
+
+    job = order.enqueue()
+    lq.start()
+    assert began.wait(WAIT)
+    assert lq.stop(interrupt=True, timeout=WAIT)
+    assert (job.info().error.message, undone) == ("Out of stock.", ["release"])
 
 
 def test_a_handler_that_blocks_on_its_paused_child_is_interrupted(lq):

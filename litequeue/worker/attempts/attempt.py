@@ -124,7 +124,9 @@ class LiveAttempt(Struct, eq=False):
     @property
     def runs_again(self) -> bool:
         """Whether the job of an `interrupted` attempt will have another."""
-        return self.reason != "cancel" and not (self.timed_out and self.is_last)
+        if self.reason == "cancel" or (self.run is not None and self.run.has_cleaned_up):
+            return False
+        return not (self.timed_out and self.is_last)
 
     def see_interruption(self) -> bool:
         """`interrupted`, for the handler's eyes. Our own code reads that, which leaves no mark."""

@@ -270,13 +270,24 @@ class HandlerRun:
             for each in entries:
                 del self.unsaved[each.key]  # Only now, so that other threads wait for it too.
 
-    def note_clean_up(self, name: str) -> None:
+    @property
+    def has_cleaned_up(self) -> bool:
+        """If so, the job ends for good if this run is cut short."""
+        return bool(self._clean_ups)
+
+    def note_clean_up(self, name: str, *, unless_paused: bool) -> None:
         """Commits, before a step is called, that the job must not simply run again after it."""
         if len(self._clean_ups) >= _MOST_NOTED:
             return
         with self._writing:
             block = RetryBlock((*self._clean_ups, name), self.errors.recorded_in_flight(name))
-            self.write(lambda tx: journal.set_retry_block(tx, self.claim, block))
+
+            def work(tx: Transaction) -> None:
+                if unless_paused:
+                    journal.refuse_if_paused(tx, self.claim)
+                journal.set_retry_block(tx, self.claim, block)
+
+            self.write(work)
             self._clean_ups = block.clean_ups
 
     def forget(self, name: str) -> None:
@@ -297,6 +308,7 @@ class HandlerRun:
             def work(tx: Transaction) -> None:
                 journal.set_retry_block(tx, claim, RetryBlock(clean_ups) if clean_ups else None)
                 journal.forget(tx, claim.id, keys)
+                tx.wake_workers |= self.has_cleaned_up  # A pause may have waited for this.
 
             self.write(work)
             self._clean_ups = clean_ups

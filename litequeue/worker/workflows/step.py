@@ -200,7 +200,7 @@ class Step(BegunStep):
                 run.errors.add_clean_up(self.name, self._in_flight, self.task)
         if entry is None:
             if (self._in_flight or self._is_after_the_end) and self._blocks_retry():
-                run.note_clean_up(self.name)
+                run.note_clean_up(self.name, unless_paused=self._attempt.runs_again)
             self.is_called = True
         else:
             self._check(entry)
