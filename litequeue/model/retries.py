@@ -2,10 +2,14 @@
 
 import random
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from litequeue.model import checks, clock
 from litequeue.model.checks import Duration
+from litequeue.model.errors import InvalidValue
+from litequeue.model.text import quoted
 
 BackoffRule = Callable[[int], Duration]
 RetryTest = Callable[[BaseException], object]
@@ -82,13 +86,39 @@ def check_retry_on(value: object) -> RetryTest | None:
 class Snooze(Exception):
     """Ends this attempt and runs the job again after `duration`, without spending a retry.
 
+    `duration` may also be an instant, or the text of a `Retry-After` header in either of its forms.
     With `hold`, no job under its limit and `limit_key` starts meanwhile, and it keeps its place.
     """
 
-    def __init__(self, duration: Duration, *, hold: bool = False) -> None:
+    def __init__(self, duration: Duration | datetime | str, *, hold: bool = False) -> None:
         super().__init__(duration)
-        self._delay = checks.duration("Snooze's duration", duration)
+        self._delay = _snooze_delay(duration)
         self._hold = checks.flag("hold", hold)
+
+
+def _snooze_delay(given: object) -> int:
+    option = "Snooze's duration"
+    if isinstance(given, str):
+        given = _retry_after(given)
+    if isinstance(given, datetime):
+        # A server's clock may be behind ours, so an instant that has passed is no mistake.
+        given = max(checks.instant(option, given) - clock.now(), 0) / clock.SECOND
+    return checks.duration(option, given)
+
+
+def _retry_after(text: str) -> float | datetime:
+    from email.utils import parsedate_to_datetime  # Slow to import, and seldom needed.
+
+    with suppress(ValueError):
+        return float(text)
+    try:
+        instant = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        raise InvalidValue(
+            f"Snooze cannot read {quoted(text)} as a Retry-After header. Give it seconds, a "
+            "timedelta, an aware datetime, or an HTTP date."
+        ) from None
+    return instant if instant.tzinfo else instant.replace(tzinfo=UTC)  # As every HTTP date is.
 
 
 class Abort(Exception):

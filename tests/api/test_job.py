@@ -187,6 +187,35 @@ def test_snooze_spends_no_retry_and_keeps_the_first_due_time(frozen, lq):
         Snooze(-1)
 
 
+@pytest.mark.parametrize(
+    ("given", "seconds"),
+    [
+        ("30", 30),
+        ("0.5", 0.5),
+        ("Tue, 06 Jan 2026 12:02:00 GMT", 120),
+        ("Tue Jan  6 12:02:00 2026", 120),
+        ("Tue, 06 Jan 2026 11:59:00 GMT", 0),
+        (at(45), 45),
+        (at(-45), 0),
+    ],
+)
+def test_a_snooze_takes_an_instant_or_a_retry_after_header(frozen, lq, given, seconds):
+    @lq.task(retries=0)
+    def work():
+        if current_job().attempt == 1:
+            raise Snooze(given)
+
+    job = work.enqueue()
+    lq.run_due()
+    assert (job.info().due_at, outcomes(job)) == (at(seconds), [])
+
+
+@pytest.mark.parametrize("given", ["", "soon", "nan", "-1", START.replace(tzinfo=None)])
+def test_a_snooze_refuses_what_names_no_time(given):
+    with refused(ValueError, "Snooze"):
+        Snooze(given)
+
+
 def test_a_job_that_does_not_start_in_time_expires(frozen, lq, echo):
     late, timely = (echo.using(delay=10, expires=expires).enqueue() for expires in (5, 6))
     dependent = echo.using(after=late).enqueue()
