@@ -6,11 +6,12 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any, Self
 
 from litequeue.api import deferred
 from litequeue.api.handles import SharedState
-from litequeue.model import checks
+from litequeue.model import checks, clock
 from litequeue.model.checks import Duration
 from litequeue.model.errors import InvalidValue, LiteQueueError
 from litequeue.model.values import Health
@@ -22,9 +23,58 @@ if TYPE_CHECKING:
     from litequeue.worker.worker import PoolSizes, Worker
 
 
+class Predecessors:
+    """The queues whose variable a new one takes, when a cell is run again or a module reloaded.
+
+    Nothing names them any more, so nobody else could stop their workers.
+    """
+
+    def __init__(self, owner: "Lifecycle", made_by: FrameType) -> None:
+        self._owner = weakref.ref(owner)
+        is_top_level = made_by.f_code.co_name == "<module>"
+        self._variables: dict[str, Any] = made_by.f_globals if is_top_level else {}
+        self._run: CodeType = made_by.f_code
+        # Which variable the owner goes into is not known yet. A loop that reuses one is no rerun.
+        self._by_variable = {
+            name: [each for each in (old, *old._predecessors.all()) if each._is_working]
+            for name, old in self._queues().items()
+            if old._predecessors._run is not self._run
+        }
+
+    def _queues(self) -> "dict[str, Lifecycle]":
+        return {
+            name: value
+            for name, value in self._variables.copy().items()
+            # `isinstance` would wake a lazy proxy. IPython keeps what cells have shown in `_1`.
+            if issubclass(type(value), Lifecycle) and name.strip("_0123456789")
+        }
+
+    def all(self) -> "list[Lifecycle]":
+        """Those on the owner's database and namespace, unless another variable has kept them."""
+        owner = self._owner()
+        if owner is None or not any(self._by_variable.values()):
+            return []
+        named = self._queues()
+        return [
+            old
+            for name, earlier in self._by_variable.items()
+            for old in earlier
+            if named.get(name) is owner and old not in named.values() and old._place == owner._place
+        ]
+
+    def relieve(self) -> None:
+        """Has each stop taking jobs, once the owner's worker can run all of its tasks."""
+        if (owner := self._owner()) and owner._started:
+            tasks = set(owner._shared.registry.handlers.copy())
+            for old in self.all():
+                if (worker := old._started) and tasks >= set(old._shared.registry.handlers.copy()):
+                    worker.ask_to_stop(interrupt=False)
+
+
 class Lifecycle:
-    def __init__(self, shared: SharedState, durable: bool) -> None:
+    def __init__(self, shared: SharedState, durable: bool, made_by: FrameType) -> None:
         self._shared, self._durable = shared, durable
+        self._predecessors: Predecessors = Predecessors(self, made_by)
         self._forget_workers()
         _instances.add(self)
 
@@ -40,6 +90,15 @@ class Lifecycle:
     @property
     def _started(self) -> "Worker | None":
         return next((worker for worker in self._workers if worker.started), None)
+
+    @property
+    def _is_working(self) -> bool:
+        return not all(worker.ended for worker in self._workers)
+
+    @property
+    def _place(self) -> tuple[str | None, str | None]:
+        db = self._shared.open_db
+        return db.location if db else None, self._shared.registry.namespace
 
     def open(self, database: "deferred.opening.Location") -> Self:
         """Binds a path or an SQLAlchemy URL, and creates or checks the schema."""
@@ -104,6 +163,9 @@ class Lifecycle:
                     "event loop. Leave out start(), or call stop() before serving()."
                 )
         worker.wait_until_begun()
+        if self._predecessors.all():
+            self._shared.registry.listeners.add(self._predecessors.relieve)
+            self._predecessors.relieve()
         return worker
 
     @asynccontextmanager
@@ -155,9 +217,16 @@ class Lifecycle:
         seconds = checks.wait_limit("timeout", timeout)
         forks.after_uwsgi_forks.pop(self, None)
         # Only the latest is waited for: the handlers of an earlier one have had their time.
-        if latest := self._workers[-1:]:
-            return latest[0].stop(drain=drain, interrupt=interrupt, timeout=seconds)
-        return True
+        queues = self, *self._predecessors.all()
+        workers = [worker for each in queues for worker in each._workers[-1:]]
+        if not drain:
+            for worker in workers[1:]:  # Or they would take jobs while the first is waited for.
+                worker.ask_to_stop(interrupt)
+        began, ended = clock.awake(), True
+        for worker in workers:
+            left = seconds and max(began + seconds - clock.awake(), 0)
+            ended &= worker.stop(drain=drain, interrupt=interrupt, timeout=left)
+        return ended
 
     def close(self, timeout: Duration | None = 30) -> None:
         """Stops, and unbinds the database. Later use raises `Closed`, until `open`."""

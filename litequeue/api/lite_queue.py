@@ -102,7 +102,7 @@ class LiteQueue(Lifecycle):
             checks.integer("max_payload", max_payload, 2, 1 << 29),
         )
         durable = checks.choice("durability", durability, ["full", "normal"]) == "full"
-        super().__init__(self._make_shared(registry), durable)
+        super().__init__(self._make_shared(registry), durable, sys._getframe(1))
         defaults = TaskOptions(
             retries=retries, backoff=backoff, timeout=timeout, retention=retention
         )

@@ -170,3 +170,87 @@ def test_a_notebooks_cells_can_be_edited_and_run_again(database, tmp_path, monke
         assert run(f"{opening}{task(3)}lq.start()\n{ask}") == "{3}"
         # With no new worker, the jobs go to those of the queues that nothing refers to any more.
         assert run(f"{opening}import gc; gc.collect()\n{task(4)}{ask}") == "{4}"
+
+
+OPENING = "from litequeue import LiteQueue\nlq = LiteQueue({!r})\nlq.start(threads={})\n"
+TASK = "@lq.task\ndef f(): return 1\n"
+
+
+@pytest.fixture
+def cell(database):
+    """Runs code in one set of variables, as a notebook does, and gives them."""
+    variables, queues = {"__name__": "__main__"}, []
+
+    def run(code):
+        exec(code, variables)
+        queues.extend([variables["lq"], *variables.get("kept", [])])
+        return variables
+
+    yield run
+    for each in queues:
+        each.close()
+
+
+def threads_of_workers(lq):
+    return sorted(each.threads for each in lq.health().workers)
+
+
+def test_a_queue_that_is_made_again_takes_over_once_it_has_the_tasks(cell, database):
+    cell(OPENING.format(database, 1) + TASK)
+    cell(OPENING.format(database, 2))
+    notebook = cell(OPENING.format(database, 3))
+    until(lambda: threads_of_workers(notebook["lq"]) == [1, 3])
+    assert notebook["f"].enqueue().result(WAIT) == 1
+    cell(TASK)
+    until(lambda: threads_of_workers(notebook["lq"]) == [3])
+    assert notebook["f"].enqueue().result(WAIT) == 1
+
+
+def test_a_job_that_runs_in_the_old_worker_is_not_interrupted(cell, database):
+    task = "@lq.task\ndef f(): begun.set(); go.wait(30); return current_job().interrupted\n"
+    notebook = cell(
+        "from threading import Event\nfrom litequeue import current_job\n"
+        f"begun, go = Event(), Event()\n{OPENING.format(database, 1)}{task}job = f.enqueue()"
+    )
+    assert notebook["begun"].wait(WAIT)
+    cell(OPENING.format(database, 2) + task)
+    notebook["go"].set()
+    assert (notebook["job"].result(WAIT), notebook["job"].info().attempt) == (False, 1)
+
+
+def test_stop_reaches_the_worker_of_a_queue_that_was_made_again(cell, database):
+    cell(OPENING.format(database, 1) + TASK + "_1 = lq")
+    lq = cell(OPENING.format(database, 2))["lq"]
+    assert lq.stop()
+    assert threads_of_workers(lq) == []
+
+
+def test_a_queue_that_another_variable_keeps_goes_on(cell, database):
+    cell(OPENING.format(database, 1) + "first = lq")
+    lq = cell(OPENING.format(database, 2))["lq"]
+    assert lq.stop()
+    assert threads_of_workers(lq) == [1]
+
+
+def test_queues_that_one_loop_makes_all_go_on(cell, database):
+    lq = cell(
+        "from litequeue import LiteQueue\nkept = []\nfor n in (1, 2):\n"
+        f"    lq = LiteQueue({database!r}); lq.start(threads=n); kept.append(lq)"
+    )["lq"]
+    assert lq.stop()
+    assert threads_of_workers(lq) == [1]
+
+
+def test_a_queue_on_another_database_goes_on(cell, database, tmp_path):
+    old = cell(OPENING.format(database, 1))["lq"]
+    assert cell(OPENING.format(str(tmp_path / "other.db"), 2))["lq"].stop()
+    assert old.health().running
+
+
+def test_a_class_that_was_defined_again_is_named_as_the_cause(cell, database):
+    record = "from dataclasses import dataclass\n@dataclass\nclass Point: x: int\n"
+    task = "@lq.task\ndef f(point: Point) -> int: return point.x\n"
+    cell(OPENING.format(database, 1) + record + task + "f.enqueue(Point(1))")
+    with pytest.raises(ValueError, match=r"`Point` has been defined twice.*Declare the task again"):
+        cell(record + "f.enqueue(Point(2))")
+    assert cell(task + "job = f.enqueue(Point(2))")["job"].result(WAIT) == 2

@@ -51,6 +51,12 @@ def difference(value: Any, copy: Any) -> str | None:
     before, after = _kind(value), _kind(copy)
     if isinstance(value, float) and not math.isfinite(value):
         return f"JSON has no `{value}`{where}"
+    if before is not after and repr(before) == repr(after):
+        return (
+            f"the class `{before.__name__}` has been defined twice, as by a reload or a notebook's "
+            f"cell, and the value is not of the one in the hint{where}. Declare the task again, "
+            "and make the value again, after the class"
+        )
     if before is not after:
         return f"`{before.__name__}` would come back as `{after.__name__}`{where}"
     if isinstance(value, dict):
