@@ -96,7 +96,11 @@ def flag(option: str, value: object) -> bool:
 
 def name(option: str, value: object, longest: int = NAME_LENGTH) -> str:
     if not isinstance(value, str):
-        raise wrong_type(option, "a string", value)
+        error = wrong_type(option, "a string", value)
+        # Such as a Task, a Limit or a Queue, which other calls take as it is.
+        if type(value).__module__.startswith("litequeue.") and hasattr(value, "name"):
+            raise InvalidType(f"{error} Pass its .name.")
+        raise error
     if not 0 < len(value) <= longest:
         raise InvalidValue(f"{option} must have 1 to {longest} characters, not {len(value)}.")
     if type(value) is str and value.isascii() and "\0" not in value:

@@ -262,3 +262,9 @@ def test_a_kept_job_that_was_deleted_says_why_no_new_one_was_made(lq, echo):
     batch.jobs[0].delete()
     with pytest.raises(JobNotFound, match=r"deleted or pruned\.$"):
         batch.jobs[0].info()
+
+
+def test_a_call_that_needs_a_name_says_how_to_get_it_from_a_task(lq, echo):
+    for call in (lq.schedules.get, lq.limit, lambda task: lq.stats(task=task)):
+        with pytest.raises(TypeError, match=r"not Task .* Pass its \.name\."):
+            call(echo)
