@@ -39,7 +39,7 @@ elif __name__ == "__main__":
     # Before the tests, so that no install counts against a test's time limit.
     from tests import postgres_server
 
-    for name in ("chromium", "git", "strace", "Xvfb"):
+    for name in ("chromium", "git", "jq", "rsync", "strace", "Xvfb"):
         if not shutil.which(name):
             apt_install(name.lower())
     if sys.platform == "linux" and not shutil.which("gcc"):
