@@ -33,6 +33,8 @@ def test_the_readme_program_prints_what_it_says(tmp_path):
 # A page that holds a whole program, from its first block of code to its last.
 PROGRAMS = [
     "how-to/desktop",
+    "how-to/fan-out-and-approval",
+    "how-to/long-job",
     "how-to/web",
     "reference/investigating",
     "reference/tasks",
@@ -48,8 +50,9 @@ def test_a_page_runs_from_top_to_bottom_and_again_on_its_database(page, tmp_path
     assert list(tmp_path.rglob("*.db"))
 
 
-def test_the_tests_on_the_testing_page_pass(tmp_path):
-    assert "7 passed" in run("docs/how-to/testing.md", tmp_path, "-m", "pytest", "-q")
+@pytest.mark.parametrize(("page", "tests"), [("testing", 5), ("safe-to-repeat", 2)])
+def test_the_tests_on_a_page_pass(page, tests, tmp_path):
+    assert f"{tests} passed" in run(f"docs/how-to/{page}.md", tmp_path, "-m", "pytest", "-q")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
