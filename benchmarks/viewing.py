@@ -51,6 +51,18 @@ _INVESTIGATING = [
     "/jobs?state=succeeded&finished_since=9d&finished_before=8d",
     "/jobs?failed_since=9d&failed_before=8d",
 ]
+# Those with `ask` are posted, and give a form.
+_CONTROLS = [
+    "/limits",
+    "/task?task=doomed",
+    "/schedule?name=schedule-8",
+    "/limit/set?name=work&ask=1",
+    "/task/enqueue?task=work&ask=1",
+    "/schedule/retime?name=schedule-8&ask=1",
+    "/schedule/reset?name=schedule-8&ask=1",
+    "/jobs/1/priority?ask=1",
+    f"/jobs/{_OLDEST_DEAD}/forget?ask=1",
+]
 _SEARCHES = ["/find?q=needle", "/errors?all=1"]
 
 
@@ -68,7 +80,8 @@ def dashboard(path: Path) -> Iterator[Callable[[str], str]]:
     ):
 
         def fetch(url: str) -> str:
-            return client.get(url, follow_redirects=True).raise_for_status().text
+            method = "POST" if url.endswith("ask=1") else "GET"
+            return client.request(method, url, follow_redirects=True).raise_for_status().text
 
         def listening() -> bool:
             require(server.poll() is None, "`litequeue dashboard` exited.")
@@ -84,6 +97,22 @@ def dashboard(path: Path) -> Iterator[Callable[[str], str]]:
             server.terminate()
 
 
+def _with_edits(path: Path) -> Path:
+    """Adds an edited schedule, 100 changed limits, and holds on 10,000 keys of one of them."""
+    with LiteQueue(path) as lq:
+        lq.schedules.update("schedule-8", "0 3 * * *")
+        for name in ("work", *(f"limit-{n}" for n in range(99))):
+            lq.limit(name).set(concurrency=8)
+    until = int((time.time() + backlogs.MONTH.total_seconds()) * 1e6)
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE litequeue_limits SET held_until = ? WHERE name = 'work'", [until])
+        db.executemany(
+            "INSERT INTO litequeue_holds (name, limit_key, until) VALUES ('work', ?, ?)",
+            ((f"key-{n}", until) for n in range(10_000)),
+        )
+    return path
+
+
 def pages(run: Run) -> Iterator[Figure]:
     """Dashboard pages on a million jobs, fetched over loopback"""
     queue = "/queue?queue=queue-3"
@@ -97,10 +126,11 @@ def pages(run: Run) -> Iterator[Figure]:
     urls += ["/schedules", "/workers", "/metrics", "/healthz"]
     urls += ["/jobs", f"/jobs/{_OLDEST_DEAD}"]
     urls += [f"/jobs?{urlencode(each)}".replace("before_id", "before") for each in _FILTERS]
-    with dashboard(backlogs.build_mixed(run, run.count(1_000_000))) as fetch:
+    with dashboard(_with_edits(backlogs.build_mixed(run, run.count(1_000_000)))) as fetch:
         for name, under, group in (
             ("Overviews and lists", 100, urls),
             ("Errors, tasks and filters that no job fits", 200, _INVESTIGATING),
+            ("Limits, and the forms that steer", 200, _CONTROLS),
             ("Searches", 2000, _SEARCHES),
         ):
             for url in group:

@@ -6,7 +6,8 @@ It is private to the package. Those programs reach the store, the worker and the
 
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -19,6 +20,7 @@ import msgspec
 from litequeue.api import deferred, overview, waiting
 from litequeue.api.handles import Action, Job, Queue, Selection
 from litequeue.api.lifecycle import check_pool_sizes
+from litequeue.api.limits import LimitDetails, known_limits
 from litequeue.api.lite_queue import LiteQueue
 from litequeue.api.named import NamedTask, named, nearest, outlines
 from litequeue.api.overview import Attention, Overview
@@ -32,16 +34,19 @@ from litequeue.model.crontabs import Command, ScheduleChanges, StoredEntry, labe
 from litequeue.model.errors import InvalidValue
 from litequeue.model.filters import Page
 from litequeue.model.journal import Key, RetryBlock
-from litequeue.model.options import Lane, NewJob, Scope
+from litequeue.model.limits import Caps, StoredLimit
+from litequeue.model.options import Changes, Lane, NewJob, Scope
 from litequeue.model.outline import TaskOutline
-from litequeue.model.values import Activity, JobInfo, LogLine, ScheduleInfo, State
-from litequeue.store import activity, crontabs, job_rows, journal, lanes, schedules, sign_outs
+from litequeue.model.values import Activity, JobInfo, LimitInfo, LogLine, ScheduleInfo, State
+from litequeue.store import activity, crontabs, job_rows, journal, lanes, limits, schedules, spent
 from litequeue.store.engine.database import Database
 from litequeue.store.engine.transaction import Transaction
 from litequeue.store.opening import open_any_format, parse_url
 from litequeue.store.queries import listing, live_workers, search, selections, timeline
 from litequeue.store.queries.search import Search
 from litequeue.store.queries.selections import Reach as Reach
+from litequeue.store.spent import SpentForm as SpentForm
+from litequeue.store.spent import new_form as new_form
 from litequeue.worker.context import current_attempt
 from litequeue.worker.running.outcomes import LeftToNewerWorker
 
@@ -66,6 +71,52 @@ class Preview:
     def also_cancelled(self) -> int:
         """How many other jobs it would cancel, as they run `after` these or descend from them."""
         return len(self.reach.cancelled)
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """What a form says of itself. A program that posts may leave out either."""
+
+    #: From `new_form`. The first transaction that acts on it uses it up.
+    once: str | None
+    #: What its page showed, as a job's `version` or as a `stamp`.
+    seen: str | None
+
+    def spend(self, tx: Transaction) -> None:
+        if self.once is not None:
+            spent.spend_form(tx, self.once)
+
+    def expect(self, what: str, found: object) -> None:
+        if self.seen not in (None, stamp(found)):
+            raise Outdated(f"{what} has changed since that was shown, so nothing was done.")
+
+
+class Outdated(InvalidValue):
+    """A form showed something that no longer holds."""
+
+
+def stamp(shown: object) -> str:
+    return f"{zlib.crc32(msgspec.json.encode(shown)):08x}"
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """A schedule's times as they are in force, and as a reset would make them."""
+
+    when: str
+    tz: str | None
+    defined_when: str
+    defined_tz: str | None
+    #: The other options that an update has changed.
+    other_edits: tuple[str, ...]
+
+    @classmethod
+    def of(cls, row: schedules.Stored) -> "Timing":
+        defined = dict(schedules.defined_settings(row))
+        when, tz = defined.pop("rule_text"), defined.pop("tz")
+        edits = [name for name, value in defined.items() if getattr(row, name) != value]
+        others = tuple(name for name in edits if name not in ("rule", "override"))
+        return cls(row.rule_text, row.tz, when, tz, others)
 
 
 class Inspector:
@@ -171,10 +222,84 @@ class Inspector:
 
     def unknown_limit(self, name: str) -> str | None:
         """Says so if no limit or task has this name."""
-        known = {*self.stored_tasks(), *(each.name for each in self.lq.limits())}
+        known = {*self.stored_tasks(), *(each.name for each in self.visible_limits())}
         if name in known:
             return None
         return f"No worker has declared a limit or a task {name!r}.{nearest(name, known)}"
+
+    def enqueue(
+        self, task: NamedTask, arguments: Mapping[str, Any], form: Form, **options: Any
+    ) -> Job[Any]:
+        args, kwargs = task.outline.call_from(arguments)
+        task = task.using(**options)
+        task._when_stored = lambda tx, ids: form.spend(tx)
+        return task.enqueue(*args, **kwargs)
+
+    # Limits.
+
+    def visible_limits(self) -> list[LimitInfo]:
+        """`lq.limits`. If it is confined to a namespace, only those that have a task of that."""
+        every = self.lq.limits()
+        if self.namespace_seen(None) is None:
+            return every
+        ours, details = {*self.stored_tasks(), *self.tasks_in_use()}, self.limits()
+        names = {name for name, each in details.items() if ours.intersection(each.tasks)}
+        return [each for each in every if each.name in names]
+
+    def limits(self) -> dict[str, LimitDetails]:
+        """By name. Beside those of `lq.limits`, it has some that limit nothing."""
+        return self._db.read(self._limits)
+
+    def limit(self, name: str) -> LimitDetails:
+        return self._db.read(partial(self._limit, name))
+
+    def _limits(self, tx: Transaction, *also: str) -> dict[str, LimitDetails]:
+        known = dict.fromkeys(also, StoredLimit()) | known_limits(self._shared, limits.stored(tx))
+        own = self.namespace_seen(None)
+        every = lanes.in_scope(tx, Scope(None)).values() if own else ()
+        others = frozenset(lane.task for lane in every if lane.namespace != own)
+        return {name: LimitDetails.of(name, row, tx.now, others) for name, row in known.items()}
+
+    def _limit(self, name: str, tx: Transaction) -> LimitDetails:
+        return self._limits(tx, checks.name("name", name))[name]
+
+    def some_holds(self, limit: LimitDetails, most: int) -> dict[str, datetime]:
+        """When each ends, by `limit_key`. Jobs without a key have the empty one."""
+        if not limit.held_until or limit.reaches_others:
+            return {}
+        found = self._db.read(lambda tx: limits.some_holds(tx, limit.name, most))
+        return {key: clock.to_datetime(until) for key, until in found.items()}
+
+    def set_limit(self, name: str, options: Mapping[str, Any] | None, form: Form) -> None:
+        """None resets it. `form` has seen its `caps`."""
+        Caps.checked(options or {}, least=0)
+
+        def write(tx: Transaction) -> None:
+            form.expect(f"The limit {name!r}", self._limit_to_change(tx, name, form).caps)
+            if options is None:
+                limits.override(tx, name, {})
+            else:
+                self.lq.limit(name)._store(tx, options)
+
+        self._db.write(write)
+
+    def release_holds(self, name: str, form: Form) -> None:
+        """`form` has seen its `held_until`."""
+
+        def write(tx: Transaction) -> None:
+            form.expect(f"The hold on {name!r}", self._limit_to_change(tx, name, form).held_until)
+            limits.release(tx, name)
+
+        self._db.write(write)
+
+    def _limit_to_change(self, tx: Transaction, name: str, form: Form) -> LimitDetails:
+        form.spend(tx)
+        if (limit := self._limit(name, tx)).reaches_others:
+            raise InvalidValue(
+                f"The limit {name!r} also holds for the jobs of other namespaces, so nothing was "
+                "changed. Use a dashboard that sees them all."
+            )
+        return limit
 
     # Schedules.
 
@@ -206,6 +331,35 @@ class Inspector:
             return schedules.run_now(tx, namespace, name)
 
         return self._shared.job_handle(self.lq.schedules._act(run, name, namespace))
+
+    def timing(self, schedule: ScheduleInfo) -> Timing:
+        def read(tx: Transaction) -> schedules.Stored:
+            key = schedule.namespace, schedule.name
+            if declared := self._shared.registry.schedules.get(key):
+                return schedules.find(tx, *key) or schedules.as_new(declared, tx.now)
+            return schedules.get(tx, *key)
+
+        return Timing.of(self._db.read(read))
+
+    def retime(self, schedule: ScheduleInfo, form: Form, when: object, tz: str | None) -> None:
+        """`...` keeps the times, and None the zone."""
+        edit = self.lq.schedules._editor(when, {"tz": tz} if tz else {})
+        self._edit_schedule(schedule, form, edit)
+
+    def reset_schedule(self, schedule: ScheduleInfo, form: Form) -> None:
+        self._edit_schedule(schedule, form, schedules.reset)
+
+    def _edit_schedule(
+        self, schedule: ScheduleInfo, form: Form, edit: Callable[[Transaction, str, str], None]
+    ) -> None:
+        """`form` has seen its `timing`."""
+
+        def guarded(tx: Transaction, namespace: str, name: str) -> None:
+            form.spend(tx)
+            form.expect(f"The schedule {name!r}", Timing.of(schedules.get(tx, namespace, name)))
+            edit(tx, namespace, name)
+
+        self.lq.schedules._act(guarded, schedule.name, schedule.namespace)
 
     # Jobs by their ids.
 
@@ -275,6 +429,34 @@ class Inspector:
         if self._shared.on_new_work:
             self._shared.on_new_work(None)
 
+    def pause(self, job: Job[Any], form: Form) -> bool:
+        """It means the same in every state, and a busy job must not be able to outrun it."""
+        return deferred.steering.pause_job(self._db, job.id, form.spend)
+
+    def resume(self, job: Job[Any], form: Form) -> bool:
+        return deferred.steering.resume_job(self._db, job.id, form.spend)
+
+    def set_priority(self, job: Job[Any], priority: int, form: Form) -> bool:
+        """`form` has seen its priority."""
+
+        def guard(tx: Transaction) -> None:
+            form.spend(tx)
+            job_rows.lock_one(tx, job.id)
+            form.expect(f"The priority of job {job.id}", listing.infos(tx, [job.id])[0].priority)
+
+        changes = Changes.checked(priority=priority, at=None, queue=None, meta=None)
+        return deferred.steering.update_job(self._db, job.id, changes, guard)
+
+    def retry_forgetting(self, job: Job[Any], names: Sequence[str], form: Form) -> None:
+        def guard(tx: Transaction) -> None:
+            form.spend(tx)
+            _lock_as_seen(job.id, form.seen, tx)
+
+        deferred.repair.retry_job(self._db, job.id, False, names, guard)
+
+    def reach_of_forgetting(self, job: Job[Any]) -> Reach:
+        return Reach(retried=deferred.repair.also_retried(self._db, [job.id], forgetting=True))
+
     def reach_of_restart(self, job: Job[Any]) -> Reach:
         return selections.reach_of_loss(self._db, [job.id], restart=True)
 
@@ -329,7 +511,19 @@ class Inspector:
 
     def carry_out(self, selection: Selection, action: Action, ids: Iterable[int]) -> int:
         """Acts on those of a preview's jobs that still match, and returns on how many."""
-        return Selection(self._shared, selection._wanted, sorted(set(ids)))._act(action)
+        return self.counted(selection, ids)._act(action)
+
+    def steerable(self, selection: Selection, action: str, only: Iterable[int] | None) -> list[int]:
+        """`preview`'s ids, for the actions "pause", "resume" and "update"."""
+        found, steering = selection._search_for(action), deferred.steering
+        ids = found.ids() if only is None else found.matching(only)
+        if action == "update":
+            return ids
+        return (steering.pausable if action == "pause" else steering.resumable)(self._db, ids)
+
+    def counted(self, selection: Selection, ids: Iterable[int]) -> Selection:
+        """Its actions touch only those of these jobs that still match."""
+        return Selection(self._shared, selection._wanted, sorted(set(ids)))
 
     def only_asked_to_stop(self, plan: Preview, done: int) -> int:
         """How many of those that a cancel was `done` to were running, and so may still succeed."""
@@ -398,19 +592,27 @@ class Inspector:
         """Reads all entries and makes the changes in one transaction, which may be tried again."""
         return self._db.write(lambda tx: crontabs.change_schedules(tx, plan(crontabs.entries(tx))))
 
-    # The dashboard's sessions.
+    # The dashboard's forms and sessions.
+
+    def check_form(self, form: Form) -> None:
+        if (once := form.once) is not None:
+            self._db.read(lambda tx: spent.check_form(tx, once))
+
+    def spend_form(self, form: Form) -> None:
+        """For an action that takes many transactions."""
+        self._db.write(form.spend)
 
     def is_signed_out(self, session: str) -> bool:
-        return sign_outs.has(self._db, session)
+        return spent.is_signed_out(self._db, session)
 
     def sign_out(self, session: str, until: int) -> None:
-        sign_outs.add(self._db, session, until)
+        spent.sign_out(self._db, session, until)
 
 
 def _lock_as_seen(job_id: int, seen: str | None, tx: Transaction) -> None:
     job_rows.lock_one(tx, job_id)
     if seen is not None and seen != version(job := listing.infos(tx, [job_id])[0]):
-        raise InvalidValue(
+        raise Outdated(
             f"Job {job_id} has changed since that page was shown, and is now {job.state}. "
             "Nothing more was done."
         )

@@ -1,7 +1,9 @@
 """The handle that changes a limit while workers run, and the list of all limits."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from litequeue.api import deferred
 from litequeue.api.handles import SharedState
@@ -49,16 +51,13 @@ class Limit:
         checks.known("set", options, LimitOptions.__annotations__)
         caps = Caps.checked(options, least=0)
         given = {option: getattr(caps, option) for option in options}
-        limits = deferred.limits
+        self._shared.db.write(lambda tx: self._store(tx, given))
 
-        def store(tx: "Transaction") -> None:
-            known = _known(self._shared, limits.stored(tx))
-            self._refuse_if_unused(known)
-            limits.override(
-                tx, self.name, {**known.get(self.name, StoredLimit()).override, **given}
-            )
-
-        self._shared.db.write(store)
+    def _store(self, tx: "Transaction", given: Mapping[str, Any]) -> None:
+        known = known_limits(self._shared, deferred.limits.stored(tx))
+        self._refuse_if_unused(known)
+        before = known.get(self.name, StoredLimit()).override
+        deferred.limits.override(tx, self.name, {**before, **given})
 
     def _refuse_if_unused(self, known: dict[str, StoredLimit]) -> None:
         is_used = self.name in known and known[self.name].tasks
@@ -80,6 +79,34 @@ class Limit:
         self._shared.db.write(lambda tx: release(tx, self.name))
 
 
+@dataclass(frozen=True, slots=True)
+class LimitDetails:
+    """What the dashboard shows of a limit. Any task has one, if only with no numbers."""
+
+    name: str
+    caps: Caps
+    declared: Caps
+    overridden: bool
+    tasks: tuple[str, ...]
+    held_until: datetime | None
+    #: Whether it has jobs in a namespace that this `LiteQueue` may not see.
+    reaches_others: bool
+
+    @classmethod
+    def of(cls, name: str, row: StoredLimit, now: int, others: frozenset[str]) -> "LimitDetails":
+        """`others` are the tasks that have had jobs in such a namespace."""
+        until = row.held_until or 0
+        return cls(
+            name,
+            replace(row.declared, **row.override),
+            row.declared,
+            bool(row.override),
+            tuple(sorted(row.tasks)),
+            clock.to_datetime(until) if until > now else None,
+            not others.isdisjoint(row.tasks or [name]),
+        )
+
+
 def declared_twice(name: str, by: str) -> InvalidValue:
     return InvalidValue(
         f"The limit {name!r} is already declared by {by}. Declare it once, and use "
@@ -87,7 +114,7 @@ def declared_twice(name: str, by: str) -> InvalidValue:
     )
 
 
-def _known(shared: SharedState, stored: dict[str, StoredLimit]) -> dict[str, StoredLimit]:
+def known_limits(shared: SharedState, stored: dict[str, StoredLimit]) -> dict[str, StoredLimit]:
     """The stored limits, with this process's code laid over them, as no worker may have run it."""
     handlers, declared = shared.registry.handlers.copy(), shared.registry.caps()
     ours: dict[str, set[str]] = {name: set() for name in (*stored, *declared)}
@@ -107,7 +134,7 @@ def limit_infos(shared: SharedState) -> list[LimitInfo]:
         lambda tx: (limits.stored(tx), limits.running(tx), tx.now)
     )
     infos, declared_here = [], shared.registry.limits
-    for name, row in sorted(_known(shared, stored).items()):
+    for name, row in sorted(known_limits(shared, stored).items()):
         caps = replace(row.declared, **row.override)
         until = row.held_until or 0
         # A limit that was renamed in the code keeps its row, and has lost its tasks.

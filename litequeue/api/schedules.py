@@ -156,6 +156,11 @@ class Schedules:
 
         What it sets wins over a decorator, a crontab and a later `add`, until `reset`.
         """
+        self._act(self._editor(when, options), name, namespace)
+
+    def _editor(
+        self, when: object, options: Mapping[str, Any]
+    ) -> "Callable[[Transaction, str, str], None]":
         checks.known("update", options, ScheduleOptions.__annotations__)
         edited = check_policies({key: value for key, value in options.items() if key != "on_stale"})
         if "tz" in options:
@@ -174,7 +179,7 @@ class Schedules:
                 more["on_stale"] = _job_when_stale(self._shared, given, namespace, name)
             deferred.schedules.override(tx, namespace, name, edited | more)
 
-        self._act(edit, name, namespace)
+        return edit
 
     def reset(self, name: str, *, namespace: str | None = None) -> None:
         """Undoes every `update`, so that the schedule is again as it was last declared or added."""

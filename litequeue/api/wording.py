@@ -6,7 +6,7 @@ It is quick to import, for --help.
 import reprlib
 from datetime import UTC, datetime, timedelta, tzinfo
 
-from litequeue.model import clock
+from litequeue.model import checks, clock
 from litequeue.model.durations import parse_duration
 from litequeue.model.errors import InvalidValue
 from litequeue.model.text import printable
@@ -53,6 +53,19 @@ def parse_instant(name: str, text: str, zone: tzinfo | None) -> datetime:
             f"{name} is a duration such as 24h, or a time such as 2026-01-06T12:00Z, "
             f"not {reprlib.repr(text)}."
         ) from None
+
+
+def parse_when(text: str) -> str | float:
+    """A cron expression, the seconds of a duration, or "never"."""
+    from litequeue.model.schedules import cron  # Late, to keep --help quick.
+
+    if text == "never":
+        return text
+    if text.startswith("@") or "*" in text or len(text.split()) > 4:
+        cron.checked(text)
+        return text
+    seconds = parse_duration(text) / clock.SECOND
+    return checks.duration("A schedule's duration", seconds, zero=False) / clock.SECOND
 
 
 def parse_message(text: str) -> object:

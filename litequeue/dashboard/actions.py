@@ -30,6 +30,29 @@ from litequeue.model.values import State
 
 
 @dataclass(frozen=True, slots=True)
+class Field:
+    """A box to type in."""
+
+    name: str
+    label: str
+    value: str
+    hint: str = ""
+    #: What it means to leave it empty.
+    placeholder: str = ""
+    has_lines: bool = False
+    #: Whether it shares a line with the next.
+    is_short: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    value: str
+    label: str
+    note: str
+    is_on: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Question:
     title: str
     #: What it is about, by label. The namespace is always among them.
@@ -41,6 +64,12 @@ class Question:
     #: The other jobs that a yes would change.
     reach: Reach = field(default_factory=Reach)
     fields: Sequence[tuple[str, object]] = field(default_factory=tuple)
+    inputs: Sequence[Field] = ()
+    ticks: Sequence[Tick] = ()
+    #: Why the last answer was refused.
+    problem: str = ""
+    #: See `controls.py`.
+    once: str = ""
 
 
 #: Returns a line that says what it did, or else asks first.
@@ -59,12 +88,12 @@ def perform(action: ActionView, request: PageRequest) -> Response:
     return render.go_back_with(request, outcome)
 
 
-def _is_untold(request: PageRequest, reach: Reach) -> bool:
+def is_untold(request: PageRequest, reach: Reach) -> bool:
     """Whether other jobs would change, of which neither a button nor its question has told."""
     return bool(reach) and ("ask" in request.query or request.posted("others") == "0")
 
 
-def _count_in(request: PageRequest, ids: list[int], *states: State, **times: Any) -> int:
+def count_in(request: PageRequest, ids: list[int], *states: State, **times: Any) -> int:
     chosen = request.inspector.narrowed(request.lq.select(), states=states, **times)
     return len(request.inspector.among(chosen, ids)) if ids else 0
 
@@ -73,14 +102,14 @@ def _asked_to_stop(jobs: str) -> str:
     return f"Asked {jobs} to stop. A job still succeeds if its handler returns."
 
 
-def _became_of_others(request: PageRequest, reach: Reach, began: datetime) -> str:
+def became_of_others(request: PageRequest, reach: Reach, began: datetime) -> str:
     """Reads it back, as the action may have reached fewer than was foreseen."""
     told = ""
-    if cancelled := _count_in(request, reach.cancelled, State.CANCELLED):
+    if cancelled := count_in(request, reach.cancelled, State.CANCELLED):
         told += f" That also cancelled {count(cancelled, 'other job')}."
-    if running := _count_in(request, reach.cancelled, State.RUNNING):
+    if running := count_in(request, reach.cancelled, State.RUNNING):
         told += f" {_asked_to_stop(count(running, 'other running job'))}"
-    unmoved = _count_in(request, reach.retried, State.DEAD, State.CANCELLED, finished_before=began)
+    unmoved = count_in(request, reach.retried, State.DEAD, State.CANCELLED, finished_before=began)
     if retried := len(reach.retried) - unmoved:
         told += f" That also retried {count(retried, 'other job')}."
     if reach.left_without:
@@ -106,7 +135,7 @@ def _reach(request: PageRequest, action: Action) -> Reach:
     return request.inspector.preview(request.lq.select(), action, only=[request.job_id]).reach
 
 
-def _when_it_starts(request: PageRequest, job: Job[Any]) -> str:
+def when_it_starts(request: PageRequest, job: Job[Any]) -> str:
     """Says whether a job that was told to run now can do so."""
     info = job.info()
     why = request.inspector.why_it_waits(info)
@@ -120,37 +149,37 @@ def retry_job(request: PageRequest) -> str | Question:
     """With `ask`, a restart always asks, and a plain retry only if it takes other jobs along."""
     job, restart = request.lq.job(request.job_id), "restart" in request.query
     reach = request.inspector.reach_of_restart(job) if restart else _reach(request, "retry")
-    if restart and ("ask" in request.query or _is_untold(request, reach)):
-        consequence = "Its finished steps are forgotten, and run again."
+    if restart and ("ask" in request.query or is_untold(request, reach)):
+        consequence = "Its finished steps are forgotten, and run again. Any checkpoint is dropped."
         return _ask_of_job(request, f"Restart job {job.id}?", consequence, "Restart it", reach)
-    if _is_untold(request, reach):
+    if is_untold(request, reach):
         return _ask_of_job(request, f"Retry job {job.id}?", "", "Retry it", reach)
     began = request.inspector.now()
     request.inspector.retry(job, request.query.get("seen"), restart=restart)
-    return _when_it_starts(request, job) + _became_of_others(request, reach, began)
+    return when_it_starts(request, job) + became_of_others(request, reach, began)
 
 
 def cancel_job(request: PageRequest) -> str | Question:
     """With `ask`, it asks only if other jobs would change too."""
     job, reach = request.lq.job(request.job_id), _reach(request, "cancel")
-    if _is_untold(request, reach):
+    if is_untold(request, reach):
         return _ask_of_job(request, f"Cancel job {job.id}?", "", "Cancel it", reach)
     began = request.inspector.now()
     if not job.cancel():
         return f"Job {job.id} had already finished."
     is_cancelled = job.info().state is State.CANCELLED
     told = f"Cancelled job {job.id}." if is_cancelled else _asked_to_stop(f"job {job.id}")
-    return told + _became_of_others(request, reach, began)
+    return told + became_of_others(request, reach, began)
 
 
 def delete_job(request: PageRequest) -> str | Question:
     job, reach = request.lq.job(request.job_id), _reach(request, "delete")
-    if "ask" in request.query or _is_untold(request, reach):
+    if "ask" in request.query or is_untold(request, reach):
         consequence = "Its history and its log go too. It cannot be undone."
         return _ask_of_job(request, f"Delete job {job.id}?", consequence, "Delete it", reach)
     began = request.inspector.now()
     request.inspector.delete(job, request.query.get("seen"))
-    return f"Deleted job {job.id}.{_became_of_others(request, reach, began)}"
+    return f"Deleted job {job.id}.{became_of_others(request, reach, began)}"
 
 
 def longest_message(request: PageRequest) -> int:
@@ -191,14 +220,14 @@ def act_on_selection(action: Action, request: PageRequest) -> str | Question:
     """Counts the jobs and asks. The answer brings their ids back, and only those are touched."""
     filters.refuse_others(request, *filters.LABELS, "ticked")
     if (counted := request.posted("counted")) is None:
-        return _ask_of_selection(action, request, _ticked(request))
+        return _ask_of_selection(action, request, ticked(request))
     chosen, ids = filters.selection(request), unpack_ids(counted, request.lq.stats().total_enqueued)
     if request.query.get("state") == State.DEAD and "finished_before" not in request.query:
         # One that has been retried and has died again is not the dead job that was counted.
         latest = parse_instant("at", request.posted("at") or "0", UTC) + timedelta(microseconds=1)
         chosen = request.inspector.narrowed(chosen, finished_before=latest)
     plan = request.inspector.preview(chosen, action, ids)
-    if _is_untold(request, plan.reach):
+    if is_untold(request, plan.reach):
         return _ask_of_selection(action, request, ids)  # They have come since the question.
     began = request.inspector.now()
     done = request.inspector.carry_out(chosen, action, plan.ids)
@@ -209,10 +238,10 @@ def act_on_selection(action: Action, request: PageRequest) -> str | Question:
     if action == "retry" and (refusing := request.inspector.retry_blocks(ids)):
         named = render.some_ids(refusing)
         rest += f" These cannot simply run again, and their pages say why: {named}."
-    return " ".join(told) + rest + _became_of_others(request, plan.reach, began)
+    return " ".join(told) + rest + became_of_others(request, plan.reach, began)
 
 
-def _ticked(request: PageRequest) -> list[int] | None:
+def ticked(request: PageRequest) -> list[int] | None:
     if "ticked" not in request.query:
         return None
     return [whole_number("A job's id", each) for each in request.form.get("id", [])]
@@ -220,22 +249,32 @@ def _ticked(request: PageRequest) -> list[int] | None:
 
 def _ask_of_selection(action: Action, request: PageRequest, only: list[int] | None) -> Question:
     found = request.inspector.preview(filters.selection(request), action, only)
-    if not found.ids:
-        raise InvalidValue(f"There is no job to {action} among those, so nothing was changed.")
-    namespace = request.inspector.namespace_seen(request.namespace)
+    return ask_of_counted(
+        request, action.capitalize(), _CONSEQUENCES[action], found.ids, found.reach
+    )
+
+
+def ask_of_counted(
+    request: PageRequest, verb: str, consequence: str, ids: list[int], reach: Reach | None = None
+) -> Question:
+    if not ids:
+        raise InvalidValue(
+            f"There is no job to {verb.lower()} among those, so nothing was changed."
+        )
+    namespace, reach = request.inspector.namespace_seen(request.namespace), reach or Reach()
     facts = {"Namespace": "All namespaces" if namespace is None else namespace}
     facts |= {filters.LABELS[name]: value for name, value in filters.given(request).items()}
     if "ticked" in request.query:
-        facts["Jobs"] = render.some_ids(found.ids)
+        facts["Jobs"] = render.some_ids(ids)
     at = request.inspector.now().isoformat()
     return Question(
-        f"{action.capitalize()} {_jobs(request, len(found.ids))}?",
+        f"{verb} {_jobs(request, len(ids))}?",
         facts,
-        f"{_CONSEQUENCES[action]} Jobs that match only after this count are not touched.",
-        f"{action.capitalize()} {'it' if len(found.ids) == 1 else 'them'}",
+        f"{consequence} Jobs that match only after this count are not touched.",
+        f"{verb} {'it' if len(ids) == 1 else 'them'}",
         request.url(request.path, **request.query),
-        found.reach,
-        [("counted", pack_ids(found.ids)), ("at", at), ("others", len(found.reach))],
+        reach,
+        [("counted", pack_ids(ids)), ("at", at), ("others", len(reach))],
     )
 
 
@@ -324,7 +363,7 @@ def run_schedule(request: PageRequest) -> str:
         job = request.inspector.run_unless_just_run(name, request.namespace, seen)
     else:
         job = request.lq.schedules.run_now(name, namespace=request.namespace)
-    return f"Job {job.id} is the run of {name}. {_when_it_starts(request, job)}"
+    return f"Job {job.id} is the run of {name}. {when_it_starts(request, job)}"
 
 
 def remove_schedule(request: PageRequest) -> str | Question:

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from litequeue.api.lite_queue import LiteQueue
-from litequeue.dashboard import actions, guards, monitoring, pages, render
+from litequeue.dashboard import actions, controls, guards, monitoring, pages, render
 from litequeue.dashboard.request import MOST_FIELDS, PageRequest, read_form
 from litequeue.model import checks
 from litequeue.model.errors import DuplicateJob, LiteQueueError
@@ -35,6 +35,7 @@ _PAGES: dict[str, View] = {
     "/jobs/{id}/text": pages.whole_text,
     "/schedules": pages.schedules,
     "/schedule": pages.schedule,
+    "/limits": pages.limits,
     "/workers": pages.workers,
     "/worker": pages.worker,
     "/metrics": monitoring.metrics,
@@ -45,6 +46,13 @@ _ACTIONS: dict[str, actions.ActionView] = {
     "/jobs/{id}/cancel": actions.cancel_job,
     "/jobs/{id}/delete": actions.delete_job,
     "/jobs/{id}/send": actions.send_message,
+    "/jobs/{id}/pause": controls.pause_job,
+    "/jobs/{id}/resume": controls.resume_job,
+    "/jobs/{id}/priority": controls.set_priority,
+    "/jobs/{id}/forget": controls.forget_and_retry,
+    "/selection/pause": partial(controls.steer_selection, "pause"),
+    "/selection/resume": partial(controls.steer_selection, "resume"),
+    "/selection/priority": partial(controls.steer_selection, "update"),
     "/selection/retry": partial(actions.act_on_selection, "retry"),
     "/selection/cancel": partial(actions.act_on_selection, "cancel"),
     "/selection/delete": partial(actions.act_on_selection, "delete"),
@@ -56,6 +64,12 @@ _ACTIONS: dict[str, actions.ActionView] = {
     "/schedule/resume": actions.resume_schedule,
     "/schedule/run": actions.run_schedule,
     "/schedule/remove": actions.remove_schedule,
+    "/schedule/retime": controls.retime_schedule,
+    "/schedule/reset": controls.reset_schedule,
+    "/limit/set": controls.set_limit,
+    "/limit/reset": controls.reset_limit,
+    "/limit/release": controls.release_holds,
+    "/task/enqueue": controls.enqueue,
 }
 #: Room for the ids of the most jobs that can be counted, or for a large message.
 _LONGEST_FORM = 16 << 20
@@ -111,10 +125,9 @@ def build(
     async def perform(action: actions.ActionView, request: PageRequest) -> Response:
         if request.read_only:
             raise HTTPException(403, "This dashboard is read-only, so nothing was changed.")
-        # Only a message is free text, of which every byte may be escaped.
-        escapes = (
-            actions.longest_message(request) if action is actions.send_message else MOST_FIELDS
-        )
+        # Only these take free text, of which every byte may be escaped.
+        is_free = action in (actions.send_message, controls.enqueue)
+        escapes = actions.longest_message(request) if is_free else MOST_FIELDS
         form = await read_form(request.http, _LONGEST_FORM, escapes)
         return await run_in_threadpool(actions.perform, action, replace(request, form=form))
 

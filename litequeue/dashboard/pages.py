@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from litequeue.api.handles import Selection
+from litequeue.api.inspector import Timing
 from litequeue.api.overview import Notice, Overview, QueueOverview
 from litequeue.api.wording import log_line, worker_name
 from litequeue.dashboard import charts, filters, render
@@ -124,7 +125,7 @@ def _worst_queues(overview: Overview, most: int | None = None) -> dict[str, Any]
     stopped = {
         (each.lane.namespace, each.lane.queue)
         for each in overview.holdups
-        if each.cause not in ("limit", "paused")
+        if not each.is_harmless and each.cause != "paused"
     }
 
     def trouble(queue: QueueOverview) -> tuple[bool, ...]:
@@ -193,9 +194,10 @@ def tasks(request: PageRequest) -> Response:
     for lane, entry in request.inspector.activity_by_lane(clock.from_datetime(start)).items():
         if request.namespace in (None, lane.namespace):
             entries[lane.task].append(entry)
+    declared = request.inspector.stored_tasks(request.namespace)
     rows = [
         (name, stats, charts.merge(start, entries[name]), _per_minute(stats, entries[name], start))
-        for name, stats in overview.by_task.items()
+        for name, stats in (dict.fromkeys(declared, Stats()) | overview.by_task).items()
     ]
     orders = {
         "name": lambda row: row[0],
@@ -206,15 +208,48 @@ def tasks(request: PageRequest) -> Response:
     }
     order = checks.choice("order", request.query.get("order", "name"), orders)
     values |= _paged(request, sorted(rows, key=orders[order]))
-    return _show(request, "tasks.html", overview, order=order, **values)
+    return _show(request, "tasks.html", overview, order=order, declared=declared, **values)
 
 
 def task(request: PageRequest) -> Response:
     overview, name = request.inspector.overview(request.namespace), request.required("task")
-    if name not in overview.by_task:
+    outline = request.inspector.stored_tasks(request.namespace).get(name)
+    if name not in overview.by_task and outline is None:
         message = f"There has been no job of a task called {reprlib.repr(name)}."
         return _missing(request, "tasks", "No such task", message)
-    return _show(request, "task.html", overview, name=name, **_charts(request))
+    shared = [each for each in request.inspector.limits().values() if name in each.tasks]
+    return _show(
+        request,
+        "task.html",
+        overview,
+        name=name,
+        stats=overview.by_task.get(name, Stats()),
+        outline=outline,
+        limit=shared[0] if shared else request.inspector.limit(name),
+        **_charts(request),
+    )
+
+
+_MOST_HOLDS = 5
+
+
+def limits(request: PageRequest) -> Response:
+    """A limit knows no namespaces, so the switcher does not narrow its counts."""
+    inspector = request.inspector
+    overview, details = inspector.overview(), inspector.limits()
+    running = {each.name: each.running for each in inspector.visible_limits()}
+    ours = {*overview.by_task, *inspector.stored_tasks()}
+    listed = [details[name] for name in running if name in details]
+    listed.sort(key=lambda each: not each.held_until and each.caps.concurrency != 0)
+    values, rows = _paged(request, listed), []
+    for each in values.pop("rows"):
+        tasks = [task for task in each.tasks if task in ours]
+        counts = [overview.by_task.get(task, Stats()) for task in tasks]
+        # The limit's own count has the handlers that are still unwinding, but in every namespace.
+        used = sum(one.running for one in counts) if each.reaches_others else running[each.name]
+        holds = inspector.some_holds(each, _MOST_HOLDS + 1)
+        rows.append((each, tasks, used, sum(one.ready for one in counts), holds))
+    return _show(request, "limits.html", overview, rows=rows, most_holds=_MOST_HOLDS, **values)
 
 
 # Lists that take filters: jobs, their errors, and the search that leads to them.
@@ -321,12 +356,17 @@ def job(request: PageRequest) -> Response:
     )
 
 
+_PARTS = ["arguments", "meta", "result", "log", "checkpoint"]
+
+
 def whole_text(request: PageRequest) -> Response:
     """All of what the job's page may have cut short."""
     handle = request.lq.job(request.job_id)
-    part = checks.choice("part", request.required("part"), ["arguments", "meta", "result", "log"])
+    part = checks.choice("part", request.required("part"), _PARTS)
     if part == "log":
         text = "".join(f"{log_line(line)}\n" for line in handle.logs())
+    elif part == "checkpoint":
+        text = request.inspector.checkpoint(handle.info()) or ""
     else:
         text = render.as_text(getattr(handle.info(), part))
     return PlainTextResponse(text.encode(errors="backslashreplace"))
@@ -360,6 +400,12 @@ def schedules(request: PageRequest) -> Response:
     )
 
 
+def _edited_timing(request: PageRequest, schedule: ScheduleInfo) -> Timing | None:
+    with contextlib.suppress(InvalidValue):  # A damaged schedule still has a page, to remove it.
+        return request.inspector.timing(schedule) if schedule.overridden else None
+    return None
+
+
 def schedule(request: PageRequest) -> Response:
     lq, name = request.lq, request.required("name")
     namespace = request.inspector.namespace_acted_on(request.namespace)
@@ -372,6 +418,7 @@ def schedule(request: PageRequest) -> Response:
             request,
             "schedule.html",
             schedule=each,
+            timing=_edited_timing(request, each),
             command=request.inspector.command_of(each),
             last_runs=_last_runs(request, [each]),
             **_page_of_jobs(request, runs),

@@ -17,12 +17,14 @@ from markupsafe import Markup, escape
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, Response
 
+from litequeue.api.inspector import new_form, stamp
 from litequeue.api.wording import headline, parse_instant, version, worker_name
 from litequeue.crontab.runs import crontab_run, failure
 from litequeue.dashboard.request import PageRequest
 from litequeue.model import clock
 from litequeue.model.crontabs import job_title, label_of
 from litequeue.model.durations import relative, roughly
+from litequeue.model.limits import Caps
 from litequeue.model.text import count, printable, some
 from litequeue.model.values import State
 
@@ -51,6 +53,11 @@ def as_text(value: object) -> str:
 
 def some_ids(ids: Iterable[int]) -> str:
     return some([f"#{each}" for each in ids], 10)
+
+
+def caps(limit: Caps) -> str:
+    parts = [f"{limit.concurrency:,} at once"] if limit.concurrency is not None else []
+    return ", ".join([*parts, limit.rate_limit] if limit.rate_limit else parts) or "no limit"
 
 
 class _Short(reprlib.Repr):
@@ -89,6 +96,8 @@ _templates.globals.update(
     scripts=_SCRIPTS,
     asset_path=_asset_path,
     version=version,
+    stamp=stamp,
+    new_form=new_form,
     headline=headline,
     job_title=job_title,
     worker_name=worker_name,
@@ -98,6 +107,7 @@ _templates.globals.update(
 )
 _templates.filters.update(
     counted=count,
+    caps=caps,
     as_text=as_text,
     in_utc="{:%Y-%m-%d %H:%M:%S} UTC".format,
     instant=lambda text: parse_instant("A filter's time", text, UTC),

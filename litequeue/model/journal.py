@@ -105,19 +105,19 @@ class RetryBlock(Struct, frozen=True):
         failed = [key.name for key in self.escaped if key.kind in ("step", "spawn")]
         return [*failed, *self.clean_ups]
 
-    def explain(self) -> str:
+    @property
+    def cause(self) -> str:
         if self.clean_ups:
-            cause = (
+            return (
                 f"It ran {_quoted(list(self.clean_ups))} to clean up, and a new run would skip the "
                 "steps that this may have undone."
             )
-        else:
-            cause = (
-                f"It went on after {_quoted(self.names)} had failed, so every run gets that error."
-            )
+        return f"It went on after {_quoted(self.names)} had failed, so every run gets that error."
+
+    def explain(self) -> str:
         return (
-            f"{cause} Retry it with restart=True (--restart) to do all its work again, or with "
-            "forget=[names] (--forget) to name the steps that are to be called again."
+            f"{self.cause} Retry it with restart=True (--restart) to do all its work again, or "
+            "with forget=[names] (--forget) to name the steps that are to be called again."
         )
 
 

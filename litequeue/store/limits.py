@@ -163,6 +163,12 @@ _HELD_UNTIL = Statement(
         holds.c.name == p.name, holds.c.limit_key == p.key, holds.c.until > p.now
     )
 )
+_HOLDS = Statement(
+    select(holds.c.limit_key, holds.c.until)
+    .where(holds.c.name == p.name, holds.c.until > p.now)
+    .order_by(holds.c.limit_key)
+    .limit(p.limit)
+)
 _KEY_OF = Statement(select(jobs.c.limit_key).where(jobs.c.id == p.job))
 _waits_in_lane = exists().where(
     lanes.c.namespace == p.namespace,
@@ -237,6 +243,11 @@ def hold(tx: Transaction, name: str, key: str | None, until: int) -> None:
 
 def held_until(tx: Transaction, name: str, key: str | None) -> int | None:
     return next(iter(tx.column(_HELD_UNTIL, name=name, key=_indexed(key), now=tx.now)), None)
+
+
+def some_holds(tx: Transaction, name: str, most: int) -> dict[str, int]:
+    """When each ends, by `limit_key`. Jobs without a key have the empty one."""
+    return dict(tx.all(_HOLDS, name=name, now=tx.now, limit=most))
 
 
 def lane_held_until(tx: Transaction, name: str, lane: Lane) -> int | None:

@@ -270,7 +270,7 @@ def _revive_descendants(tx: Transaction, row: Row) -> list[int]:
     return revived
 
 
-def also_retried(db: Database, ids: list[int]) -> list[int]:
+def also_retried(db: Database, ids: list[int], forgetting: bool = False) -> list[int]:
     """The other jobs that `_revive_descendants` would take along with these, if keys allow it."""
 
     def workflows(page: list[int], tx: Transaction) -> list[Row]:
@@ -281,7 +281,7 @@ def also_retried(db: Database, ids: list[int]) -> list[int]:
     parents = [row for page in pages for row in db.read(partial(workflows, page))]
     chosen, found = set(ids), []
     while parents:
-        if (parent := parents.pop()).is_workflow and not parent.retry_block:
+        if (parent := parents.pop()).is_workflow and (forgetting or not parent.retry_block):
             children = db.read(partial(_children_to_retry, parent.id, _FAILED_CHILDREN))
             others = [row for row in children if row.id not in chosen and not row.retry_block]
             parents += others

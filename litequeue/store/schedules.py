@@ -303,7 +303,12 @@ def override(tx: Transaction, namespace: str, name: str, edited: Settings) -> No
 
 def reset(tx: Transaction, namespace: str, name: str) -> None:
     old = get(tx, namespace, name)
-    _change(tx, old, _in_force(_override_of(old).defined, {}))
+    _change(tx, old, defined_settings(old))
+
+
+def defined_settings(stored: Stored) -> Settings:
+    """The columns that a reset would give it."""
+    return _in_force(_override_of(stored).defined, {})
 
 
 def _change(tx: Transaction, old: Stored, columns: Mapping[str, Any]) -> None:

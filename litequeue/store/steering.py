@@ -25,12 +25,16 @@ _THESE = Statement(ROW.where(among(jobs.c.id)))
 _PAGE = 10_000
 
 
-def pause_job(db: Database, job_id: int) -> bool:
-    return _on_job(db, Work.PAUSE, job_id)
+#: Runs first in the transaction that acts, and may refuse by raising.
+Guard = Callable[[Transaction], None]
 
 
-def resume_job(db: Database, job_id: int) -> bool:
-    return _on_job(db, Work.RESUME, job_id)
+def pause_job(db: Database, job_id: int, guard: Guard | None = None) -> bool:
+    return _on_job(db, Work.PAUSE, job_id, guard)
+
+
+def resume_job(db: Database, job_id: int, guard: Guard | None = None) -> bool:
+    return _on_job(db, Work.RESUME, job_id, guard)
 
 
 def pause_matches(db: Database, search: Search, ids: list[int]) -> int:
@@ -41,8 +45,18 @@ def resume_matches(db: Database, search: Search, ids: list[int]) -> int:
     return _on_matches(db, Work.RESUME, search, ids)
 
 
-def _on_job(db: Database, work: Work, job_id: int) -> bool:
+def pausable(db: Database, ids: list[int]) -> list[int]:
+    return sorted(_those(db, ids, job_rows.can_be_paused))
+
+
+def resumable(db: Database, ids: list[int]) -> list[int]:
+    return sorted(_those(db, ids, job_rows.can_be_resumed))
+
+
+def _on_job(db: Database, work: Work, job_id: int, guard: Guard | None) -> bool:
     def write(tx: Transaction) -> int:
+        if guard:
+            guard(tx)
         changed = _change(work, tx, [job_rows.lock_one(tx, job_id)])
         # The first descendants at once, so that none starts meanwhile.
         return changed + cascades.go_on_with_pauses(tx, work, wait=False)[1]
@@ -143,10 +157,12 @@ _SET_META = Statement(
 )
 
 
-def update_job(db: Database, job_id: int, changes: Changes) -> bool:
+def update_job(db: Database, job_id: int, changes: Changes, guard: Guard | None = None) -> bool:
     """Returns False if the job has finished."""
 
     def write(tx: Transaction) -> bool:
+        if guard:
+            guard(tx)
         if Stage((row := job_rows.lock_one(tx, job_id)).stage).finished:
             return False
         for refusal in _update(tx, [row], changes):

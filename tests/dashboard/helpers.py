@@ -14,7 +14,7 @@ from litequeue.dashboard import asgi_app
 
 MANUAL = (Path(__file__).parents[2] / "docs/reference/dashboard.md").read_text()
 PAGES = ["/", "/attention", "/jobs", "/jobs?state=dead", "/errors", "/tasks", "/queues"]
-PAGES += ["/schedules", "/workers"]
+PAGES += ["/schedules", "/limits", "/workers"]
 TOKEN = "correct-horse-battery"
 NASTY = '../a/b?c=d&e#f%2F <img src=x onerror="alert(1)">\'\n\r\x1b[31m\u202e é'
 SHOWN = r"""../a/b?c=d&e#f%2F <img src=x onerror="alert(1)">'\n\r\x1b[31m\u202e é"""

@@ -19,8 +19,8 @@ def test_a_job_offers_only_what_can_be_done_to_it(client, shop):
         for state in ("scheduled", "ready", "succeeded", "dead")
     }
     assert offered == {
-        "scheduled": {"Run now", "Cancel", "Delete"},
-        "ready": {"Cancel", "Delete"},
+        "scheduled": {"Run now", "Pause", "Set priority", "Cancel", "Delete"},
+        "ready": {"Pause", "Set priority", "Cancel", "Delete"},
         "succeeded": {"Delete"},
         "dead": {"Retry", "Delete"},
     }
@@ -295,7 +295,7 @@ def test_a_job_that_refuses_a_plain_retry_is_told_so_alone_and_among_many(lq, cl
     lq.run_due(raise_errors=False)
     path = f"/jobs/{job.id}"
     assert "It cannot simply run again. It ran 'release'" in text(client.get(path))
-    assert f"Job {job.id} cannot simply run again" in text(press(client, path, "Retry"))
+    assert f"Job {job.id} cannot simply run again" in text(press(client, "/jobs", "Retry"))
     told = text(agree(client, press(client, "/jobs?state=dead", "Retry all")))
     assert "Retried 0 dead jobs." in told
     assert f"their pages say why: #{job.id}." in told

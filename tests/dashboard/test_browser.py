@@ -489,3 +489,88 @@ def test_a_phone_shows_every_link_whole_and_a_tap_reads_a_bar(lq, shop, url, bro
         page.locator("figure.failed svg a[href] rect").tap()
         page.locator("figure.failed output").get_by_role("link", name="1 failed").tap()
         expect(page.locator("#jobs tbody tr")).to_have_id(f"job-{shop.dead.id}")
+
+
+# Forms.
+
+
+def test_a_form_under_a_prefix_outlasts_refreshes_and_a_mistake_and_enqueues_once(lq, page):
+    @lq.task(name="mail")
+    def mail(to: str, copies: int = 1) -> None: ...
+
+    site = FastAPI()
+    site.mount("/ops/queue", asgi_app(lq, public=True))
+    with serving(site) as url:
+        page.goto(f"{url}/ops/queue/task?task=mail")
+        button(page, "Enqueue").click()
+        expect(page.get_by_label("to", exact=True)).to_be_focused()
+        page.keyboard.type("<b>a/b")
+        page.keyboard.press("Shift+Enter")
+        page.keyboard.type("é")
+        page.get_by_label("copies").fill("two")
+        mail.enqueue("another")
+        expect(page.locator("#counts .ready strong")).to_have_text("1")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("copies is not JSON")
+        expect(page.get_by_label("to", exact=True)).to_have_value("<b>a/b\né")
+        page.get_by_label("copies").fill("2")
+        button(page, "Enqueue it").dblclick()
+        expect(page.locator(".flash")).to_contain_text("Enqueued job")
+        page.reload()
+        page.get_by_role("link", name="Limits").click()
+        page.go_back()
+        expect(page.locator("dialog")).to_be_hidden()
+        page.close()
+    typed = {"to": "<b>a/b\né", "copies": 2}
+    assert [job.arguments for job in lq.jobs()] == [typed, {"to": "another"}]
+
+
+@sqlite_only
+def test_a_form_whose_answer_was_lost_stays_and_does_not_act_again(lq, shop, url, page):
+    page.goto(f"{url}/task?task=send")
+    button(page, "Enqueue").click()
+    page.get_by_label("to", exact=True).fill("zoe")
+    page.route("**/task/enqueue*", lambda route: (route.fetch(), route.abort()), times=1)
+    button(page, "Enqueue it").click()
+    expect(page.get_by_role("alert")).to_contain_text("The server did not answer")
+    expect(page.get_by_label("to", exact=True)).to_have_value("zoe")
+    button(page, "Enqueue it").click()
+    expect(page.locator(".flash")).to_contain_text("had been sent already")
+    assert len(lq.jobs(search="zoe")) == 1
+    expected(page, "ERR_FAILED")
+
+
+@sqlite_only
+def test_ticked_jobs_get_a_priority_and_one_is_paused_and_resumed_twice(shop, url, page):
+    page.goto(f"{url}/jobs")
+    page.get_by_label(f"Tick job {shop.ready.id}").check()
+    button(page, "Set priority of ticked").click()
+    page.get_by_label("Priority", exact=True).fill("8")
+    button(page, "Set it").click()
+    expect(page.locator(f"#job-{shop.ready.id}")).to_contain_text("priority 8")
+    assert shop.scheduled.info().priority == 0
+    page.goto(f"{url}/jobs/{shop.ready.id}")
+    for label, state in [("Pause", "paused"), ("Resume", "ready")] * 2:
+        button(page, label).click()
+        expect(page.locator("#state")).to_have_text(state)
+
+
+@sqlite_only
+def test_without_scripts_a_form_keeps_a_mistake_and_a_second_sending_does_nothing(lq, url, browser):
+    limit = lq.limit("mail", concurrency=2)
+    with browser.new_context(java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto(f"{url}/limits")
+        button(page, "Change").click()
+        page.get_by_label("Concurrency").fill("5")
+        page.get_by_label("Rate").fill("fast")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("not 'fast'")
+        page.get_by_label("Rate").fill("1/s")
+        with page.expect_request("**/limit/set*") as sent:
+            page.keyboard.press("Enter")
+        expect(page.locator("#limits")).to_contain_text("5 at once, 1/s")
+        limit.reset()
+        again = context.request.post(sent.value.url, data=sent.value.post_data)
+        assert "had been sent already" in again.text()
+    assert lq.limits()[0].concurrency == 2

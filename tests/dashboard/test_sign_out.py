@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from freezegun import freeze_time
 
-from litequeue.store import sign_outs
+from litequeue.store import spent
 from tests.dashboard.helpers import TOKEN, client_of, press, text
 
 
@@ -56,7 +56,7 @@ def test_its_record_goes_once_the_cookie_is_too_old_anyway(lq, make_lq):
 
     with freeze_time(datetime.now(UTC) - timedelta(days=9), real_asyncio=True):
         old = sign_in_and_out()
-    assert sign_outs.has(lq._shared.db, old)
+    assert spent.is_signed_out(lq._shared.db, old)
     new = sign_in_and_out()
     reopened = make_lq()._shared.db
-    assert (sign_outs.has(reopened, old), sign_outs.has(reopened, new)) == (False, True)
+    assert (spent.is_signed_out(reopened, old), spent.is_signed_out(reopened, new)) == (False, True)

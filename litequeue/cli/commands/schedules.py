@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from litequeue.api.wording import headline
+from litequeue.api.wording import headline, parse_when
 from litequeue.cli import arguments, output
 from litequeue.cli.arguments import NAME, Checked
 from litequeue.cli.output import cell, say
-from litequeue.model import checks, clock
-from litequeue.model.durations import parse_duration, relative
-from litequeue.model.schedules import cron
+from litequeue.model.durations import relative
 from litequeue.model.text import printable
 from litequeue.model.values import DEFAULT, ScheduleInfo, State, qualified
 from litequeue.model.zones import find_zone
@@ -19,15 +17,6 @@ from litequeue.model.zones import find_zone
 if TYPE_CHECKING:
     from litequeue.api.handles import Job
     from litequeue.api.inspector import Inspector
-
-
-def _read_when(word: str) -> str | float:
-    if word == "never":
-        return word
-    if word.startswith("@") or "*" in word or len(word.split()) > 4:
-        cron.checked(word)
-        return word
-    return checks.duration("it", parse_duration(word) / clock.SECOND, zero=False) / clock.SECOND
 
 
 @click.command(
@@ -49,7 +38,7 @@ def _read_when(word: str) -> str | float:
 @click.option("--update", type=NAME, help="Re-time it. That wins over its code until --reset.")
 @click.option(
     "--when",
-    type=Checked("when", _read_when),
+    type=Checked("when", parse_when),
     help="With --update: a cron expression, a duration such as 6h, or never.",
 )
 @click.option(

@@ -10,7 +10,20 @@ function tell(message) {
 function ask(question) {
   one("#dialog").replaceChildren(question);
   if (!one("#dialog").open) one("#dialog").showModal();
-  one("#decline").focus();
+  // A question begins at its way out, and a form at its first box.
+  const box = one("#dialog .fields :is(input, textarea)");
+  (box ?? one("#decline")).focus();
+  if (one("#problem").hidden) box?.select();
+  else one("#problem").scrollIntoView({ block: "nearest" });
+}
+
+// A form that was being filled stays. It acts only once, so it is safe to send it again.
+function fail(message) {
+  if (one("#dialog[open] :is(.fields, .ticks)")) {
+    return Object.assign(one("#problem"), { textContent: message, hidden: false });
+  }
+  one("#dialog").close();
+  tell(message);
 }
 
 function showOutcome(fresh, url, askedAt) {
@@ -31,10 +44,12 @@ async function post(form, button) {
   });
   const question = fresh.getElementById("question");
   if (question) return ask(question);
-  one("#dialog").close();
-  if (fresh.getElementById("sections")) return showOutcome(fresh, response.url, askedAt);
+  if (fresh.getElementById("sections")) {
+    one("#dialog").close();
+    return showOutcome(fresh, response.url, askedAt);
+  }
   if (response.status === 401 || response.ok) return location.reload(); // To sign in again.
-  tell(fresh.querySelector("[role=alert]")?.textContent ?? `The server answered ${response.status}.`);
+  fail(fresh.querySelector("[role=alert]")?.textContent ?? `The server answered ${response.status}.`);
 }
 
 async function submit(event) {
@@ -49,8 +64,7 @@ async function submit(event) {
     await post(form, event.submitter);
   } catch {
     failed = true;
-    one("#dialog").close();
-    tell("The server did not answer. Look whether that was done before you try it again.");
+    fail("The server did not answer. Look whether that was done before you try it again.");
   }
   posting = false;
   root.ariaBusy = null;
@@ -71,6 +85,11 @@ document.addEventListener("DOMContentLoaded", () => {
     event.target.closest(".flash")?.remove();
   });
   document.addEventListener("keydown", (event) => {
-    if (event.repeat && event.key === "Enter") event.preventDefault();
+    if (event.repeat && event.key === "Enter") return event.preventDefault();
+    // Enter sends a form from any of its boxes, and Shift+Enter begins a new line.
+    if (event.key === "Enter" && !event.shiftKey && !event.isComposing && event.target.matches("textarea")) {
+      event.preventDefault();
+      event.target.form.querySelector("button").click();
+    }
   });
 });

@@ -60,7 +60,8 @@ async function refresh() {
     const options = { headers: { "X-Refresh": "1" }, signal: own.control.signal };
     const [response, page] = await fetchPage(location.href, options);
     // The session has ended, and ours or the site's own sign-in page says so.
-    if (response.status === 401 || response.redirected) return location.reload();
+    // That waits for an open form, so that its text can still be copied.
+    if ((response.status === 401 || response.redirected) && !one("#dialog[open] .fields")) return location.reload();
     fresh = page;
   } catch {
     // It shows as "Offline", below.

@@ -130,7 +130,7 @@ document.addEventListener("DOMContentLoaded", () => {
     if (event.key === "Escape") {
       one(".menu[open] summary")?.focus();
       closeMenus(null);
-    } else if (event.key === "/" && !event.target.matches("input")) {
+    } else if (event.key === "/" && !event.target.matches("input, textarea")) {
       event.preventDefault();
       one("#find").focus();
     } else if (event.target.closest("figure")) {

@@ -1,4 +1,4 @@
-"""Reads a job's steps, spawns and waits, in the order in which it reached them."""
+"""Reads a job's steps, spawns, waits and checkpoint, in the order in which it reached them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from datetime import datetime
 from sqlalchemy import case, func, select
 
 from litequeue.model.clock import optional_time
-from litequeue.model.codec import errors
+from litequeue.model.codec import details, errors
 from litequeue.model.journal import Kind, RetryBlock, Status
 from litequeue.model.values import State
 from litequeue.store.engine.sql import Statement, among, p, to_json
@@ -19,6 +19,7 @@ from litequeue.store.schema.tables import jobs, journal
 _MOST_ENTRIES, _MOST_CHILDREN = 100, 10
 #: The children to show are chosen among this many, which bounds the cost of a huge spawn.
 _MOST_EXAMINED = 5000
+_LONGEST_CHECKPOINT = 300
 _RANKS: dict[State | None, int] = {State.DEAD: 0, State.CANCELLED: 1, State.SUCCEEDED: 3, None: 3}
 _UNFINISHED_RANK = 2
 
@@ -34,6 +35,11 @@ _LATEST = Statement(
     .where(*_SHOWN)
     .order_by(journal.c.position.desc())
     .limit(_MOST_ENTRIES)
+)
+_CHECKPOINT = Statement(
+    select(journal.c.at, func.substr(journal.c.value, 1, _LONGEST_CHECKPOINT + 1)).where(
+        journal.c.job == p.job, journal.c.kind == "checkpoint"
+    )
 )
 _COUNT = Statement(select(func.count()).where(*_SHOWN))
 _HANDLED = Statement(
@@ -63,6 +69,9 @@ class Entry:
     job_ids: tuple[int, ...] = ()
     #: Whether dead ones may be among the rest.
     hides_dead: bool = False
+    #: The start of a checkpoint's JSON, and whether there is more.
+    value: str = ""
+    is_cut: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +92,18 @@ def read(tx: Transaction, job: int) -> Timeline:
     states = listing.states(tx, examined)
     entries = [_with_worst_children(entry, states) for entry in reversed(entries)]
     shown = {each: states[each] for entry in entries for each in entry.job_ids if each in states}
-    return Timeline(entries, tx.first(_COUNT, job=job)[0] - len(entries), shown)
+    omitted = tx.first(_COUNT, job=job)[0] - len(entries)
+    if row := tx.first(_CHECKPOINT, job=job):
+        _insert_checkpoint(entries, optional_time(row[0]), details.split(row[1] or "null")[0])
+    return Timeline(entries, omitted, shown)
+
+
+def _insert_checkpoint(entries: list[Entry], at: datetime | None, text: str) -> None:
+    """By its time, as its position in the journal is that of the job's first checkpoint."""
+    later = (index for index, each in enumerate(entries) if at and each.at and each.at > at)
+    value = text[:_LONGEST_CHECKPOINT]
+    entry = Entry("checkpoint", "", at, "done", None, value=value, is_cut=value != text)
+    entries.insert(next(later, len(entries)), entry)
 
 
 def _with_worst_children(entry: Entry, states: dict[int, State]) -> Entry:

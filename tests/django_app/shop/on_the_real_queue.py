@@ -3,8 +3,10 @@
 import io
 import os
 import pickle
+import re
 import threading
 from datetime import timedelta
+from urllib.parse import urlencode
 
 import django
 import pytest
@@ -494,11 +496,18 @@ def test_staff_need_a_permission_to_look_at_the_dashboard_and_another_to_change(
     assert staff.get("/admin/queue/static/style.css")["Content-Type"].startswith("text/css")
     assert staff.get("/admin/queue/n\xf6ne?q=\xf6").status_code == 404
     assert staff.post(cancel).status_code == 403
+    enqueue = "/admin/queue/task/enqueue?task=shop.tasks.count"
+    for change in (enqueue, f"/admin/queue/jobs/{job.id}/pause", "/admin/queue/limit/set?name=a"):
+        assert staff.post(change).status_code == 403
     assert boss.post(cancel, headers={"Origin": "http://example.org"}).status_code == 403
     assert job.info().state == "ready"
     done = boss.post(cancel, headers={"Origin": "http://localhost"})
     assert (done.status_code, done["Location"]) == (303, "/admin/queue/")
     assert job.info().state == "cancelled"
+    boxes = re.findall(r'name="([^"]+)"(?: value="([^"]*)")?', boss.post(f"{enqueue}&ask=1").text)
+    form = urlencode(boxes), "application/x-www-form-urlencoded"
+    assert [boss.post(enqueue, *form).status_code for _ in range(2)] == [303, 400]
+    assert len(lq.jobs(task="shop.tasks.count", state="ready")) == 1
 
 
 def test_commands_need_no_database():
