@@ -216,8 +216,10 @@ def decide(
         timed = wait.kind == "suspend"
         due_at = wait.deadline or now if timed else now
         stage = Stage.waiting(due_at, now) if timed else Stage.BLOCKED
-    elif ending is Ending.SNOOZED and outcome.hold and outcome.hold.duration == outcome.delay:
-        stage = Stage.READY  # The hold keeps it back, so it need not give up its place.
+    elif ending is Ending.SNOOZED and outcome.hold and 0 < outcome.hold.duration == outcome.delay:
+        # The hold keeps it back, so it need not give up its place. One of no time would not, and
+        # from the front of the line the job would shut all others out.
+        stage = Stage.READY
     elif outcome.excused:
         stage = Stage.READY
     elif outcome.delay is not None:

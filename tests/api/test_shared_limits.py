@@ -253,6 +253,19 @@ def test_a_hold_is_for_one_limit_key(frozen, lq, ran, end):
     assert ran[3:] == ["a1", "a2"]
 
 
+def test_a_hold_of_no_time_does_not_keep_other_jobs_from_their_turn(lq, echo, ran):
+    @lq.task
+    def fetch():
+        if not ran and current_job().attempt < 50:
+            raise Snooze(0, hold=True)  # Retry-After: 0
+
+    job = fetch.enqueue()
+    echo.enqueue()
+    lq.start(threads=1)
+    job.result(WAIT)
+    assert job.info().attempt == 2
+
+
 def test_a_shorter_hold_does_not_end_a_longer_one(lq):
     both_run = threading.Barrier(2, timeout=WAIT)
 
