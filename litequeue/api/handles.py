@@ -7,7 +7,7 @@ they follow it when it is closed and opened again.
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
@@ -532,8 +532,17 @@ class Selection:
         return deferred.steering.pause_matches(self._shared.db, *self._matches_for("pause"))
 
     def resume(self) -> int:
-        """`Job.resume` for those that are paused, or about to be."""
-        return deferred.steering.resume_matches(self._shared.db, *self._matches_for("resume"))
+        """`Job.resume` for those that are paused, about to be, or have finished in spite of it."""
+        db, steering = self._shared.db, deferred.steering
+        resumed = steering.resume_matches(db, *self._matches_for("resume"))
+        ended = self._in(state for state in State if state not in _UNFINISHED)
+        left = set(deferred.selections.pausing_others(db, ended))
+        if self._counted is not None:
+            left.intersection_update(self._counted)
+        for job_id in left:
+            with suppress(JobNotFound):  # It was deleted meanwhile.
+                resumed += steering.resume_job(db, job_id)
+        return resumed
 
     def update(
         self,

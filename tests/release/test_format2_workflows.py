@@ -39,6 +39,21 @@ def test_only_the_one_that_was_woken_runs_at_once(old):
     assert (old.lq.stats().succeeded, old.app.called) == (before + 1, [])
 
 
+def test_a_pause_reaches_their_children_and_a_resume_leaves_all_as_it_was(old):
+    def waits():
+        return {each.id: (each.state, each.waiting_for, each.due_at) for each in old.lq.jobs()}
+
+    before, parent = waits(), old.job["gather"]
+    assert parent.pause()
+    children = {each.state for each in old.lq.jobs(parent=parent.id)}
+    assert "paused" in children
+    assert children <= {"paused", "succeeded"}
+    old.lq.select().pause()
+    assert old.lq.run_due() == 0
+    old.lq.select().resume()
+    assert waits() == before
+
+
 def test_all_finish_and_none_repeats_a_step_or_a_child(old):
     for key in ("receive", "receive in time", "receive again", "timed out", "handled", "values"):
         old.job[key].send("word", "new")

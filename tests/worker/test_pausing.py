@@ -446,6 +446,21 @@ def test_a_parent_that_succeeds_despite_its_pause_can_still_resume_its_children(
     assert (job.resume(), job.resume(), lq.run_due()) == (True, False, 1)
 
 
+def test_a_selection_resumes_what_it_paused_although_the_parent_has_finished_since(lq):
+    child = lq.task(lambda: 7, name="child")
+
+    @lq.task
+    def parent(user: int):
+        current_job().spawn("child", child)
+        lq.select(task=parent, meta={"user": user}).pause()
+
+    for user in (1, 2):
+        parent.using(meta={"user": user}).enqueue(user)
+    lq.run_due()
+    first = lq.select(task=parent, meta={"user": 1})
+    assert (lq.stats().paused, first.resume(), first.resume(), lq.stats().paused) == (2, 1, 0, 1)
+
+
 def test_a_limit_that_is_closed_during_a_claim_starts_no_later_job(lq, listen):
     task, threads = lq.task(lambda: None, name="work", concurrency=1), []
     jobs = [task.enqueue() for _ in range(3)]

@@ -28,7 +28,8 @@ from litequeue.store.queries.search import (
     error_line,
     error_type,
 )
-from litequeue.store.schema.tables import IS_BLOCKED, attempts, dependencies, jobs
+from litequeue.store.schema import tables
+from litequeue.store.schema.tables import HELD, IS_BLOCKED, PAUSED, attempts, dependencies, jobs
 
 # Groups the jobs that have an error by their task and its type.
 
@@ -228,3 +229,18 @@ def _also_cancelled(db: Database, ids: Sequence[int], are_lost: bool) -> list[in
 
 def _followers(lost: str, every: str, tx: Transaction) -> list[tuple[int, int]]:
     return tx.all(_FOLLOWERS, lost=lost, ids=every)
+
+
+# A job can finish in spite of its pause, which then goes on holding its descendants.
+
+_pausers = select(jobs.c.paused_by).where(jobs.c.paused_by != jobs.c.id).distinct()
+_PAUSERS = [
+    Statement(_pausers.where(PAUSED, jobs.c.lane.in_(select(tables.lanes.c.id)))),
+    Statement(_pausers.where(HELD)),
+]
+
+
+def pausing_others(db: Database, wanted: Filter) -> list[int]:
+    """The matches whose pause holds any of their descendants."""
+    ids = db.read(lambda tx: {job for each in _PAUSERS for job in tx.column(each)})
+    return Search(db, wanted).matching(ids) if ids else []
