@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from litequeue.model import clock
-from litequeue.model.errors import Closed
+from litequeue.model.errors import LiteQueueError
 from litequeue.store.engine.changes import Flag, Waiter
 from litequeue.system.threads import in_thread
 
@@ -56,6 +56,8 @@ class _Watch(Generic[T]):
         self._changed.set()
         self._changes_at: int | None = None
         self._rests_until = 0.0
+        # The seconds that the previous look took, on the clock and on the processor.
+        self._last_took = self._last_cpu = 0.0
         self._given: T | None = None
 
     def close(self) -> None:
@@ -87,16 +89,30 @@ class _Watch(Generic[T]):
                 return
 
     def _look(self) -> Look[T] | None:
-        global _cpu_spent_until
+        """None if the watch was closed meanwhile."""
         began, cpu_before = clock.awake(), time.thread_time()
         try:
             look = self._read()
-        except Closed:
-            return None
-        cpu, gap = time.thread_time() - cpu_before, _GAP_PER_SECOND * (clock.awake() - began)
-        _cpu_spent_until = max(_cpu_spent_until, began) + cpu / _CPU_SHARE
-        self._rests_until = max(began + max(gap, _LEAST_GAP), _cpu_spent_until)
+        except LiteQueueError:
+            if self._is_over:
+                return None
+            raise
+        finally:
+            # A look is several reads. One that follows `lq.close()` opens a connection again.
+            self._db.close_if_unwanted()
+        self._plan_rest(began, clock.awake() - began, time.thread_time() - cpu_before)
         return look
+
+    def _plan_rest(self, began: float, took: float, cpu: float) -> None:
+        """The cheaper of the last two looks counts, as a single slow one says little of the query.
+
+        The first may have imported the store, and any may have waited out an outage.
+        """
+        global _cpu_spent_until
+        gap = max(_GAP_PER_SECOND * min(took, self._last_took), _LEAST_GAP)
+        _cpu_spent_until = max(_cpu_spent_until, began) + min(cpu, self._last_cpu) / _CPU_SHARE
+        self._rests_until = max(began + gap, _cpu_spent_until)
+        self._last_took, self._last_cpu = took, cpu
 
     def _is_news(self, look: Look[T]) -> bool:
         is_news = look.value != self._given and not self._is_over

@@ -2,16 +2,20 @@
 
 import asyncio
 import gc
+import os
 import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from queue import SimpleQueue
+from types import SimpleNamespace
 
 import pytest
 
-from litequeue import JobNotFound, LiteQueue, current_job
+from litequeue import DatabaseUnavailable, JobNotFound, LiteQueue, current_job
+from litequeue.api import watching
+from litequeue.model import clock
 from litequeue.store import workers
 from litequeue.store.engine import changes
 from litequeue.store.engine.transaction import Transaction
@@ -169,6 +173,57 @@ def test_a_slow_reader_gets_the_latest_list_and_never_the_same_twice(lq, echo):
     assert rows.next() == "end"
 
 
+@pytest.fixture
+def slow_down(monkeypatch):
+    """Has the next looks seem to take this long, on the clock or on the processor."""
+    page, left, lost = search.Search.page, [], {"awake": 0, "thread_time": 0}
+
+    def slowly(*args):
+        if left:
+            name, seconds = left.pop()
+            lost[name] += seconds
+        return page(*args)
+
+    def ahead(module, name):
+        return lambda read=getattr(module, name): read() + lost[name]  # noqa: B008
+
+    monkeypatch.setattr(search.Search, "page", slowly)
+    monkeypatch.setattr(watching, "_cpu_spent_until", 0.0)
+    # Only the watch's own view, or the store's deadlines would pass too.
+    its_clock = SimpleNamespace(awake=ahead(clock, "awake"), SECOND=clock.SECOND)
+    monkeypatch.setattr(watching, "clock", its_clock)
+    monkeypatch.setattr(watching, "time", SimpleNamespace(thread_time=ahead(time, "thread_time")))
+    return lambda name, seconds, looks: left.extend([(name, seconds)] * looks)
+
+
+@pytest.mark.parametrize("name", ["awake", "thread_time"])
+def test_one_slow_look_as_at_an_import_or_an_outage_delays_no_later_one(lq, echo, slow_down, name):
+    watch = lq.watch()
+    slow_down(name, 3600, looks=1)
+    rows = Reader(watch)
+    assert rows.next() == []
+    job = echo.enqueue()
+    assert ids(rows.next()) == [job.id]
+    slow_down(name, 3600, looks=1)
+    job.cancel()
+    assert rows.next()[0].state == "cancelled"
+    job.delete()
+    assert rows.next() == []
+
+
+@pytest.mark.parametrize("name", ["awake", "thread_time"])
+def test_a_query_that_is_always_slow_gets_its_rest(lq, echo, slow_down, statements, name):
+    slow_down(name, 3600, looks=2)
+    with lq.watch() as watch:
+        assert next(watch) == []
+        job = echo.enqueue()
+        assert ids(next(watch)) == [job.id]
+        job.cancel()
+        before, rows = len(statements), Reader(watch)
+        assert settled(statements) == before
+    assert rows.next() == "end"
+
+
 def test_a_commit_on_the_applications_own_connection_is_seen(lq, database, dialect, echo):
     rows = Reader(lq.watch())
     assert rows.next() == []
@@ -192,6 +247,54 @@ def test_closing_the_queue_ends_its_watches_and_their_thread(lq):
     lq.close()
     assert rows.next() == "end"
     until(lambda: not listening_threads() - before)
+
+
+@pytest.mark.linux("/proc")
+def test_closing_the_queue_during_a_look_leaves_no_connection_open(make_lq, latch, monkeypatch):
+    gc.collect()
+    page = search.Search.page
+    monkeypatch.setattr(search.Search, "page", lambda *args: (latch.hold(), page(*args))[1])
+    lq = make_lq()
+    rows = Reader(watch := lq.watch())
+    latch.entered()
+    lq.close()
+    closed = set(os.listdir("/proc/self/fd"))
+    latch.open()
+    assert rows.next() == "end"
+    assert len(os.listdir("/proc/self/fd")) <= len(closed)
+    watch.close()  # Only now, as dropping it would close its connections too.
+
+
+def test_a_watch_that_is_closed_during_a_look_that_fails_just_ends(lq, latch, monkeypatch):
+    def fail(*args):
+        latch.hold()
+        raise DatabaseUnavailable
+
+    monkeypatch.setattr(search.Search, "page", fail)
+    rows = Reader(watch := lq.watch())
+    latch.entered()
+    watch.close()
+    latch.open()
+    assert rows.next() == "end"
+
+
+@pytest.mark.only("sqlite")
+def test_daemon_threads_that_wait_at_the_exit_leave_no_files(app):
+    app.write("""
+        import atexit, threading
+
+        lq = LiteQueue(DATABASE)
+        job = lq.task(lambda: None, name="task").enqueue()
+    """)
+    code = """
+        atexit.register(time.sleep, 0.3)  # It runs after ours, and the threads wait again.
+        threading.Thread(target=list, args=[lq.watch()], daemon=True).start()
+        threading.Thread(target=job.result, daemon=True).start()
+        while not list(HERE.glob("*-workers/*.watch")):
+            time.sleep(0.01)
+    """
+    app.run(code, cold=True)
+    assert not list(app.folder.glob("*-workers/*"))
 
 
 def test_a_watch_that_is_dropped_lets_the_thread_end(lq, echo, monkeypatch):
@@ -316,6 +419,23 @@ def test_a_forked_child_hears_changes_for_itself(app):
     assert app.run(code).split() == ["5", "5"]
     tidy(app.lq)  # The child had no time to remove its doorbell.
     assert not list(app.folder.glob("*-workers/*.watch"))
+
+
+@pytest.mark.unix("fork")
+def test_a_watch_from_before_a_fork_sees_what_changed_before_it_waited_again(app):
+    app.write("""
+        import contextlib, threading
+
+        lq = LiteQueue(DATABASE)
+        task, watch = lq.task(lambda: None, name="task"), lq.watch()
+
+        def child():
+            with contextlib.suppress(TimeoutError):
+                task.enqueue().result(0.5)  # This starts the child's own listening.
+            threading.Timer(10, watch.close).start()
+            os._exit(len(next(watch, [])))
+    """)
+    assert app.run("print(next(watch), exit_code_of(child))").split() == ["[]", "1"]
 
 
 @pytest.mark.only("postgres")

@@ -131,6 +131,7 @@ class Changes:
 
     def __init__(self, make_listener: Callable[[], Listener], ended: Ended) -> None:
         self._make_listener, self._ended = make_listener, ended
+        self._is_closed = False
         self._begin()
 
     def _begin(self) -> None:
@@ -155,9 +156,12 @@ class Changes:
     def listener_for(self, waiter: Waiter) -> Listener | None:
         """Starts the thread if need be. There is no listener until that has made one, if it can."""
         with self._locked():
-            self._waiters.add(waiter)  # Again, in case it has come through a fork.
+            if waiter not in self._waiters:
+                # It has come through a fork, and no one has told it of the changes since then.
+                self._waiters.add(waiter)
+                waiter.set()
             self._needed_at = clock.awake()
-            if self._listening is None and not in_uwsgi_master():
+            if self._listening is None and not (self._is_closed or in_uwsgi_master()):
                 with suppress(RuntimeError):
                     listening = _Listening(self._run)
                     listening.thread.start()
@@ -166,8 +170,13 @@ class Changes:
             return self._listening.listener if self._listening else None
 
     def close(self) -> None:
-        """Ends the thread, and wakes all waiters. If one waits again, a new thread starts."""
+        """Ends the thread for good, and wakes all waiters.
+
+        One that waits again, as a daemon thread does at the exit, polls. A new thread would have
+        no one to end it, and would leave its files behind.
+        """
         with self._locked():
+            self._is_closed = True
             if listening := self._detach():
                 listening.stopped.set()
                 if listening.listener:
