@@ -279,7 +279,7 @@ def test_a_queue_confined_to_a_namespace_shows_and_changes_no_other(make_lq, sho
 
 
 def test_html_and_control_characters_show_as_text_everywhere(lq, client):
-    @lq.task(name=NASTY, queue=NASTY, retries=0)
+    @lq.task(name=NASTY, queue=NASTY, retries=0, concurrency=1)
     def nasty(value: str) -> None:
         current_job().progress(1, 2, value)
         current_job().step(value, lambda: None)
