@@ -28,7 +28,7 @@ _NEED_SYSTEM_PACKAGES = """
     examples faults power_cuts release/test_package.py store/test_postgres_*.py
 """
 _TAKE_LONG = """
-    release/test_how_tos.py release/test_tutorial.py
+    release/test_how_tos.py release/test_operating_how_tos.py release/test_tutorial.py
     deploy/test_uwsgi.py worker/test_crowds.py worker/test_shortages.py
     api/test_redefinition.py worker/test_commands.py api/test_watch.py
     api/test_tracking.py crontab/test_alerts.py crontab/test_frozen_runner.py
