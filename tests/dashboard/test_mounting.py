@@ -3,16 +3,19 @@
 import html
 import re
 import subprocess
+from pathlib import Path
 
 import httpx
 import pytest
 from werkzeug.test import Client
 
 from litequeue.dashboard import wsgi_app
-from tests.dashboard.helpers import MANUAL, TOKEN, buttons, press, text
+from tests.dashboard.helpers import TOKEN, buttons, press, text
 from tests.support import WAIT
 
 pytestmark = pytest.mark.only("sqlite")
+
+HOW_TO = (Path(__file__).parents[2] / "docs/how-to/monitoring.md").read_text("utf-8")
 
 SERVERS = {
     "FastAPI": """
@@ -46,7 +49,7 @@ SERVERS = {
 
 @pytest.mark.parametrize("framework", SERVERS)
 def test_the_recipe_mounts_a_working_dashboard(app, shop, framework, monkeypatch):
-    recipe = re.search(rf"### {framework}\n.*?```python\n(.*?)```", MANUAL, re.DOTALL)[1]
+    recipe = re.search(rf"### {framework}\n.*?```python\n(.*?)```", HOW_TO, re.DOTALL)[1]
     (app.folder / "recipe.py").write_text(recipe)
     (app.folder / "tasks.py").write_text("from app import lq")
     app.write("""
