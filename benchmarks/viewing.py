@@ -34,7 +34,7 @@ _FILTERS = [
     {"task": "work", "state": "ready", "before_id": 2000},
     {"namespace": "nowhere"},
 ]
-_OLDEST_DEAD = 2
+_OLDEST_DEAD, _OLDEST_SCHEDULED = 2, 52
 _INVESTIGATING = [
     "/attention",
     "/errors",
@@ -60,7 +60,7 @@ _CONTROLS = [
     "/task/enqueue?task=work&ask=1",
     "/schedule/retime?name=schedule-8&ask=1",
     "/schedule/reset?name=schedule-8&ask=1",
-    "/jobs/1/priority?ask=1",
+    f"/jobs/{_OLDEST_SCHEDULED}/priority?ask=1",
     f"/jobs/{_OLDEST_DEAD}/forget?ask=1",
 ]
 _SEARCHES = ["/find?q=needle", "/errors?all=1"]
