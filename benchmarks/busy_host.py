@@ -180,15 +180,18 @@ def _produce(place: Place, namespaces: int) -> None:
             meet()
 
 
-def _cpu_per_job(place: Place, namespaces: int, count: int) -> float:
+def _fill_namespaces(place: Place, namespaces: int, count: int) -> None:
+    with LiteQueue(place, durability="normal") as lq, lq.batch() as batch:
+        task = lq.task(lambda: None, name="work")
+        for n in range(count):
+            batch.add(task.using(namespace=f"tenant-{n % namespaces}"))
+
+
+def _cpu_per_job(place: Place, count: int) -> float:
     """The worker's own, in milliseconds. A server's is not in it."""
     with LiteQueue(place) as lq:
         done: list[None] = []
-        task = lq.task(lambda: done.append(time.sleep(0.01)), name="work")
-        tenants = [task.using(namespace=f"tenant-{n}") for n in range(namespaces)]
-        with lq.batch() as batch:
-            for n in range(2 * max(namespaces, count)):
-                batch.add(tenants[n % namespaces])
+        lq.task(lambda: done.append(time.sleep(0.01)), name="work")
         lq.start(8, fair=True)
         meet()
         until(lambda: len(done) > 16, "the first jobs")
@@ -201,15 +204,16 @@ def _cpu_per_job(place: Place, namespaces: int, count: int) -> float:
 
 def namespaces(run: Run) -> Iterator[Figure]:
     """A worker's CPU for a 10 ms job, with many busy namespaces and a producer, synced"""
+    sizes, jobs = (run.count(300, least=3), run.count(3000, least=30)), run.count(400)
 
-    def sample(new_place: Callable[[], Place], count: int) -> float:
-        place = new_place()
-        work = partial(_cpu_per_job, place, count, run.count(400))
-        return together(work, partial(_produce, place, count))[0]
+    def sample(place: Place, count: int) -> float:
+        return together(partial(_cpu_per_job, place, jobs), partial(_produce, place, count))[0]
 
-    sizes = run.count(300, least=3), run.count(3000, least=30)
     with PostgresServer(fsync=True) as server:
         for name, new_place in ("SQLite", run.new_file), ("PostgreSQL", server.new_database):
-            found = run.interleave({n: partial(sample, new_place, n) for n in sizes})
+            places = {n: new_place() for n in sizes}
+            for n, place in places.items():  # With enough to keep all busy through every round.
+                _fill_namespaces(place, n, 2 * (sizes[1] + run.rounds * jobs))
+            found = run.interleave({n: partial(sample, places[n], n) for n in sizes})
             few, many = (Figure(f"{name}, {n:,} namespaces", "ms", found[n]) for n in sizes)
             yield from (few, many, ratio(f"{many.name} / {sizes[0]:,}", many, few, under=1.5))

@@ -59,7 +59,7 @@ def steps(run: Run) -> Iterator[Figure]:
         cases["dura"] = _dura_steps
 
     def sample(name: str) -> float:
-        return alone(partial(cases[name], run.new_file(), run.count(2000)))
+        return alone(partial(cases[name], run.new_file(), run.count(1200)))
 
     rates = run.interleave({name: partial(sample, name) for name in cases})
     figures = [Figure(name, "steps/s", each) for name, each in rates.items()]
