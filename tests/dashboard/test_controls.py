@@ -486,6 +486,13 @@ def test_the_options_of_a_new_job_and_the_chosen_namespace_are_kept(lq, mail, ot
     assert job.due_at > datetime.now(UTC) + timedelta(minutes=59)
 
 
+def test_arguments_that_go_by_position_or_have_no_hint_are_typed_as_json(lq, client):
+    lq.task(lambda first, /, *rest, flag=False: [first, rest, flag], name="mail")
+    opened(client, MAIL, "Enqueue").send(client, first='"5"', rest="[1, null]", flag="true")
+    lq.run_due()
+    assert lq.jobs()[0].result == ["5", [1, None], True]
+
+
 def test_bad_arguments_are_explained_and_kept(lq, mail, other):
     form = opened(other, MAIL, "Enqueue")
     for typed, cause in [
