@@ -103,19 +103,28 @@ class History(Struct, frozen=True):
 _ITS_RUN = jobs.c.schedule == schedules.c.name, jobs.c.schedule_namespace == schedules.c.namespace
 
 
-def _of_newest(stage: Stage, column: Column[int]) -> Any:
-    newest = select(column).where(jobs.c.stage == stage, *_ITS_RUN).order_by(jobs.c.id.desc())
-    return newest.limit(1).scalar_subquery()
+def _of_last_to_end(stage: Stage, column: Column[int]) -> Any:
+    """Not always the newest run: an older one may have been retried, or have overlapped it."""
+    ended = select(column).where(jobs.c.stage == stage, *_ITS_RUN, jobs.c.finished_at < p.horizon)
+    return ended.order_by(jobs.c.finished_at.desc(), jobs.c.id.desc()).limit(1).scalar_subquery()
 
 
+_END_OF_NEWEST_SUCCESS = (
+    select(jobs.c.finished_at)
+    .where(jobs.c.stage == Stage.SUCCEEDED, *_ITS_RUN)
+    .order_by(jobs.c.id.desc())
+    .limit(1)
+    .scalar_subquery()
+)
 _runs = select(
     *schedules.c["namespace", "name"],
     exists().where(jobs.c.stage == Stage.RUNNING, *_ITS_RUN),
     exists().where(jobs.c.stage.in_(_UNFINISHED), *_ITS_RUN),
-    _of_newest(Stage.SUCCEEDED, jobs.c.started_at),
-    _of_newest(Stage.SUCCEEDED, jobs.c.finished_at),
-    _of_newest(Stage.DEAD, jobs.c.finished_at),
-    _of_newest(Stage.CANCELLED, jobs.c.finished_at),
+    _of_last_to_end(Stage.SUCCEEDED, jobs.c.started_at),
+    _of_last_to_end(Stage.SUCCEEDED, jobs.c.finished_at),
+    _of_last_to_end(Stage.DEAD, jobs.c.finished_at),
+    _of_last_to_end(Stage.CANCELLED, jobs.c.finished_at),
+    _END_OF_NEWEST_SUCCESS,
     *schedules.c["deleted_success_start", "deleted_success_end", "deleted_run_end"],
 )
 _RUNS_OF_ALL = Statement(_runs)
@@ -132,29 +141,34 @@ _LAST_RESULT = Statement(
 
 
 def history(tx: Transaction, namespace: str, name: str) -> History:
-    row = tx.first(_RUNS_OF_ONE, namespace=namespace, name=name)
-    return _history(row, tx.now) if row else History()
+    row = tx.first(_RUNS_OF_ONE, namespace=namespace, name=name, horizon=_horizon(tx))
+    return _history(row, _horizon(tx)) if row else History()
 
 
 def histories(tx: Transaction) -> dict[tuple[str, str], History]:
     """Those of all stored schedules, by namespace and name."""
-    return {(row[0], row[1]): _history(row, tx.now) for row in tx.all(_RUNS_OF_ALL)}
+    rows = tx.all(_RUNS_OF_ALL, horizon=_horizon(tx))
+    return {(row[0], row[1]): _history(row, _horizon(tx)) for row in rows}
 
 
-def _history(row: Sequence[Any], now: int) -> History:
+def _horizon(tx: Transaction) -> int:
+    """A time from here on was read from a clock that has since been put right."""
+    return tx.now + MAX_CLOCK_WAIT
+
+
+def _history(row: Sequence[Any], horizon: int) -> History:
     def latest(*times: int | None) -> int:
-        # One that is far ahead was read from a clock that has since been put right.
-        return max((time for time in times if time and time - now < MAX_CLOCK_WAIT), default=0)
+        return max((time for time in times if time and time < horizon), default=0)
 
-    running, unfinished, start, end, died, cancelled, gone_start, gone_end, gone_run_end = row[2:]
-    last_end = latest(end, died, cancelled, gone_run_end)
+    running, unfinished, start, end, died, cancelled, newest_end = row[2:-3]
+    deleted_start, deleted_end, deleted_run_end = row[-3:]
     return History(
-        latest(start, gone_start),
-        latest(end, gone_end),
-        last_end,
-        bool(running),
-        bool(unfinished),
-        latest(end, gone_end) or end or 0,
+        success_start=latest(start, deleted_start),
+        success_end=latest(end, deleted_end),
+        end=latest(end, died, cancelled, deleted_run_end),
+        running=bool(running),
+        unfinished=bool(unfinished),
+        shown_success_end=max(latest(end, deleted_end), newest_end or 0),
     )
 
 
@@ -164,7 +178,7 @@ class LastResult(NamedTuple):
 
 
 def last_result(tx: Transaction, claim: Claim) -> LastResult | None:
-    """That of the newest other run that has succeeded. Raises if it could not be"""
+    """That of the newest other run that has succeeded. Raises if it could not be stored."""
     keys = {"namespace": claim.lane.namespace, "name": claim.schedule, "id": claim.id}
     for job, result, note in tx.all(_LAST_RESULT, **keys) if claim.schedule else ():
         if note:

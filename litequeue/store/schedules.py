@@ -108,6 +108,13 @@ class Stored(Policies, frozen=True, kw_only=True):
             return _when(self.rule).period if self.since else None
         return None
 
+    @property
+    def reached(self) -> int:
+        """The latest time that it counts from. A clock that is far behind has been set back."""
+        if self.stale_after and self.stale_check_at:
+            return max(self.position, self.stale_check_at - self.stale_after)
+        return self.position
+
     def plan(self, now: int) -> Plan:
         """What its rule has made due. It can take a while, and may raise `InvalidValue`."""
         return schedule.plan(
@@ -319,6 +326,8 @@ def _change(tx: Transaction, old: Stored, columns: Mapping[str, Any]) -> None:
     changes: dict[str, Any] = {"watched_since": old.watched_since or old.anchor}
     if new.stale_after != old.stale_after:
         changes["stale_check_at"] = _first_stale_check(columns, tx.now)
+        if not _is_stale(new, runs.history(tx, *new.key), tx.now):
+            changes["stale_since"] = None  # So that it warns anew, even if no worker looks between.
     if (new.rule, new.rest) != (old.rule, old.rest):
         changes |= _retimed(tx, old, new)
     _edit(tx, new, **changes)
@@ -424,8 +433,9 @@ def fire(tx: Transaction, seen: Stored, plan: Plan) -> Fired:
     needs_past = stored.since or stored.min_gap or stored.stale_after
     past = runs.history(tx, *stored.key) if needs_past else History()
     if plan.last < stored.position:  # The clock was set back.
-        since = min(stored.watched_since, now)
-        stored = msgspec.structs.replace(stored, ran_until=0, watched_since=since)
+        stored = msgspec.structs.replace(stored, ran_until=0)
+    if (stored.watched_since or stored.anchor) > now:  # Likewise.
+        stored = msgspec.structs.replace(stored, watched_since=now)
     plan = _with_owed(stored, _plan_after(past, stored, now) if stored.rest else plan, now)
     stored, turned_stale = _check_staleness(tx, stored, past)
     changes = {"position": plan.last, "next_at": plan.next_at, "owed": None}
@@ -505,6 +515,11 @@ def _check_staleness(tx: Transaction, stored: Stored, past: History) -> tuple[St
     return msgspec.structs.replace(stored, **changes), turned
 
 
+def _is_stale(stored: Stored, past: History, now: int) -> bool:
+    limit = None if stored.paused else stored.stale_after
+    return bool(limit and _without_success_since(stored, past) + limit <= now)
+
+
 def _without_success_since(stored: Stored, past: History) -> int:
     return max(past.success_end, stored.watched_since or stored.anchor)
 
@@ -554,7 +569,6 @@ def infos(tx: Transaction, stored: Sequence[Stored], able: Sequence[Profile]) ->
             last = tx.now if past.unfinished else max(each.position, past.end)
             each = msgspec.structs.replace(each, next_at=last + rest)
         state, started_at = last_runs.get(each.last_job, (None, None))
-        limit = None if each.paused else each.stale_after
         found.append(
             replace(
                 each.info(),
@@ -563,7 +577,7 @@ def infos(tx: Transaction, stored: Sequence[Stored], able: Sequence[Profile]) ->
                 last_success_at=optional_time(past.shown_success_end or None),
                 served=any(profile.fires(key, each.task, bool(each.declared)) for profile in able),
                 running=past.running,
-                stale=bool(limit and _without_success_since(each, past) + limit <= tx.now),
+                stale=_is_stale(each, past, tx.now),
             )
         )
     return found

@@ -298,6 +298,52 @@ def test_new_times_do_not_put_off_staleness_and_a_new_limit_applies_at_once(app)
     assert app.warnings == ["s", "s"]
 
 
+@pytest.mark.parametrize("between", [None, 9 * DAY])
+def test_a_schedule_that_an_edit_has_made_fresh_warns_again(app, between):
+    app.boot(9 * DAY, stale_after=DAY)
+    app.after(DAY)
+    app.schedules.update("s", stale_after=between)
+    assert not app.info.stale
+    app.schedules.reset("s")
+    app.after(0)
+    assert app.warnings == ["s", "s"]
+
+
+@pytest.mark.parametrize("when", [None, "0 0 29 2 *"])
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_clock_that_was_ahead_between_two_slots_puts_off_no_warning(app, frozen, when, resumed):
+    app.boot(DAY, stale_after=DAY)
+    app.schedules.update("s", when)
+    app.after(100 * DAY)
+    if resumed:
+        app.schedules.pause("s"), app.schedules.resume("s")
+    frozen.move_to(START)
+    app.warnings.clear()
+    app.after(0), app.after(DAY - 1)
+    assert app.warnings == []
+    app.after(1)
+    assert app.warnings == ["s"]
+
+
+def test_an_older_run_that_is_retried_counts_from_its_new_end(app):
+    app.fails = True
+    app.boot(DAY, first="now", since="finish", stale_after=2 * DAY)
+    oldest = app.lq.job(app.info.last_job_id)
+    app.fails = False
+    app.after(DAY)
+    app.fails = True
+    app.after(2 * DAY)
+    oldest.retry()
+    app.after(HOUR)
+    assert (app.info.stale, app.info.next_at) == (True, at(4 * DAY + HOUR))
+    app.fails = False
+    oldest.retry()
+    app.after(HOUR)
+    end = 3 * DAY + 2 * HOUR
+    assert (app.info.stale, app.info.last_success_at) == (False, at(end))
+    assert app.info.next_at == at(end + DAY)
+
+
 def test_deleting_the_history_changes_no_rhythm(app):
     app.takes = 600
     app.boot(HOUR, since="finish", stale_after=2 * HOUR)

@@ -337,6 +337,7 @@ PAUSED = unindexed(jobs.c.stage) < Stage.READY
 IS_BLOCKED = unindexed(jobs.c.stage).in_([int(stage) for stage in BLOCKED_STAGES])
 PRUNABLE = jobs.c.stage > Stage.DEAD
 HELD = jobs.c.holder.is_not(None)
+ENDED_RUN = jobs.c.schedule.is_not(None) & jobs.c.finished_at.is_not(None)
 # `unindexed` keeps the planners from answering either half from another index.
 USES_KEY = (unindexed(jobs.c.stage) < Stage.DEAD) | unindexed(jobs.c.holder).is_not(None)
 IN_SEQUENCE = jobs.c.sequence_hash.is_not(None) & (
@@ -366,6 +367,7 @@ INDEXES = [
     IndexOn(jobs, "expiring", "expires_at", jobs.c.expires_at.is_not(None)),
     IndexOn(jobs, "keyed", "key stage", jobs.c.key.is_not(None)),
     IndexOn(jobs, "runs", "stage schedule schedule_namespace id", jobs.c.schedule.is_not(None)),
+    IndexOn(jobs, "ended_runs", "stage schedule schedule_namespace finished_at id", ENDED_RUN),
     IndexOn(jobs, "key_users", "key lane", jobs.c.key.is_not(None) & USES_KEY),
     IndexOn(jobs, "children", "parent id", jobs.c.parent.is_not(None)),
     IndexOn(jobs, "sequence", "sequence id", jobs.c.sequence.is_not(None)),

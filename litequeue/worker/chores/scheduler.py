@@ -51,8 +51,8 @@ class Scheduler:
         # other schedules may be ours, so all are read again. None asks for that too.
         self._revision = 0
         self._tasks: int | None = None
-        # A clock that is far behind this position has been set back.
-        self._latest_position = 0
+        # A clock that is far behind this time has been set back.
+        self._reached = 0
 
     def next_at(self) -> float:
         if self._outdated() or self._unstored or self._code_has_changed():
@@ -78,7 +78,7 @@ class Scheduler:
         return self._latest_revision > self._revision or self._tasks != len(self._registry.handlers)
 
     def _clock_was_set_back(self, now: int) -> bool:
-        return self._latest_position - now >= schedule.MAX_CLOCK_WAIT
+        return self._reached - now >= schedule.MAX_CLOCK_WAIT
 
     def run(self) -> None:
         """Does one chunk of work."""
@@ -131,15 +131,15 @@ class Scheduler:
             self._stored.pop(key, None)
             return
         self._stored[key] = stored
-        self._latest_position = max(self._latest_position, stored.position)
+        self._reached = max(self._reached, stored.reached)
         if (time := _next_look(stored)) is not None:
             heapq.heappush(self._heap, (time, key))
 
     def _rebuild(self, now: int) -> None:
         times = {key: _due_at(stored, now) for key, stored in self._stored.items()}
         self._heap = sorted((time, key) for key, time in times.items() if time is not None)
-        self._latest_position = max(
-            (self._stored[key].position for time, key in self._heap if time), default=0
+        self._reached = max(
+            (self._stored[key].reached for time, key in self._heap if time), default=0
         )
 
     def _fire_due(self, now: int) -> None:
@@ -218,4 +218,4 @@ def _next_look(stored: Stored) -> int | None:
 
 def _due_at(stored: Stored, now: int) -> int | None:
     """0, for at once, if the clock was set back: the next plan then restarts it from now."""
-    return 0 if stored.position - now >= schedule.MAX_CLOCK_WAIT else _next_look(stored)
+    return 0 if stored.reached - now >= schedule.MAX_CLOCK_WAIT else _next_look(stored)
