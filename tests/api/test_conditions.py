@@ -143,6 +143,21 @@ def test_a_worker_comes_to_rest_beside_waiting_jobs_that_it_may_not_start(lq, on
     assert job.info().attempt == 0
 
 
+@pytest.mark.parametrize("limit_key", [None, "k"])
+@pytest.mark.parametrize("is_met", [True, False])
+def test_a_job_keeps_its_place_under_a_shared_limit_while_its_condition_is_asked(
+    lq, ran, monkeypatch, limit_key, is_met
+):
+    monkeypatch.setattr(conditions, "_PROMPT", WAIT)
+    shared = lq.limit("shared", concurrency=1)
+    first = lq.task(lambda: ran.append("first"), name="a", limit=shared, requires=Switch(is_met))
+    second = lq.task(lambda: ran.append("second"), name="b", limit=shared)
+    jobs = [task.using(limit_key=limit_key).enqueue() for task in (first, second)]
+    lq.start()
+    jobs[1].result(timeout=WAIT)
+    assert ran == ["first"] * is_met + ["second"]
+
+
 @pytest.mark.parametrize("then", ["drain", "come online", "cancel the first"])
 def test_jobs_behind_a_limit_key_stay_parked_while_a_condition_is_false(
     lq, online, quick_rounds, then

@@ -36,6 +36,7 @@ class Admission:
         self._tx = tx
         self._rooms: dict[tuple[Limits | None, str | None], Room] = {}
         self._refused: dict[tuple[Limits, str], list[Claim]] = {}
+        self._kept: set[tuple[Limits, str | None]] = set()
         self._effort = 0
         # The lanes with due keys that this turn did not get to.
         self._behind: set[int] = set()
@@ -67,6 +68,16 @@ class Admission:
         for key in keys:
             limits.unpark(self._tx, lane_id, key, self.room(task_limits, key))
         self._tx.wake_workers = True  # So another turn follows, and reads the keys' new times.
+
+    def keep_place(self, task_limits: Limits, job: Claim) -> None:
+        """For a job whose condition is about to answer. A turn follows that answer."""
+        if (room := self.room(task_limits, job.limit_key)).count > 0:
+            room.count -= 1
+            self._kept.add((task_limits, job.limit_key))
+
+    def is_kept_for_another(self, task_limits: Limits, job: Claim) -> bool:
+        group = task_limits, job.limit_key
+        return group in self._kept and self._rooms[group].count <= 0
 
     def admit(self, task_limits: Limits, job: Claim) -> bool:
         room = self.room(task_limits, job.limit_key)
@@ -372,6 +383,9 @@ class Picker:
         verdict = self._in_flight.conditions.verdict(handler, job, self._tx.now)
         if verdict is Verdict.SOON and quota.free > 0:
             quota.take_one(quick=False)
+            # Or the other tasks of a shared limit would take each place that comes free.
+            if limit := self._limits.get(job.lane.task):
+                self._admission.keep_place(limit, job)
         return verdict is not Verdict.START
 
     def _step_over(self, job: Claim, walk: Walk | _Awaited) -> None:
@@ -400,6 +414,8 @@ class Picker:
             walk.close_lane()  # The next turns cancel it, and any backlog behind it.
         elif min(self._suspicion(job), self._most_crashes) >= SUSPECT_CRASHES:
             walk.pass_over()  # One suspect at a time.
+        elif limit is not None and self._admission.is_kept_for_another(limit, job):
+            walk.close_group()  # Parked, it would not hear of it if that condition is false.
         elif limit is None or self._admission.admit(limit, job):
             return True
         elif job.limit_key is None:
