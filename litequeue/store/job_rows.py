@@ -216,10 +216,6 @@ def cancel_each(tx: Transaction, reasons: Mapping[Row, ErrorInfo]) -> None:
 # Pauses. A paused job keeps its due time, and so its place in line. The clock of its `expires`,
 # which runs from when it is due, stands still.
 
-#: Whether a running job is to be interrupted. One that is cleaning up runs on to its outcome: cut
-#: short, it would be dead with the clean-up half done. See `HandlerRun.note_clean_up`.
-STOPS_FOR_PAUSE: ColumnElement[Any] = jobs.c.paused_by.is_not(None) & jobs.c.retry_block.is_(None)
-
 _DUE_OR_NOW = case((jobs.c.due_at > p.now, jobs.c.due_at), else_=p.now)
 _PAUSE = Statement(
     update(jobs)

@@ -16,8 +16,8 @@ from litequeue.model.journal import Entry, Key, Kind, RetryBlock, Spawned, Unsav
 from litequeue.store.engine.sql import Statement, among, given, locked, p, to_json
 from litequeue.store.engine.sql_text import InsertRows
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.job_rows import OURS, STOPS_FOR_PAUSE
-from litequeue.store.schema.tables import jobs, journal, kept_results
+from litequeue.store.job_rows import OURS
+from litequeue.store.schema.tables import STOPS_FOR_PAUSE, jobs, journal, kept_results
 
 #: What `load` gives in place of a long value, which is read only when its call is reached.
 NOT_LOADED = ""

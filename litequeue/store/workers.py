@@ -13,8 +13,7 @@ from litequeue.model.limits import Caps, Limits, StoredLimit, in_force
 from litequeue.model.options import Lane
 from litequeue.store.engine.sql import Statement, among, p, to_json
 from litequeue.store.engine.transaction import Transaction
-from litequeue.store.job_rows import STOPS_FOR_PAUSE
-from litequeue.store.schema.tables import HELD, jobs, workers
+from litequeue.store.schema.tables import HELD, STOPS_FOR_PAUSE, jobs, workers
 
 #: A worker's pools, each named after the option that gives its size.
 PoolName = Literal["threads", "processes", "coroutines"]

@@ -337,6 +337,9 @@ PAUSED = unindexed(jobs.c.stage) < Stage.READY
 IS_BLOCKED = unindexed(jobs.c.stage).in_([int(stage) for stage in BLOCKED_STAGES])
 PRUNABLE = jobs.c.stage > Stage.DEAD
 HELD = jobs.c.holder.is_not(None)
+# Whether a running job is to be interrupted. One that is cleaning up runs on to its outcome: cut
+# short, it would be dead with the clean-up half done. See `HandlerRun.note_clean_up`.
+STOPS_FOR_PAUSE: ColumnElement[Any] = jobs.c.paused_by.is_not(None) & jobs.c.retry_block.is_(None)
 ENDED_RUN = jobs.c.schedule.is_not(None) & jobs.c.finished_at.is_not(None)
 # `unindexed` keeps the planners from answering either half from another index.
 USES_KEY = (unindexed(jobs.c.stage) < Stage.DEAD) | unindexed(jobs.c.holder).is_not(None)
