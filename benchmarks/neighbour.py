@@ -1,7 +1,6 @@
 """What a worker costs the program and the machine around it, and how soon a result is seen."""
 
 import re
-import statistics
 import subprocess
 import sys
 import threading
@@ -9,6 +8,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 from benchmarks.contender import Kind, drain_time, fill, opened
 from benchmarks.figures import Figure, ratio
@@ -132,7 +132,7 @@ def syncs(run: Run) -> Iterator[Figure]:
         return (total(name, 1 + count) - total(name, 1)) / count
 
     names = [*(kind.name for kind in _ALL), "progress"]
-    found = run.interleave({name: partial(each, name) for name in names})
+    found = {name: [each(name)] for name in names}  # A count is the same in every round.
     for kind in _ALL:
         under = 2.5 if kind is Ours else None
         yield Figure(f"One job, enqueue to result: {kind.name}", "", found[kind.name], under=under)
@@ -154,29 +154,29 @@ def result(run: Run) -> Iterator[Figure]:
     """From the end of a job of 2 s, or of 2 ms, to the return of `result()`"""
     # Uneven, so that no one's polls can happen to fall just after each end.
     lengths = [0.002] * 9 + [run.seconds(2) + n * 0.037 for n in range(3)]
+    cases = [
+        (kind, apart) for apart in (False, True) for kind in (OursWithResults, HueyWithResults)
+    ]
 
-    for where, apart in ("Same process", False), ("Another process", True):
-        cases = [(kind, run.new_file()) for kind in (OursWithResults, HueyWithResults)]
-        found = {kind: [] for kind, _ in cases}
-        for kind, path in cases:
-            fill(kind, path, 0)
-        for _ in range(run.rounds):
-            # They sleep nearly all the time, so the contenders run side by side.
-            calls = [partial(_lags, *case, lengths, not apart) for case in cases]
-            servers = [partial(_lags, *case, [], True) for case in cases if apart]
-            for kind, lags in zip(found, together(*calls, *servers), strict=False):
-                found[kind].append(lags)
-        for kind, rounds in found.items():
-            long, short = (
-                Figure(f"{where}, {name}: {kind.name}", "ms", [*map(statistics.median, lags)])
-                for name, lags in (
-                    ("long", [each[-3:] for each in rounds]),
-                    ("short", [each[:-3] for each in rounds]),
-                )
-            )
-            yield long
-            if kind is OursWithResults:
-                yield ratio(f"{where}: long / short", long, short, under=3)
+    def sample() -> list[list[float]]:
+        """They sleep nearly all the time, so all cases run side by side."""
+        callers, workers = [], []
+        for kind, apart in cases:
+            fill(kind, path := run.new_file(), 0)
+            callers.append(partial(_lags, kind, path, lengths, serves=not apart))
+            workers += [partial(_lags, kind, path, [], serves=True)] * apart
+        return together(*callers, *workers)
+
+    rounds = [sample() for _ in range(run.rounds)]
+    for n, (kind, apart) in enumerate(cases):
+        where = "Another process" if apart else "Same process"
+        long, short = (
+            Figure(f"{where}, long job: {kind.name}", "ms", [median(r[n][part]) for r in rounds])
+            for part in (slice(-3, None), slice(-3))
+        )
+        yield long
+        if kind is OursWithResults:
+            yield ratio(f"{where}: long / short", long, short, under=3)
 
 
 def _idle_share(kind: Kind, path: Path, count: int) -> float:
@@ -189,7 +189,7 @@ def threads(run: Run) -> Iterator[Figure]:
     """The share of their time that 8 threads stand idle, in a backlog of 10 ms jobs"""
 
     def sample(kind: Kind) -> float:
-        return alone(partial(_idle_share, kind, run.new_file(), run.count(1600)))
+        return alone(partial(_idle_share, kind, run.new_file(), run.count(1000)))
 
     for kind, shares in run.interleave({kind: partial(sample, kind) for kind in _ALL}).items():
         yield Figure(kind.name, "%", shares, under=5 if kind is Ours else None)
@@ -204,6 +204,7 @@ lq.task(work).enqueue()
 lq.start()
 """,
     "huey": """
+sys.modules.update(psycopg=None, gevent=None)  # It would load these, which only our tests install.
 from huey import SqliteHuey
 huey = SqliteHuey(filename=path)
 huey.task()(work)()
