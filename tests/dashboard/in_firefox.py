@@ -114,3 +114,19 @@ def test_back_and_forward_show_ticks_and_filters_as_they_hold(shop, url, firefox
     until(lambda: (len(boxes("[name=id]")), boxes("[name=error]")) == (6, [""]))
     firefox.forward()
     until(lambda: (len(boxes("[name=id]")), boxes("[name=error]")) == (1, ["bank"]))
+
+
+def test_a_form_keeps_a_mistake_and_enqueues_once_through_back_and_forward(lq, shop, url, firefox):
+    firefox.get(f"{url}/task?task=charge")
+    firefox.button("Enqueue").click()
+    firefox.button("Enqueue it")
+    firefox.one("textarea").send_keys("12x", Keys.ENTER)
+    firefox.says("#problem", "cents is not JSON")
+    firefox.button("Enqueue it")
+    firefox.one("textarea").send_keys(Keys.END, Keys.BACKSPACE, Keys.ENTER)
+    firefox.says(".flash", "Enqueued job")
+    firefox.get(f"{url}/limits")
+    for move in firefox.back, firefox.refresh, firefox.forward, firefox.back:
+        move()
+        assert not firefox.one("#dialog").is_displayed()
+    assert [job.arguments["cents"] for job in lq.jobs(task="charge")] == [12, 995]
