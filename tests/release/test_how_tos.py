@@ -39,7 +39,7 @@ def blocks(page, language="python"):
 
 def save(page):
     """Writes the page's program under the name that its first line gives."""
-    code = "\n\n".join(blocks(page))
+    code = "\n\n".join(each for each in blocks(page) if not each.startswith("# shop.py"))
     path = Path(code.splitlines()[0].removeprefix("# ")).absolute()
     path.write_text(code, "utf-8")
     return path
@@ -172,6 +172,17 @@ def test_a_user_follows_and_steers_their_own_exports_and_no_others(load):
         see("cancelled", 75)
         assert post(f"/exports/{job}/pause").json() is False
     assert written == [0, 1, 2]
+
+
+def test_the_exports_can_be_tried_with_the_stand_ins_and_requests_on_the_page(load):
+    shop = {}
+    exec(blocks("jobs-page")[-1], shop)
+    page = load("jobs-page", **shop)
+    [requests] = blocks("jobs-page", "sh")
+    client = TestClient(page.app)
+    answers = [client.post(path).text for path in re.findall(r':8000([^"\s]+)', requests)]
+    assert answers == ["1", "true", "true", "true"]
+    assert page.lq.job(1).info().state == "cancelled"
 
 
 # A settings page.
