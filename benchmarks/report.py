@@ -36,38 +36,46 @@ def amount(value: float, unit: str) -> str:
     return f"{number(value)}{'' if unit.startswith((TIMES, '%')) else ' '}{unit}".rstrip()
 
 
-def _row(figure: Figure) -> str:
+def _cells(figure: Figure) -> list[str]:
+    return [
+        f"{figure.name} ({figure.note})" if figure.note else figure.name,
+        amount(figure.median, figure.unit),
+        f"{number(min(figure.samples))} to {number(max(figure.samples))}",
+    ]
+
+
+def _verdict(figure: Figure) -> list[str]:
     target = ""
     if figure.at_least is not None:
         target = f"at least {amount(figure.at_least, figure.unit)}"
     elif figure.under is not None:
         target = f"under {amount(figure.under, figure.unit)}"
-    cells = [
-        f"{figure.name} ({figure.note})" if figure.note else figure.name,
-        amount(figure.median, figure.unit),
-        f"{number(min(figure.samples))} to {number(max(figure.samples))}",
-        target,
-        {True: "met", False: "**missed**", None: ""}[figure.met],
-    ]
-    return f"| {' | '.join(cells)} |"
+    return [target, {True: "met", False: "**missed**", None: ""}[figure.met]]
 
 
-def section(name: str, result: Result) -> str:
+def section(name: str, result: Result, *, verdicts: bool = True) -> str:
+    """Targets are for those who work on the code, so the manual's page leaves them out."""
     facts = f"`{name}`, {result.date}, rounds: {len(result.figures[0].samples)}."
     if result.scale != 1:
-        facts += f" **At {result.scale:g} of the full size, so the verdicts do not count.**"
-    head = ["| Figure | Median | Range | Target | Verdict |", "|---|--:|--:|---|---|"]
-    return "\n".join([f"### {result.title}", "", facts, "", *head, *map(_row, result.figures), ""])
+        facts += f" **At {result.scale:g} of the full size, so the figures do not count.**"
+    rows = [
+        ["Figure", "Median", "Range", "Target", "Verdict"],
+        ["---", "--:", "--:", "---", "---"],
+        *(_cells(figure) + _verdict(figure) for figure in result.figures),
+    ]
+    table = [f"| {' | '.join(row if verdicts else row[:3])} |" for row in rows]
+    return "\n".join([f"### {result.title}", "", facts, "", *table, ""])
 
 
 def summary(results: Mapping[str, Result]) -> str:
     verdicts = [figure.met for result in results.values() for figure in result.figures]
-    machines = "; and on ".join(dict.fromkeys(result.machine for result in results.values()))
-    return f"Targets: {verdicts.count(True)} met, {verdicts.count(False)} missed. On {machines}.\n"
+    return f"Targets: {verdicts.count(True)} met, {verdicts.count(False)} missed."
 
 
 def rewrite(page: Path, results: Mapping[str, Result]) -> None:
     """Gives the page a table for each measure, in place of what stands between its two markers."""
-    body = "\n".join([*(section(*each) for each in results.items()), summary(results)])
+    tables = [section(*each, verdicts=False) for each in results.items()]
+    machines = "; and on ".join(dict.fromkeys(result.machine for result in results.values()))
+    body = "\n".join([*tables, f"Measured on {machines}.\n"])
     between = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- /results -->)", re.DOTALL)
     page.write_text(between.sub(lambda _: f"\n{body}\n", page.read_text()))

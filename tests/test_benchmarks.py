@@ -81,14 +81,16 @@ def test_a_multiplied_backlog_is_made_of_jobs_that_run(tmp_path):
         assert (lq.stats().ready, lq.stats().succeeded, len(set(seen))) == (0, 50, 50)
 
 
-def test_the_page_gets_each_verdict_between_its_markers(tmp_path):
+def test_a_run_prints_each_verdict_and_the_page_gets_each_figure(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("Above\n<!-- results -->\nStale\n<!-- /results -->\nBelow\n")
     figures = [Figure("Slow", "ms", [1, 9, 8], under=5), Figure("Fast", "ms", [9, 1, 2], under=5)]
-    report.rewrite(page, {"some": report.Result("Title", "today", "a machine", 1, figures)})
+    result = report.Result("Title", "today", "a machine", 1, figures)
+    assert "| Slow | 8 ms | 1 to 9 | under 5 ms | **missed** |" in report.section("some", result)
+    assert "| Fast | 2 ms | 1 to 9 | under 5 ms | met |" in report.section("some", result)
+    report.rewrite(page, {"some": result})
     text = page.read_text()
-    assert "| Slow | 8 ms | 1 to 9 | under 5 ms | **missed** |" in text
-    assert "| Fast | 2 ms | 1 to 9 | under 5 ms | met |" in text
+    assert "| Slow | 8 ms | 1 to 9 |\n| Fast | 2 ms | 1 to 9 |\n" in text
     assert "Stale" not in text
     assert text.startswith("Above\n<!-- results -->\n")
     assert text.endswith("<!-- /results -->\nBelow\n")
