@@ -25,6 +25,7 @@ from litequeue.model.schedules.schedule import (
     Schedule,
     Since,
     When,
+    check_on_stale,
     check_policies,
     check_since,
 )
@@ -56,8 +57,7 @@ def policies_for(when: When, given: Mapping[str, Any]) -> Policies:
     """Checks all the options but `on_stale`, which needs the schedule's name."""
     checked = check_policies({key: value for key, value in given.items() if key != "on_stale"})
     check_since(checked.get("since"), when)
-    if given.get("on_stale") is not None and given.get("stale_after") is None:
-        raise InvalidValue("on_stale needs stale_after, which says when the schedule is stale.")
+    check_on_stale(given.get("on_stale"), given.get("stale_after"))
     if not (checked.get("tz") or when.tz):
         with suppress(InvalidValue):  # A duration must work where the local zone has no name.
             checked["tz"] = zones.find_zone(None).key

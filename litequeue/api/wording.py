@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from litequeue.model import checks, clock
 from litequeue.model.durations import parse_duration
 from litequeue.model.errors import InvalidValue
-from litequeue.model.text import printable
+from litequeue.model.text import count, printable
 from litequeue.model.values import ErrorInfo, JobInfo, LogLine, WorkerInfo
 
 #: For each action on a selection of jobs.
@@ -34,6 +34,13 @@ def log_line(line: LogLine) -> str:
 def worker_name(worker: WorkerInfo) -> str:
     """As `JobInfo.worker` has it. Several workers of one process share a name."""
     return f"{worker.host}:{worker.pid}"
+
+
+def threads_of(*workers: WorkerInfo) -> str:
+    """The crontab runner asks for the most that there can be, and starts one for each command."""
+    if any(worker.threads == checks.MOST_THREADS for worker in workers):
+        return "threads as needed"
+    return count(sum(worker.threads for worker in workers), "thread")
 
 
 def version(job: JobInfo) -> str:

@@ -18,7 +18,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, Response
 
 from litequeue.api.inspector import new_form, stamp
-from litequeue.api.wording import headline, parse_instant, version, worker_name
+from litequeue.api.wording import headline, parse_instant, threads_of, version, worker_name
 from litequeue.crontab.runs import crontab_run, failure
 from litequeue.dashboard.request import PageRequest
 from litequeue.model import clock
@@ -107,6 +107,7 @@ _templates.globals.update(
 )
 _templates.filters.update(
     counted=count,
+    threads=lambda workers: threads_of(*workers),
     caps=caps,
     as_text=as_text,
     in_utc="{:%Y-%m-%d %H:%M:%S} UTC".format,

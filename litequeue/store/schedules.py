@@ -202,7 +202,8 @@ def get(tx: Transaction, namespace: str, name: str) -> Stored:
     if stored := find(tx, namespace, name):
         return stored
     raise ScheduleNotFound(
-        f"Namespace {namespace!r} has no schedule {name!r}. List the schedules to see their names."
+        f"Namespace {namespace!r} has no schedule {name!r}. List the schedules to see their names. "
+        "One in code or in a crontab is stored once a worker or the runner has loaded it."
     )
 
 
@@ -305,6 +306,7 @@ def override(tx: Transaction, namespace: str, name: str, edited: Settings) -> No
     before = _override_of(old)
     settings = _in_force(before.defined, {**before.edited, **edited})
     schedule.check_since(edited.get("since"), _when(settings["rule"]))
+    schedule.check_on_stale(edited.get("on_stale"), settings["stale_after"])
     _change(tx, old, settings)
 
 

@@ -651,6 +651,7 @@ def test_a_bad_option_is_refused_where_it_is_given(lq, echo):
         (lambda: add("t", echo, 5, paused="yes"), TypeError, "paused"),
         (lambda: update("s", stale_after=5, on_stale=takes_nothing), TypeError, "schedule's name"),
         (lambda: update("s", on_stale=echo.using(namespace="n")), ValueError, "namespace"),
+        (lambda: update("s", on_stale=echo), ValueError, "needs stale_after"),
         (lambda: update("s", since="finish"), ValueError, "needs a duration"),
         (lambda: update("s", "61 * * * *"), ValueError, "61"),
         (lambda: update("s", tz="Mars/Olympus"), ValueError, "Mars"),

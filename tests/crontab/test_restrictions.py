@@ -63,6 +63,7 @@ def test_a_required_command_that_gives_no_answer_needs_attention(cron, command, 
     until(lambda: words in " ".join(terminal.run("status", cron.database).stdout.split()))
     status = terminal.run("status", cron.database, "--check")
     assert status.exit_code == 1
+    assert "on threads as needed" in " ".join(status.stdout.split())
     assert "hunter2" not in status.stdout + runner.log()
 
 

@@ -48,7 +48,8 @@ class Reader:
             port = " --port 0" if "dashboard" in command else ""
             with self.log.open("w") as log:
                 self.server = self.start(command + port, log)
-            until(lambda: shows(self.log.read_text(), shown))
+            # Several threads write the log, so its lines may come in another order.
+            until(lambda: all(shows(self.log.read_text(), [line]) for line in shown))
         elif command == "kill -9 PID":
             until(lambda: "Reading chapter 3" in self.log.read_text())
             os.kill(int(re.search(r"Worker (\d+)", self.log.read_text())[1]), signal.SIGKILL)

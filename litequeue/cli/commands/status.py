@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from litequeue.api.wording import threads_of
 from litequeue.cli import arguments, output
 from litequeue.cli.arguments import in_namespace
 from litequeue.cli.output import cell, clipped, runner_suggestion, suggestion
 from litequeue.model.durations import relative, roughly
-from litequeue.model.text import count
 from litequeue.model.values import DEFAULT, State, Stats, WorkerInfo, qualified
 
 if TYPE_CHECKING:
@@ -163,7 +163,7 @@ def _workers(workers: tuple[WorkerInfo, ...], now: datetime) -> "Table":
 def _serves(worker: WorkerInfo) -> str:
     queues = ", ".join(worker.queues or ["all queues"])
     namespace = f" in namespace {worker.namespace}" if worker.namespace else ""
-    return f"{queues}{namespace}, on {count(worker.threads, 'thread')}"
+    return f"{queues}{namespace}, on {threads_of(worker)}"
 
 
 def _notices(found: "Attention", overview: "Overview", db: str) -> Iterator["RenderableType"]:

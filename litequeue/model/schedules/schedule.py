@@ -181,6 +181,11 @@ def check_policies(given: Mapping[str, Any]) -> dict[str, Any]:
     return {option: check(option, value) for option, value in given.items()}
 
 
+def check_on_stale(on_stale: object, stale_after: object) -> None:
+    if on_stale is not None and stale_after is None:
+        raise InvalidValue("on_stale needs stale_after, which says when the schedule is stale.")
+
+
 def check_since(since: str | None, when: When) -> None:
     if since and not when.period and when.rule != rules.NEVER:
         raise InvalidValue(
