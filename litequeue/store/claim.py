@@ -381,6 +381,8 @@ def grant(tx: Transaction, worker: int, claims: Sequence[Claim]) -> None:
     """Makes candidates of this transaction the worker's."""
     if not claims:
         return
+    if any(claim.expires_at is not None for claim in claims):
+        tx.require_sync()  # Or after a power cut, a job that is half done could expire.
     ids = to_json([claim.id for claim in claims])
     if tx.run(_GRANT, ids=ids, worker=worker, token=claims[0].token, now=tx.now) != len(claims):
         raise RuntimeError("A job changed between its selection and its claim.")

@@ -157,6 +157,10 @@ def turns():
         job.checkpoint("half")
         program.mark("checkpoint", job.id, "half")
 
+    @lq.task(name="timely", expires=DAY)
+    def timely() -> None:
+        program.mark("started", current_job().id, 1)
+
     @lq.task(name="limited", rate_limit="1/h")
     def limited() -> None:
         program.mark("started", current_job().id, 1)
@@ -174,6 +178,9 @@ def turns():
     expiring = plain.using(queue="paused", expires=0.05).enqueue("expires")
     until(lambda: expiring.info().state == "cancelled")
     program.mark("state", expiring.id, "cancelled")
+
+    # If a cut undid its start, it would expire as a job that never began, with its work half done.
+    timely.enqueue().result(60)
 
     limited.enqueue()
     assert began.wait(60)

@@ -58,16 +58,11 @@ def test_jobs_longer_than_the_horizon_are_not_claimed_ahead(lq, grants, release)
     assert list(map(len, grants)) == [1] * 8
 
 
-@pytest.mark.parametrize("kind", ["about_to_expire", "concurrency", "rate_limit", "crash"])
-def test_a_job_with_a_limit_a_crash_or_no_time_left_is_never_claimed_ahead(
-    lq, grants, instant, kind
-):
-    limits = {"concurrency": {"concurrency": 100}, "rate_limit": {"rate_limit": "1000/s"}}
-    work = lq.task(lambda n: None, name="work", **limits.get(kind, {}))
-    if kind == "about_to_expire":
-        now = db_of(lq).now()
-        db_of(lq).now, work = lambda: now, work.using(expires=0.5)
-    add(lq, work, 20)
+@pytest.mark.parametrize("kind", ["expires", "concurrency", "rate_limit", "crash"])
+def test_a_job_with_an_expiry_a_limit_or_a_crash_is_never_claimed_ahead(lq, grants, instant, kind):
+    options = {"expires": 3600, "concurrency": 100, "rate_limit": "1000/s"}
+    given = {kind: options[kind]} if kind in options else {}
+    add(lq, lq.task(lambda n: None, name="work", **given), 20)
     if kind == "crash":
         db_of(lq).write(lambda tx: tx.cursor.execute("UPDATE litequeue_jobs SET crashes = 1"))
     lq.start(threads=1)
@@ -76,30 +71,49 @@ def test_a_job_with_a_limit_a_crash_or_no_time_left_is_never_claimed_ahead(
     assert list(map(len, grants)) == [1] * 20
 
 
-def test_jobs_with_a_key_and_an_expiry_are_claimed_ahead_and_handed_back_with_both(
-    lq, grants, instant, release
-):
+def test_after_a_crash_the_jobs_that_never_began_expire_and_the_one_that_did_runs_again(app, lq):
+    app.write("""
+        import os
+        from litequeue.worker.dispatch import in_flight
+
+        in_flight.HORIZON = 60  # So that they count as short, however busy the machine is.
+        lq = LiteQueue(DATABASE)
+        work = lq.task(lambda n: n == 1 and os._exit(9), name="work")
+    """)
+    runs = []
+    jobs = add(lq, lq.task(lambda n: runs.append(n), name="work", expires=3600), 20)
+    assert app.spawn("lq.run(threads=1)").wait(WAIT) == 9
+    db = db_of(lq)
+    db.now = lambda now=db.now: now() + 3601_000_000
+
+    lq.start()
+
+    jobs[1].result(WAIT)
+    assert lq.wait_idle(WAIT)
+    assert (runs, lq.stats().cancelled) == ([1], 18)
+
+
+def test_jobs_with_a_key_are_claimed_ahead_and_handed_back_with_it(lq, grants, instant, release):
     runs = []
 
     @lq.task
     def work(n):
         runs.append(n)
         if n == 1:
+            work.using(key="3", on_duplicate="replace").enqueue("follow-up")
             release.wait()
 
-    jobs = [work.using(key=str(n), expires=3600).enqueue(n) for n in range(20)]
+    jobs = [work.using(key=str(n)).enqueue(n) for n in range(6)]
     lq.start(threads=1)
     until(lambda: len(runs) == 2 and lq.stats().running == 1)
-    assert max(map(len, grants)) == 19
+    assert max(map(len, grants)) == 5
 
     assert work.using(key="5", on_duplicate="replace").enqueue("new").id == jobs[5].id
-    db = db_of(lq)
-    db.now = lambda now=db.now: now() + 3601_000_000
     release.set()
 
-    until(lambda: lq.stats().cancelled == 17)
     assert lq.wait_idle(WAIT)
-    assert runs == [0, 1, "new"]
+    assert runs[:4] == [0, 1, 2, 3]
+    assert set(runs[4:]) == {4, "follow-up", "new"}
 
 
 def test_a_job_that_is_replaced_while_claimed_ahead_runs_before_its_follow_up(

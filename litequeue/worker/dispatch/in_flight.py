@@ -31,8 +31,6 @@ HAND_BACK_AFTER = 0.05
 # Seconds for which the loop looks at its attempts often, after it was last stirred.
 _ALERT = 0.5
 
-# A job is claimed ahead only if it has this long left, so it starts or is handed back in time.
-_EXPIRY_MARGIN = clock.SECOND
 _OVERHEAD = 5e-6
 _PER_BYTE = 2e-9
 #: The cost of a job that may not be claimed ahead.
@@ -58,10 +56,11 @@ class RunTimes:
     def usual(self, handler: Handler) -> float:
         return self._seconds.get(handler, TOO_LONG)
 
-    def cost(self, handler: Handler, job: Claim, now: int) -> float:
+    def cost(self, handler: Handler, job: Claim) -> float:
         """The seconds that a job should take."""
-        about_to_expire = job.expires_at is not None and job.expires_at <= now + _EXPIRY_MARGIN
-        if job.crashes or job.schedule or about_to_expire:
+        # After a crash, nothing tells which of the jobs claimed ahead had begun. For one with an
+        # expiry, that decides whether it must run again or must not run at all.
+        if job.crashes or job.schedule or job.expires_at is not None:
             return TOO_LONG
         seconds = self._seconds.get(handler, TOO_LONG)
         # Size counts as time, which also bounds the memory that waiting jobs take.

@@ -354,10 +354,10 @@ class Picker:
                 continue
             cost = usual
             if job.has_rare_fields:
-                cost = max(run_times.cost(handler, job, self._tx.now), usual)
+                cost = max(run_times.cost(handler, job), usual)
             quick = cost <= in_flight.HORIZON
             if quota.free <= 0:
-                # Claiming ahead needs no `_admit`: a job with a limit, a crash or a near expiry
+                # Claiming ahead needs no `_admit`: a job with a limit, a crash or an expiry
                 # is never `quick`. See `_usual` and `RunTimes`.
                 quota.budget -= cost
                 # Once one job does not fit, no later one may overtake it.
