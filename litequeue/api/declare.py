@@ -149,6 +149,7 @@ class Declarations:
                     raise declared_twice(name, f"{first}, with other numbers")
                 registry.limits[name] = caps
                 registry.revision += 1
+                registry.announce()
 
     def _register(self, new: _Declared) -> None:
         handlers, handler = self._shared.registry.handlers, new.task._handler
@@ -224,6 +225,7 @@ class Declarations:
             # A schedule is declared a moment after its task.
             if schedule and any(each.number == new.number for each in self._tasks.get(name, [])):
                 shared.registry.schedules.setdefault((namespace, name), schedule)
+                shared.registry.announce()
 
     def _codec(self, function: Callable[..., Any], name: str, given: Mapping[str, Any]) -> Codec:
         shared, injected = self._shared, checks.names("injected", given.get("injected", ()))

@@ -572,6 +572,7 @@ class Inspector:
         if (old.requires, old.limit) != wanted:
             registry.handlers[task] = replace(old, requires=wanted[0], limit=wanted[1])
             registry.revision += 1
+            registry.announce()
 
     def without_on_dead(self, task: Task[P, R]) -> Task[P, R]:
         bare = task.using()

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from litequeue import current_job
+from litequeue.api.inspector import Inspector
 from litequeue.model import clock
 from litequeue.store.engine.sqlite.worker_lock import WorkerFolder
 from litequeue.system import doorbell
@@ -111,6 +112,31 @@ def test_a_limit_that_another_process_raises_wakes_it(lq, make_lq, asleep):
     other.limit("downloads").set(concurrency=1)
 
     assert job.result(WAIT) == "done"
+
+
+def test_a_limit_that_its_own_code_declares_again_wakes_it(lq, asleep):
+    limit = lq.limit("downloads", rate_limit="1/h")
+    work = lq.task(lambda: "done", name="work", limit=limit)
+    first, second = work.enqueue(), work.enqueue()
+    lq.start()
+    first.result(WAIT)
+    asleep(lq)
+
+    lq.limit("downloads", rate_limit="2/h")
+
+    assert second.result(WAIT) == "done"
+
+
+def test_a_task_that_a_crontab_takes_off_its_limit_wakes_it(lq, asleep):
+    work = lq.task(lambda: "done", name="work", limit=lq.limit("downloads", rate_limit="1/h"))
+    first, second = work.enqueue(), work.enqueue()
+    lq.start()
+    first.result(WAIT)
+    asleep(lq)
+
+    Inspector(lq).restrict("work", requires=None, limit=None)
+
+    assert second.result(WAIT) == "done"
 
 
 @pytest.mark.parametrize(("action", "state"), [("cancel", "cancelled"), ("pause", "paused")])
