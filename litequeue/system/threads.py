@@ -5,7 +5,8 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, TypeVarTuple
 
 from litequeue.system.forks import on_fork
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     import asyncio
 
 Args = TypeVarTuple("Args")
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -102,10 +104,27 @@ class QuickSwitching:
             sys.setswitchinterval(_QUICK + _ROUNDING)
 
     def __exit__(self, *exception: object) -> None:
+        """Call it again after any exception, as a Ctrl-C can cut it or `__enter__` short."""
         _entered.discard(self)
         # Any other interval is one that the application has set meanwhile, and stays.
         if not _entered and abs(sys.getswitchinterval() - _QUICK) < _ROUNDING:
             sys.setswitchinterval(_applications_interval + _ROUNDING)
+
+
+def switches_quickly(function: Callable[P, T]) -> Callable[P, T]:
+    """Has each call run inside a `QuickSwitching`."""
+
+    @wraps(function)
+    def call(*args: P.args, **keywords: P.kwargs) -> T:
+        switching = QuickSwitching()
+        try:
+            with switching:
+                return function(*args, **keywords)
+        except BaseException:
+            switching.__exit__()
+            raise
+
+    return call
 
 
 def _forget_parents_transactions() -> None:

@@ -11,6 +11,7 @@ import pytest
 from litequeue.store import inserts, job_rows
 from litequeue.store.engine.sqlite import dialect
 from litequeue.store.engine.transaction import Access
+from litequeue.system.threads import QuickSwitching
 from tests.support import WAIT
 from tests.worker.helpers import db_of
 
@@ -51,6 +52,23 @@ def test_in_a_callers_transaction_it_is_short_only_during_our_part(
         task.using(connection=connection).enqueue()
         assert connection.in_transaction
         assert seen[0] < 1100 < interval() == 7000
+
+
+@pytest.mark.parametrize("moment", [("__enter__", "return"), ("__exit__", "call")])
+@pytest.mark.parametrize("kind", ["read", "write"])
+def test_a_ctrl_c_at_either_end_of_a_transaction_restores_it(lq, set_interval, kind, moment):
+    def interrupt(frame, event, _):
+        is_ours = isinstance(frame.f_locals.get("self"), QuickSwitching)
+        if is_ours and (frame.f_code.co_name, event) == moment:
+            raise KeyboardInterrupt  # This also ends the profiling.
+
+    transact = getattr(db_of(lq), kind)
+    set_interval(7000)
+    sys.setprofile(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        transact(lambda tx: None)
+
+    assert interval() == 7000
 
 
 def test_the_last_of_overlapping_transactions_restores_the_interval(lq, set_interval):

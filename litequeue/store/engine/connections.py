@@ -12,7 +12,6 @@ from contextlib import suppress
 from typing import Any, Generic, Protocol, TypeVar
 
 from litequeue.system.forks import in_uwsgi_master, on_fork
-from litequeue.system.threads import QuickSwitching
 
 
 class _Closable(Protocol):
@@ -48,8 +47,6 @@ class PooledConnection(Generic[C]):
 
     def __init__(self, connect: Callable[[], C], close: Callable[[C], None]) -> None:
         self.lock = _ClosingLock(self.discard) if in_uwsgi_master() else threading.Lock()
-        #: Enter it for the length of a transaction.
-        self.quick_switching = QuickSwitching()
         self._connect, self._close = connect, close
         self._connection: C | None = None
 

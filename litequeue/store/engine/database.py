@@ -18,7 +18,7 @@ from litequeue.store.engine.changes import Changes, Listener
 from litequeue.store.engine.sql_text import SqlText, to_json
 from litequeue.store.engine.transaction import Access, Transaction
 from litequeue.system import clock as system_clock
-from litequeue.system.threads import QuickSwitching
+from litequeue.system.threads import switches_quickly
 
 T = TypeVar("T")
 Work = Callable[[Transaction], T]
@@ -153,9 +153,10 @@ class Database(ABC):
         connection = self.open_transaction and self.open_transaction()
         return connection if connection and has_begun(connection) else None
 
+    @switches_quickly
     def write_with(self, connection: object, work: Work[T]) -> T:
         """Runs `work` inside the caller's transaction, which stays usable if `work` raises."""
-        with QuickSwitching(), self.reporting(), self._borrow(unwrap(connection)) as tx:
+        with self.reporting(), self._borrow(unwrap(connection)) as tx:
             result = work(tx)
             tx.flush()
             return result

@@ -56,6 +56,7 @@ from litequeue.store.engine.postgres.worker_lock import (
     living,
 )
 from litequeue.store.engine.transaction import Access, NeedsExclusive, Transaction
+from litequeue.system.threads import QuickSwitching
 
 T = TypeVar("T")
 
@@ -159,10 +160,12 @@ class Postgres(Database):
             session = pooled.connection()
             if self._keeps_sessions or not session.pooled:
                 session.prepare_statements()
+            switching = QuickSwitching()
             try:
-                with pooled.quick_switching:
+                with switching:
                     yield session
             except BaseException as error:
+                switching.__exit__()
                 # After a failover, the old primary may still answer, but only to reads.
                 demoted = isinstance(error, psycopg.errors.ReadOnlySqlTransaction)
                 if demoted or not session.roll_back():

@@ -38,6 +38,7 @@ from litequeue.store.engine.sqlite.worker_lock import (
 )
 from litequeue.store.engine.transaction import Access, NeedsSync, Transaction
 from litequeue.system.files import as_uri, sync_name
+from litequeue.system.threads import switches_quickly
 
 T = TypeVar("T")
 
@@ -230,9 +231,10 @@ class SQLite(Database):
             pool.close_idle()
         self._folder.leave_error(str(error))
 
+    @switches_quickly
     def _read(self, work: Work[T]) -> T:
         pooled = self._readers.pick()
-        with pooled.lock, pooled.quick_switching:
+        with pooled.lock:
             connection = self._connection(pooled)
             with self._files.locks.reading():
                 try:
@@ -271,9 +273,10 @@ class SQLite(Database):
                     raise
                 since = now
 
+    @switches_quickly
     def _transact(self, work: Work[T], access: Access) -> T:
         """One try at a write, for whoever leads the line."""
-        with self._writer.lock, self._writer.quick_switching:
+        with self._writer.lock:
             connection = self._connection(self._writer)
             self._set_syncing(connection, skip=self._durable and access is Access.UNSYNCED)
             changes = connection.total_changes
@@ -376,8 +379,9 @@ class SQLite(Database):
         # SQLite's lock is not fair: without a gap, back-to-back writes shut other processes out.
         return max(min(seconds / 5, 0.005), self._rests.seconds_left())
 
+    @switches_quickly
     def version(self) -> Hashable:
-        with self._writer.lock, self._writer.quick_switching:
+        with self._writer.lock:
             try:
                 self._connection(self._writer)
                 return self._version()
