@@ -172,6 +172,7 @@ def test_jobs_behind_a_limit_key_stay_parked_while_a_condition_is_false(
     first, *rest = [upload.using(limit_key="k").enqueue(n == 0) for n in range(2 * WAIT)]
     lq.start()
     until(lambda: waits_for(first))
+    assert all(map(waits_for, rest))
     if then == "drain":
         assert lq.stop(drain=True, timeout=WAIT)
         assert lq.stats().ready == 2 * WAIT

@@ -155,6 +155,9 @@ _BLOCKERS = Statement(
 
 def wait_of(tx: Transaction, job: Mapping[str, Any], history: Sequence[Attempt]) -> Wait | None:
     """`job` is its row, by column name."""
+    # Before a limit, as jobs stay parked while a condition is false, even if their key has room.
+    if job["unmet"] and Stage(job["stage"]).state(job["due_at"] <= tx.now) is State.READY:
+        return Wait("condition", name=job["unmet"])
     if job["stage"] == Stage.PARKED:
         return Wait("limit", name=job["limit_key"])
     if job["stage"] in BLOCKED_STAGES:
@@ -167,8 +170,6 @@ def wait_of(tx: Transaction, job: Mapping[str, Any], history: Sequence[Attempt])
             if ahead := front_of_sequence(tx, *place, MOST_IDS):
                 return Wait("sequence", tuple(ahead), job["sequence"])
         return Wait("jobs", tuple(dict.fromkeys(tx.column(_BLOCKERS, job=job["id"]))))
-    if job["unmet"] and Stage(job["stage"]).state(job["due_at"] <= tx.now) is State.READY:
-        return Wait("condition", name=job["unmet"])
     if job["stage"] != Stage.SCHEDULED or job["due_at"] <= tx.now:
         return None
     if job["wait_kind"] == "suspend":
