@@ -18,11 +18,13 @@ def one_of_each(frozen, lq, echo, fail):
     lq.run_due(raise_errors=False)
     fell_due, ready = echo.using(delay=1).enqueue(), echo.using(key="k").enqueue()
     later, blocked = echo.using(delay=60).enqueue(), echo.using(after=dead).enqueue()
+    (paused := echo.enqueue()).pause()
     frozen.tick(5)
     return {
         "scheduled": ids([blocked, later]),
         "ready": ids([ready, fell_due, parked]),
         "running": [],
+        "paused": [paused.id],
         "succeeded": ids([started, succeeded]),
         "dead": [dead.id],
         "cancelled": [cancelled.id],
@@ -37,7 +39,7 @@ def test_a_new_database_shows_zeros(lq):
 
 def test_listings_and_counts_agree_on_every_state(lq, one_of_each):
     assert {state: ids(lq.jobs(state=state)) for state in State} == one_of_each
-    assert lq.stats() == Stats(2, 3, 0, 2, 1, 1, 5, 9, 2, 1, 1, 1)
+    assert lq.stats() == Stats(2, 3, 0, 2, 1, 1, 5, 10, 2, 1, 1, 1, paused=1)
 
 
 def test_filters_find_jobs_behind_thousands_of_newer_ones(lq, one_of_each, echo):
@@ -150,14 +152,14 @@ def test_a_paused_queue_accepts_jobs_and_runs_them_on_resume(frozen, lq, echo, r
     assert (lq.run_due(), queue.paused, repr(queue)) == (1, False, "<Queue 'a' in 'default'>")
 
 
-@pytest.mark.parametrize("state", [None, "scheduled", "ready", "succeeded", "dead", "cancelled"])
+@pytest.mark.parametrize("state", [None, *(each.value for each in State if each != "running")])
 def test_purge_deletes_the_waiting_jobs_or_those_in_a_state(lq, one_of_each, state):
     doomed = one_of_each[state] if state else one_of_each["scheduled"] + one_of_each["ready"]
     before = set(ids(lq.jobs()))
     assert lq.queue("other").purge(state=state) == 0
     assert lq.queue("default").purge(state=state) == len(doomed)
     assert set(ids(lq.jobs())) == before - set(doomed)
-    assert (lq.stats().total_enqueued, lq.stats().total_succeeded) == (9, 2)
+    assert (lq.stats().total_enqueued, lq.stats().total_succeeded) == (10, 2)
 
 
 def test_purge_refuses_running_jobs_and_can_pick_a_task(lq, echo, fail):

@@ -1,7 +1,7 @@
 """A plain model of what the queue promises. It shares no code with it, and counts in seconds."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 SNOOZE = 3
 
@@ -40,6 +40,9 @@ class Job:
     attempt: int = 0
     failures: int = 0
     history: int = 0
+    paused: bool = False
+    #: While it is paused, the seconds of its `expires` that it has left.
+    left: int | None = None
 
     @property
     def unfinished(self):
@@ -59,6 +62,8 @@ class Contract:
     def state(self, job):
         if job.phase != "waiting":
             return job.phase
+        if job.paused:
+            return "paused"
         free = not job.after and job.behind is None
         return "ready" if free and job.due <= self.now else "scheduled"
 
@@ -68,7 +73,7 @@ class Contract:
         ends = ("succeeded", "dead", "cancelled")
         return {
             "oldest_ready_age": max(ages, default=None),
-            **{name: states[name] for name in ("scheduled", "ready", "running", *ends)},
+            **{name: states[name] for name in ("scheduled", "ready", "running", "paused", *ends)},
             **{f"total_{name}": self.totals[name] for name in ("enqueued", "failed", *ends)},
         }
 
@@ -100,7 +105,10 @@ class Contract:
             raise Refused("InvalidValue")
         due = self.now + request.delay
         deadline = request.expires and due + request.expires
+        paused = number in self.jobs and self.jobs[number].paused
         self.jobs[number] = Job(number, request, due, deadline, after=after, behind=behind)
+        if paused:
+            self.pause(number)
         self._settle()
         return number
 
@@ -121,7 +129,7 @@ class Contract:
 
     def _end(self, jobs, phase):
         for job in jobs:
-            job.phase, job.deadline = phase, None
+            job.phase, job.deadline, job.paused = phase, None, False
             self.totals[phase] += 1
         self._settle()
 
@@ -183,6 +191,29 @@ class Contract:
             self._end([job], "cancelled")
         return unfinished
 
+    def pause(self, number):
+        job = self._job(number)
+        if pauses := job.unfinished and not job.paused:
+            job.left = job.deadline and job.deadline - max(job.due, self.now)
+            job.paused, job.deadline = True, None
+        return pauses
+
+    def resume(self, number):
+        job = self._job(number)
+        if resumes := job.paused:
+            job.paused = False
+            job.deadline = None if job.left is None else max(job.due, self.now) + job.left
+        return resumes
+
+    def update(self, number, delay=None, **changes):
+        job = self._job(number)
+        if job.unfinished:
+            job.request = replace(job.request, **changes)
+            if delay is not None:
+                job.deadline = job.deadline and job.deadline + self.now + delay - job.due
+                job.due = self.now + delay
+        return job.unfinished
+
     def cancel_key(self, key):
         holders = self._holders(key)
         self._end(holders, "cancelled")
@@ -190,7 +221,7 @@ class Contract:
 
     def retry(self, number):
         job = self._job(number)
-        if job.phase == "succeeded":
+        if self.state(job) in ("succeeded", "paused"):
             raise Refused("InvalidValue")
         if job.phase == "waiting":
             job.due = min(job.due, self.now)

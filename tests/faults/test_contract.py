@@ -3,7 +3,7 @@
 import copy
 import os
 from dataclasses import asdict, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from random import Random
 
 import pytest
@@ -27,6 +27,7 @@ STORIES = int(os.environ.get("LITEQUEUE_STORIES", 0))
 
 DEEDS = ["fail", "follow, fail"] * 4 + ["abort", "snooze", "follow, snooze", "follow, succeed"]
 DEEDS += ["cancel, fail", "cancel, snooze", "cancel, succeed", "look, succeed"]
+CHANGES = [{"priority": 50}, {"priority": -50}, {"queue": "b"}, {"delay": 0}, {"delay": 3}]
 queues = st.sampled_from(["a", "b"])
 keys = st.sampled_from(["k", "l"])
 #: How far back from the newest job.
@@ -178,7 +179,7 @@ class Story(RuleBasedStateMachine):
         assert self.runs == self.model.run_due()
         assert count == len(self.runs)
 
-    @rule(pick=picks, action=st.sampled_from(["cancel", "retry", "delete"]))
+    @rule(pick=picks, action=st.sampled_from(["cancel", "retry", "delete", "pause", "resume"]))
     def act_on_job(self, pick, action):
         number = self.picked(pick)
         self.agree(
@@ -190,6 +191,25 @@ class Story(RuleBasedStateMachine):
         if found := [n for n, job in self.model.jobs.items() if self.model.state(job) == state]:
             self.act_on_job(-1 - found[pick % len(found)], "retry")
             self.run_due(0)
+
+    @rule(pick=picks, seconds=st.sampled_from([0, 2, 4]), resume=st.booleans())
+    def pause_and_run(self, pick, seconds, resume):
+        if found := [n for n, job in self.model.jobs.items() if job.unfinished]:
+            number = found[pick % len(found)]
+            self.act_on_job(-1 - number, "pause")
+            self.run_due(seconds)
+            if resume:
+                self.act_on_job(-1 - number, "resume")
+
+    @rule(pick=picks, change=st.sampled_from(CHANGES))
+    def update(self, pick, change):
+        number, given = self.picked(pick), dict(change)
+        if "delay" in given:
+            given["at"] = datetime.now(UTC) + timedelta(seconds=given.pop("delay"))
+        self.agree(
+            lambda: self.handles[number].update(**given),
+            lambda: self.model.update(number, **change),
+        )
 
     @rule(key=keys)
     def cancel_key(self, key):
@@ -204,7 +224,9 @@ class Story(RuleBasedStateMachine):
 
     @rule(
         queue=queues,
-        state=st.sampled_from([None, "scheduled", "ready", "succeeded", "dead", "cancelled"]),
+        state=st.sampled_from(
+            [None, "scheduled", "ready", "paused", "succeeded", "dead", "cancelled"]
+        ),
     )
     def purge(self, queue, state):
         assert self.lq.queue(queue).purge(state=state) == self.model.purge(queue, state)
