@@ -23,6 +23,7 @@ from litequeue.worker.context import current_attempt, refuse_awaitable
 if TYPE_CHECKING:
     from litequeue.api.handles import Job
     from litequeue.api.task import Task
+    from litequeue.system.sessions import Program
     from litequeue.worker.attempts.attempt import LiveAttempt
     from litequeue.worker.workflows.workflow import BegunWait, Workflow
 
@@ -43,6 +44,15 @@ def workflow_of(attempt: "LiveAttempt") -> "Workflow":
     from litequeue.worker.workflows.workflow import Workflow
 
     return Workflow(attempt)
+
+
+def wait_for_program(program: "Program") -> None:
+    """For the crontab runner: returns once it has exited, or the job has seen an interruption."""
+    if attempt := current_attempt.get():
+        attempt.wait_for(program, attempt.see_interruption)
+    else:
+        for seconds in program.naps_while_running():
+            time.sleep(seconds)
 
 
 class CurrentJob:

@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from itertools import takewhile
 from typing import Any
 
 from litequeue import JobLogHandler
-from litequeue.api.current_job import current_job
+from litequeue.api.current_job import current_job, wait_for_program
 from litequeue.crontab import trust
 from litequeue.crontab.parse import Entry
 from litequeue.crontab.runs import TAIL_BYTES
@@ -37,7 +36,7 @@ _MOST_OPEN_FILES = 10240
 
 
 def allow_many_commands() -> None:
-    """Raises the runner's limit on open files, as each running command takes one or two."""
+    """Raises the runner's limit on open files, as each running command takes up to four."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
     if 0 < _OPEN_FILES < wanted:
@@ -50,10 +49,7 @@ def run_command(command: Command, pid_file: PidFile, output: "Output") -> str:
     # As under cron, it outlives a killed runner. The next one gives it time to clean up.
     shell = _start(command, pid_file, output.add, dies_with_us=False)
     try:
-        for seconds in shell.naps_while_running():
-            if current_job().interrupted:
-                break
-            time.sleep(seconds)
+        wait_for_program(shell)
     finally:
         sleep_through(shell.naps_to_end())
     text = output.finish()

@@ -1,12 +1,13 @@
 """Runs a program in a session of its own, and ends that whole session, even after our own crash.
 
-On Windows, a Job Object stands in for the session. Nothing here sleeps: whatever takes time yields
-the seconds to nap, so that a thread and a coroutine can both drive it.
+On Windows, a Job Object stands in for the session. Whatever takes time yields the seconds to nap,
+so that a thread and a coroutine can both drive it.
 """
 
 import codecs
 import hashlib
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -37,6 +38,8 @@ GRACE = 5.0
 LONGEST_LINE = 4096
 # Seconds between looks at a quiet program. A timeout keeps the output only if we are prompt.
 _LONGEST_NAP = 0.05
+# The same, where a `Sleeper` would be woken by any news.
+_LONGEST_SLEEP = 2.0
 # One read of this size empties a pipe.
 _PIPE_BYTES = 1 << 20
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -152,6 +155,9 @@ class Program:
             pause = 0.0 if self.pump() else min(pause * 2 or 0.0002, _LONGEST_NAP)
             yield pause
 
+    def sleeper(self) -> "closing[Sleeper]":
+        return closing(Sleeper(self._process.pid, self._stdin, self._stdout))
+
     def _begin(self) -> None:
         self._pid_file.write(self._process.pid)
         if sys.platform == "win32":
@@ -238,6 +244,47 @@ class Program:
             cwd="/",
             start_new_session=True,
         )
+
+
+class Sleeper:
+    """Takes a thread's naps beside a running program.
+
+    On Linux, once the program has gone quiet, it sleeps on until that prints, reads or exits. So a
+    backup that takes an hour does not wake the machine twenty times a second.
+    """
+
+    def __init__(self, pid: int, stdin: IO[bytes], stdout: IO[bytes]) -> None:
+        self._stdin, self._stdout = stdin, stdout
+        self._bell: int | None = None
+        self._exit: int | None = None
+        if sys.platform == "linux":
+            with suppress(AttributeError, OSError):  # An old Linux, or no descriptor is free.
+                self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+                self._exit = os.pidfd_open(pid)
+
+    def sleep(self, nap: float, *, at_most: float) -> None:
+        if nap < _LONGEST_NAP or self._bell is None or self._exit is None:
+            time.sleep(nap)
+        elif sys.platform == "linux":
+            poll = select.poll()
+            poll.register(self._bell, select.POLLIN)
+            poll.register(self._exit, select.POLLIN)
+            for pipe, event in (self._stdout, select.POLLIN), (self._stdin, select.POLLOUT):
+                if not pipe.closed:
+                    poll.register(pipe, event)
+            poll.poll(1000 * min(at_most, _LONGEST_SLEEP))
+            with suppress(BlockingIOError):
+                os.eventfd_read(self._bell)
+
+    def wake(self) -> None:
+        """Any thread may call it, until `close`."""
+        if sys.platform == "linux" and self._bell is not None:
+            os.eventfd_write(self._bell, 1)
+
+    def close(self) -> None:
+        for descriptor in (self._bell, self._exit):
+            if descriptor is not None:
+                os.close(descriptor)
 
 
 def _read_if_ready(pipe: IO[bytes]) -> bytes | None:

@@ -1,6 +1,7 @@
 """A worker with nothing to do sleeps until it is woken, and nothing comes later for that."""
 
 import ctypes
+import os
 import shutil
 import sqlite3
 import threading
@@ -13,7 +14,7 @@ from litequeue import current_job
 from litequeue.api.inspector import Inspector
 from litequeue.model import clock
 from litequeue.store.engine.sqlite.worker_lock import WorkerFolder
-from litequeue.system import doorbell
+from litequeue.system import doorbell, sessions
 from litequeue.worker import loop
 from litequeue.worker.context import current_attempt
 from litequeue.worker.dispatch import dispatcher, heartbeat, in_flight
@@ -297,3 +298,41 @@ def test_the_main_thread_of_run_sleeps_until_another_thread_has_news(app, stop):
     app.raise_flag("stop")
 
     assert process.wait(WAIT) == 0
+
+
+@pytest.mark.parametrize("news", ["prints", "exits", "is cancelled", "times out"])
+def test_a_quiet_program_wakes_its_thread_only_with_news(lq, tmp_path, monkeypatch, news):
+    monkeypatch.setattr(sessions, "_LONGEST_SLEEP", 10 * WAIT)
+    sleep, asleep, lines = sessions.Sleeper.sleep, threading.Event(), []
+
+    def note_the_long_sleep(self, nap, at_most):
+        if nap == sessions._LONGEST_NAP:
+            asleep.set()
+            sleeps.append(at_most)
+        sleep(self, nap, at_most=at_most)
+
+    sleeps = []
+    monkeypatch.setattr(sessions.Sleeper, "sleep", note_the_long_sleep)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    script = 'read -r word < "$0"; [ "$word" = exits ] || { echo "$word"; exec sleep 1000; }'
+
+    @lq.task(retries=0, timeout=1 if news == "times out" else None)
+    def quiet() -> None:
+        current_job().run_command(["sh", "-c", script, pipe], on_line=lines.append)
+
+    job = quiet.enqueue()
+    lq.start()
+    if news == "times out":
+        reaches(job, "dead")
+        until(lambda: job.info().worker is None)
+        assert len(sleeps) <= 2
+        return
+    assert asleep.wait(WAIT)
+    if news != "is cancelled":
+        pipe.write_text(f"{news}\n")
+    if news == "prints":
+        until(lambda: lines == ["prints"])
+    if news != "exits":
+        job.cancel()
+    reaches(job, "succeeded" if news == "exits" else "cancelled")
+    assert len(sleeps) <= 2

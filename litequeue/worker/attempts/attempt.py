@@ -1,5 +1,6 @@
 """One attempt, as its handler, its pool and the worker's loop share it."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -17,6 +18,7 @@ from litequeue.model.values import JobInfo, Progress
 from litequeue.store.engine.database import Database
 from litequeue.store.logs import LINE_LENGTH, Line
 from litequeue.system.forks import on_fork
+from litequeue.system.sessions import Program, Sleeper
 from litequeue.system.signals import LONGEST_WAIT
 from litequeue.system.threads import current_task
 from litequeue.worker.attempts.handler_run import HandlerRun
@@ -83,6 +85,8 @@ class LiveAttempt(Struct, eq=False):
     #: Whether the handler has returned, if middleware or a framework's code is still to run.
     returned: bool = False
     on_signal: Callable[[], object] | None = None
+    #: Those of its threads that wait for a program.
+    sleepers: tuple[Sleeper, ...] = ()
     outcome: Outcome | None = None
 
     # Written by `signal`, from any thread.
@@ -175,6 +179,8 @@ class LiveAttempt(Struct, eq=False):
             with _signalled:
                 self.signalled = True
                 _signalled.notify_all()
+                for sleeper in self.sleepers:
+                    sleeper.wake()
             if on_signal := self.on_signal:
                 on_signal()
 
@@ -188,6 +194,21 @@ class LiveAttempt(Struct, eq=False):
         with _signalled:
             while not self.signalled and (left := until - clock.awake()) > 0:
                 _signalled.wait(min(left, LONGEST_WAIT))
+
+    def wait_for(self, program: Program, give_up: Callable[[], bool]) -> None:
+        """Returns once it has exited, or `give_up()` is true. An interruption has that asked."""
+        with program.sleeper() as sleeper:
+            with _signalled:
+                self.sleepers += (sleeper,)
+            try:
+                for nap in program.naps_while_running():
+                    left = (self.deadline or math.inf) - clock.awake()
+                    if give_up():
+                        return
+                    sleeper.sleep(nap, at_most=left if left > 0 else math.inf)
+            finally:
+                with _signalled:  # So that `signal` writes to no closed descriptor.
+                    self.sleepers = tuple(each for each in self.sleepers if each is not sleeper)
 
     def report(self, progress: Progress) -> None:
         self.progress = progress

@@ -8,7 +8,6 @@ import stat
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -63,8 +62,10 @@ class CommandRun:
         with ExitStack() as stack:
             program = self._start(stack)
             try:
-                for seconds in self._naps(program):
-                    time.sleep(seconds)
+                if self._attempt:
+                    self._attempt.wait_for(program, self._must_end)
+                else:
+                    sessions.sleep_through(program.naps_while_running())
             finally:
                 sessions.sleep_through(self._naps_to_end(program))
         return self._result(program)
@@ -76,8 +77,10 @@ class CommandRun:
         with ExitStack() as stack:
             program = self._start(stack)
             try:
-                for seconds in self._naps(program):
+                for seconds in program.naps_while_running():
                     await asyncio.sleep(seconds)
+                    if self._must_end():
+                        break
             except asyncio.CancelledError as error:
                 cancel = error
             finally:
@@ -113,18 +116,15 @@ class CommandRun:
         odd = [f"{key}={value}" for key, value in env.items() if not _SHELL_NAME.fullmatch(key)]
         return ["/usr/bin/env", "--", *odd, *self._args] if odd and "=" not in name else self._args
 
-    def _naps(self, program: Program) -> Iterator[float]:
-        for seconds in program.naps_while_running():
-            yield seconds
-            if self._attempt and self._attempt.interrupted and not self._cleans_up:
-                return
+    def _must_end(self) -> bool:
+        return self._attempt is not None and self._attempt.interrupted and not self._cleans_up
 
     def _naps_to_end(self, program: Program) -> Iterator[float]:
         in_child = self._attempt and self._attempt.worker.forward_output
         return program.naps_to_end(_GRACE_IN_CHILD if in_child else None)
 
     def _raise_if_interrupted(self) -> None:
-        if self._attempt and self._attempt.interrupted and not self._cleans_up:
+        if self._attempt and self._must_end():
             self._attempt.raise_interrupted()
 
     def _add(self, data: bytes) -> None:
