@@ -5,6 +5,7 @@ so that a thread and a coroutine can both drive it.
 """
 
 import codecs
+import ctypes
 import hashlib
 import os
 import select
@@ -42,6 +43,7 @@ _LONGEST_NAP = 0.05
 _LONGEST_SLEEP = 2.0
 # One read of this size empties a pipe.
 _PIPE_BYTES = 1 << 20
+_PIDFD_OPEN = 434
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
@@ -260,7 +262,9 @@ class Sleeper:
         if sys.platform == "linux":
             with suppress(AttributeError, OSError):  # An old Linux, or no descriptor is free.
                 self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
-                self._exit = os.pidfd_open(pid)
+                # Conda's Python, among others, is built without `os.pidfd_open`.
+                if (descriptor := ctypes.CDLL(None).syscall(_PIDFD_OPEN, pid, 0)) >= 0:
+                    self._exit = descriptor
 
     def sleep(self, nap: float, *, at_most: float) -> None:
         if nap < _LONGEST_NAP or self._bell is None or self._exit is None:
