@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import metadata
@@ -100,6 +101,8 @@ def test_a_start_at_import_gives_each_web_process_a_worker(app, options):
 @pytest.mark.only("sqlite")
 @pytest.mark.parametrize("option", ["lazy-apps", "py-call-osafterfork", "py-call-uwsgi-fork-hooks"])
 def test_so_it_does_with_the_options_that_change_how_uwsgi_forks(app, option):
+    if option == "py-call-osafterfork" and sys.version_info >= (3, 13):
+        pytest.skip("On this Python, the option aborts uWSGI's processes whatever they serve.")
     app.write(APP + USE_AND_START)
     with serving(app, f"--module app --master --{option}") as ask:
         check_that_no_job_is_lost(app, ask)
