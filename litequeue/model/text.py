@@ -17,8 +17,8 @@ TRACEBACK_LENGTH = 20_000
 # the marks of direction. The overrides of direction are not, as they can disguise a whole line.
 _ORDINARY = frozenset("\u00ad\u200b\u200c\u200d\u2060\u200e\u200f\u061c")
 
-# One slash is what `Path` leaves of two.
-_UP_TO_PASSWORD = re.compile(r"(postg|pgsql|psql)[\w+]{0,30}:/{1,2}[^:/]{0,200}:", re.IGNORECASE)
+# One slash is what `Path` leaves of two. On Windows it is a backslash, which a repr doubles.
+_UP_TO_PASSWORD = re.compile(r"(postg|pgsql|psql)[\w+]{0,30}:[/\\]{1,2}[^:/]{0,200}:", re.I)
 _PASSWORD_PARAMETER = re.compile(r"password\s*=", re.IGNORECASE)
 
 

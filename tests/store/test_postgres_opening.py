@@ -165,6 +165,7 @@ def test_a_missing_extra_is_named(postgres, monkeypatch):
         (f"Host=db;Password={SECRET}", "is no URL"),
         (f"me:{SECRET}@localhost/jobs", "is no URL"),
         (Path("data") / f"postgresql://me:{SECRET}@/jobs", "is no URL"),
+        (f"data\\postgresql:\\me:{SECRET}@\\jobs", "is no URL"),
         (f"sqlite:///data/postgresql://me:{SECRET}@/jobs", "is no URL"),
         (f"postgresql:///jobs&password={SECRET}", "out of place"),
         (f"postgresql:///jobs password={SECRET}", "out of place"),
