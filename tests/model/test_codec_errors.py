@@ -96,7 +96,8 @@ WHOLE = [
     (KeyError(("a", 1)), []),
     (ValueError("a\0b", b"\xff", {1: Decimal(2)}), []),
     (caught(open, "/no/such/file"), ["errno", "strerror", "filename", "filename2"]),
-    (OSError(errno.EXDEV, "Elsewhere", Path("a"), None, "b"), ["errno", "filename", "filename2"]),
+    # 17 is Windows's own number for EXDEV, and other systems ignore it.
+    (OSError(errno.EXDEV, "Elsewhere", Path("a"), 17, "b"), ["errno", "filename", "filename2"]),
     (OSError("no number"), ["errno"]),
     (BlockingIOError(errno.EAGAIN, "Full", 5), ["characters_written"]),
     (caught(b"\xff".decode), ["encoding", "object", "start", "end", "reason"]),

@@ -16,7 +16,6 @@ from litequeue.store.engine import database as store
 from litequeue.store.engine.postgres import dialect, worker_lock
 from litequeue.store.engine.postgres.session import Session
 from litequeue.worker import test_signals
-from tests.postgres_server import PostgresServer
 from tests.support import WAIT, until
 from tests.worker.helpers import freeze
 
@@ -362,6 +361,8 @@ def test_after_a_crash_such_a_server_is_asked_only_once_about_a_commit(
 
 
 def test_an_enqueue_joins_a_transaction_after_pg_upgrade_but_not_on_another_server(database):
+    from tests.postgres_server import PostgresServer  # Windows cannot import it.
+
     with PostgresServer(shared_buffers="16MB") as server, LiteQueue(server.url()) as lq:
         task = lq.task(echo)
         task.enqueue(1)
