@@ -22,18 +22,17 @@ def install(database):
         if sqlite
         else "extract(epoch FROM clock_timestamp())"
     )
+    job_is_there = "EXISTS (SELECT 1 FROM litequeue_jobs WHERE id = OLD.job)"
+    # For each table of ours: whose deleted rows it gets, its columns, and which rows.
     copies = {
-        "jobs": (f"{JOB}, CAST(0 AS FLOAT) AS pruned_at", f"SELECT {_old(JOB)}, {now}"),
+        "jobs": ("jobs", f"{JOB}, CAST(0 AS FLOAT) AS pruned_at", f"SELECT {_old(JOB)}, {now}"),
+        "attempts": ("attempts", ATTEMPT, f"SELECT {_old(ATTEMPT)} WHERE NOT {job_is_there}"),
         # A job that is replaced loses its history too, but keeps its row.
-        "attempts": (
-            ATTEMPT,
-            f"SELECT {_old(ATTEMPT)} WHERE NOT EXISTS "
-            "(SELECT 1 FROM litequeue_jobs WHERE id = OLD.job)",
-        ),
+        "replaced": ("attempts", ATTEMPT, f"SELECT {_old(ATTEMPT)} WHERE {job_is_there}"),
     }
     with outside.connect(database) as connection:
-        for table, (columns, row) in copies.items():
-            ours, theirs = f"torture_{table}", f"litequeue_{table}"
+        for name, (table, columns, row) in copies.items():
+            ours, theirs = f"torture_{name}", f"litequeue_{table}"
             connection.execute(f"CREATE TABLE {ours} AS SELECT {columns} FROM {theirs} LIMIT 0")
             action = f"BEGIN INSERT INTO {ours} {row}; END"
             if not sqlite:

@@ -146,6 +146,8 @@ class Evidence:
             "UNION ALL SELECT * FROM torture_attempts"
         ):
             self.history[job][number] = rest
+        #: (job, outcome) for the attempts that a job had made before it was replaced.
+        self.replaced_history = query("SELECT job, outcome FROM torture_replaced").fetchall()
         self.counters = Counter()
         for lane, counter, n in query(
             "SELECT lane, counter, n FROM litequeue_counters WHERE lane > 0"

@@ -21,6 +21,8 @@ def the_counters_equal_the_rows(seen):
     for job, attempts in seen.history.items():
         failures = sum(outcome != "interrupted" for outcome, _ in attempts.values())
         counts[seen.rows[job].task, _FAILED] += failures
+    for job, outcome in seen.replaced_history:
+        counts[seen.rows[job].task, _FAILED] += outcome != "interrupted"
     for key in counts.keys() | seen.counters.keys():
         if counts[key] != seen.counters.get(key, 0):
             yield f"counter {key} is {seen.counters.get(key, 0)} for {counts[key]} rows"
