@@ -39,7 +39,8 @@ def test_the_loop_seldom_wakes_in_a_minute(lq, release, monkeypatch, job, most):
         work.enqueue(True)
         until_awaited(release)
     wake, awake, skipped, naps = core_of(lq).control.wake, clock.awake, [0.0], []
-    wait, end = wake.wait, awake() + 65
+    # As in the benchmark, the minute begins after 20 s. A new worker looks more often at first.
+    wait, end = wake.wait, awake() + 80
 
     def skip_the_nap(seconds):
         if clock.awake() > end:
